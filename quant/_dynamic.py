@@ -1,0 +1,140 @@
+"""Per-token dynamic quantisation, with optional smoothing per expert."""
+
+from collections.abc import Iterator
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+from quant._arrays import (
+    FLOAT32,
+    SIXTEEN_BIT,
+    Array,
+    as_rows,
+    integer_vector,
+    require_shape,
+    row_blocks,
+    typed_array,
+)
+from quant._formats import Format, format_named
+from quant._quantized import Quantized
+
+_SMALLEST_ASYMMETRIC_SCALE = np.float32(1e-12)
+_MAX_GROUPS = 1024  # the device's limit
+
+
+def dynamic_quant(
+    x: ArrayLike,
+    *,
+    smooth: ArrayLike | None = None,
+    group_index: ArrayLike | None = None,
+    format: str = "int8",
+    symmetric: bool = True,
+) -> Quantized:
+    """Quantise each row of `x` with a scale of its own.
+
+    A symmetric row of zeros has scale 0 and codes 0. One that holds inf or NaN has that for its
+    scale, and codes 0. -0 quantises like +0.
+
+    Args:
+        x: bfloat16 or float16 [..., H], with at least two axes.
+        smooth: Multiplies the rows first, in float32. [H], or [E, H] with `group_index`;
+            of x's dtype or float32.
+        group_index: Integers [E]: the cumulative end row of each expert's group.
+        format: "int8", or "int4", which needs an even H.
+        symmetric: If false, each row also gets an offset.
+    """
+    element = format_named(format)
+    x = typed_array("x", x, SIXTEEN_BIT)
+    if x.ndim < 2:
+        raise ValueError(f"x has shape {x.shape}, but needs two axes or more; one row is x[None]")
+    codes = np.empty(element.packed_shape(x.shape), element.storage)
+    scale = np.empty(x.shape[:-1], np.float32)
+    offset = None if symmetric else np.empty_like(scale)
+
+    with np.errstate(all="ignore"):
+        for block, values in _smoothed_blocks(as_rows(x), smooth, group_index):
+            if offset is None:
+                scale.flat[block] = _fit_symmetric(values, element)
+            else:
+                scale.flat[block], offset.flat[block] = _fit_asymmetric(values, element)
+            as_rows(codes)[block] = element.pack(np.rint(values, out=values).astype(np.int8))
+    return Quantized(codes=codes, scale=scale, offset=offset, format=format, shape=x.shape)
+
+
+def _fit_symmetric(values: NDArray[np.float32], element: Format) -> Array:
+    """Map each row onto the format's range, in place, and return its scale."""
+    largest = np.maximum(values.max(axis=1, initial=0), -values.min(axis=1, initial=0))
+    multiplier = np.float32(element.highest) / np.abs(largest)  # abs: never divide by -0
+    values *= multiplier[:, None]
+    # A finite, positive multiplier cannot take an element out of range, so most rows need no clamp.
+    unusual = ~(np.isfinite(multiplier) & (multiplier > 0))
+    if unusual.any():
+        values[unusual] = _saturate(values[unusual], element)
+    # Two divisions, as on the device: largest / highest differs in the last bit.
+    return np.reciprocal(multiplier)
+
+
+def _fit_asymmetric(values: NDArray[np.float32], element: Format) -> tuple[Array, Array]:
+    """Map each row onto the format's range, in place, and return its scale and offset."""
+    if values.size:
+        high, low = values.max(axis=1), values.min(axis=1)
+    else:
+        high = low = np.zeros(len(values), np.float32)
+    step = (high - low) / np.float32(element.highest - element.lowest)
+    scale = np.where(step > _SMALLEST_ASYMMETRIC_SCALE, step, _SMALLEST_ASYMMETRIC_SCALE)
+    offset = np.float32(element.highest) - high / scale
+    values *= np.reciprocal(scale)[:, None]
+    values += offset[:, None]
+    _saturate(values, element)
+    return scale, offset
+
+
+def _saturate(values: NDArray[np.float32], element: Format) -> NDArray[np.float32]:
+    """Clamp in place as the device's cast does: NaN becomes 0."""
+    values[np.isnan(values)] = 0
+    return np.clip(values, element.lowest, element.highest, out=values)
+
+
+def _smoothed_blocks(
+    rows: Array, smooth: ArrayLike | None, group_index: ArrayLike | None
+) -> Iterator[tuple[slice, NDArray[np.float32]]]:
+    """Yield each block of rows, smoothed, in a float32 array that the caller may overwrite."""
+    count, width = rows.shape
+    factors = None if smooth is None else typed_array("smooth", smooth, (rows.dtype, FLOAT32))
+    group_of_row = None
+    if group_index is not None:
+        if factors is None:
+            raise ValueError("group_index only chooses rows of smooth; pass both, or neither")
+        sizes = _group_sizes(group_index, count)
+        require_shape("smooth", factors, (len(sizes), width), "a row per entry of group_index")
+        group_of_row = np.repeat(np.arange(len(sizes)), sizes)
+    elif factors is not None:
+        require_shape("smooth", factors, (width,), "several rows need group_index")
+
+    for block in row_blocks(0, count, width):
+        values = rows[block].astype(np.float32, order="C")
+        if factors is not None:
+            chosen = factors if group_of_row is None else factors[group_of_row[block]]
+            values *= chosen.astype(np.float32, copy=False)
+        yield block, values
+
+
+def _group_sizes(group_index: ArrayLike, row_count: int) -> NDArray[np.int64]:
+    ends = integer_vector("group_index", group_index)
+    if len(ends) > _MAX_GROUPS:
+        raise ValueError(
+            f"group_index has {len(ends)} groups, but at most {_MAX_GROUPS} fit; split the call"
+        )
+    sizes = np.diff(ends, prepend=0)
+    if (sizes < 0).any():
+        at = int(np.argmax(sizes < 0))
+        raise ValueError(
+            f"group_index[{at}] is {ends[at]}, after {ends[at] - sizes[at]}, but must not "
+            "decrease; pass cumulative ends, np.cumsum(counts)"
+        )
+    if sizes.sum() != row_count:
+        raise ValueError(
+            f"group_index ends at {sizes.sum()}, but must end at the {row_count} rows of x; "
+            "pass cumulative ends, np.cumsum(counts)"
+        )
+    return sizes

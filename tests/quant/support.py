@@ -1,0 +1,33 @@
+"""Plain helpers that share no code with the package."""
+
+import ml_dtypes
+import numpy as np
+
+BF16 = ml_dtypes.bfloat16
+SIXTEEN_BIT = [BF16, np.float16]
+
+
+def integer_codes(q):
+    """One integer per element, with int4 unpacked."""
+    if q.format == "int8":
+        return q.codes.astype(np.int64)
+    data = q.codes.astype(np.int64)
+    nibbles = np.stack([data % 16, data // 16], axis=-1).reshape(q.shape)
+    return np.where(nibbles > 7, nibbles - 16, nibbles)
+
+
+def normal(seed, shape, dtype=BF16):
+    return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
+
+
+def every_value(dtype):
+    return np.arange(1 << 16, dtype=np.uint16).view(dtype)
+
+
+def assert_same_bits(actual, expected):
+    """Equal in shape, dtype and bits, except that one NaN is as good as another."""
+    assert (actual.shape, actual.dtype) == (expected.shape, expected.dtype)
+    with np.errstate(invalid="ignore"):
+        wide = [array.astype(np.float64) for array in (actual, expected)]
+    np.testing.assert_array_equal(*wide)
+    np.testing.assert_array_equal(*(np.signbit(array) & ~np.isnan(array) for array in wide))
