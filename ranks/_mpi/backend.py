@@ -1,0 +1,112 @@
+"""One rank's end of a job: the nodes, collective allocation, and ordering."""
+
+import mmap
+from collections.abc import Callable
+
+import numpy as np
+from mpi4py import MPI
+
+from ranks._backend import Allocation, Backend, Counters, Memory, Update, require_agreement
+from ranks._mpi import space
+from ranks._mpi.counters import AtomicCounters
+from ranks._mpi.link import Link
+from ranks._mpi.memory import SharedMemory, padded
+from ranks._site import Site, caller
+
+
+class MpiBackend(Backend):
+    """All queues are one here, and a fence completes: stronger than the model, so within it."""
+
+    def __init__(self, world: MPI.Intracomm, ranks_per_node: int | None) -> None:
+        comm = world.Dup()
+        machine = MPI.Intracomm(comm.Split_type(MPI.COMM_TYPE_SHARED, key=comm.rank))
+        part = machine.rank // (ranks_per_node or machine.size)
+        places = comm.allgather((machine.bcast(comm.rank), part))
+        numbers = {place: number for number, place in enumerate(dict.fromkeys(places))}
+        super().__init__(comm.rank, tuple(numbers[place] for place in places))
+        self._node = MPI.Intracomm(machine.Split(part, key=comm.rank))
+        self._neighbours = [r for r, place in enumerate(places) if place == places[self.rank]]
+        self._ranks_here = machine.size
+        machine.Free()
+
+        self.link = Link(comm)
+        arrivals = Allocation("signal", "arrivals", (2,), np.dtype(np.int64), None)
+        counters = AtomicCounters(self.link, arrivals, self._site)
+        self._sync_gate = _Gate(self.link, counters, 0)
+        self._allocation_gate = _Gate(self.link, counters, 1)
+        self._free_at_start = space.free_bytes()
+        self._reserved = self._ranks_here * space.SLACK_PER_RANK
+        comm.Barrier()
+
+    def window(self, request: Allocation) -> Memory:
+        self._agree_on(request)
+        memory = SharedMemory(self.link, request, self._node, self._neighbours)
+        self.link.comm.Barrier()
+        return memory
+
+    def signal(self, request: Allocation) -> Counters:
+        self._agree_on(request)
+        counters = AtomicCounters(self.link, request, self._site)
+        self.link.comm.Barrier()
+        return counters
+
+    def fence(self, queue: int) -> None:
+        self.link.complete()
+
+    def quiet(self, queue: int | None) -> None:
+        self.link.complete()
+
+    def sync(self) -> None:
+        self.link.wait(self._sync_gate.arrive(), lambda: self._waits_in("sync() or barrier()"))
+
+    def close(self) -> None:
+        self.link.close()
+        self._node.Free()
+        self.link.comm.Free()
+
+    def _agree_on(self, request: Allocation) -> None:
+        """Nothing can end MPI's blocking collectives, so all must be known to enter and succeed."""
+        arrived = self._allocation_gate.arrive()
+        self.link.wait(arrived, lambda: self._waits_in(str(request)), may_leave=False)
+        needed = self._ranks_here * (padded(request.nbytes) + mmap.PAGESIZE)
+        asked = self.link.comm.allgather((request, self._shortage(request, needed)))
+        require_agreement([theirs for theirs, _ in asked])
+        for _, shortage in asked:
+            if shortage:
+                raise shortage
+        self._reserved += needed
+
+    def _shortage(self, request: Allocation, needed: int) -> Exception | None:
+        free = space.free_bytes()
+        if free is None or self._free_at_start is None:
+            return None
+        # Pages are committed on first use, so earlier windows may not show in `free` yet.
+        free = max(0, min(free, self._free_at_start - self._reserved))
+        if needed <= free:
+            return None
+        what = f"{request.kind} {request.name!r} on {self._ranks_here} ranks"
+        return space.shortage(what, needed, free, "use smaller windows or fewer ranks")
+
+    def _site(self) -> Site:
+        return caller(self.phase)
+
+    def _waits_in(self, call: str) -> str:
+        return f"rank {self.rank} waits in {call} for the other ranks ({self._site()})"
+
+
+class _Gate:
+    """A barrier made of a signal. Unlike `Ibarrier`'s messages, its updates can be flushed."""
+
+    def __init__(self, link: Link, counters: AtomicCounters, slot: int) -> None:
+        self._size = link.comm.size
+        self._counters = counters
+        self._arrival = Update(counters, "add", np.array([slot], np.intp), np.array([1]))
+        self._load = counters.loader(self._arrival.slots)
+        self._expected = 0
+
+    def arrive(self) -> Callable[[], bool]:
+        """Returns a test of whether all ranks have arrived."""
+        self._expected += self._size
+        for peer in range(self._size):
+            self._counters.update(peer, self._arrival, 0)
+        return lambda: bool(self._load()[0] >= self._expected)

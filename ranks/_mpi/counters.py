@@ -1,0 +1,169 @@
+"""Signals: one `Win.Allocate` over all ranks, touched only by MPI atomics.
+
+Atomics exclude each other only within one window, so on-node peers get no short cut.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from ranks._backend import COMPARISONS, Allocation, Array, Counters, Slots, Update, Values
+from ranks._mpi.link import Link
+from ranks._mpi.memory import padded
+from ranks._site import Site
+from ranks._wording import numbered, unmet_wait
+
+_DATATYPES = {
+    "int8": MPI.INT8_T,
+    "int16": MPI.INT16_T,
+    "int32": MPI.INT32_T,
+    "int64": MPI.INT64_T,
+    "uint8": MPI.UINT8_T,
+    "uint16": MPI.UINT16_T,
+    "uint32": MPI.UINT32_T,
+    "uint64": MPI.UINT64_T,
+}
+
+
+class AtomicCounters(Counters):
+    """Creation is collective, and a barrier must follow it."""
+
+    def __init__(self, link: Link, request: Allocation, site: Callable[[], Site]) -> None:
+        self._link = link
+        self._site = site
+        self._name = request.name
+        self._rank = link.comm.rank
+        self._dtype = request.dtype.newbyteorder("=")
+        self._datatype = _DATATYPES[request.dtype.name]
+        window = MPI.Win.Allocate(padded(request.nbytes), self._dtype.itemsize, comm=link.comm)
+        self._window = link.open(window, data=False)
+        own = np.frombuffer(window.tomemory(), self._dtype, request.shape[0])
+        own[:] = 0 if request.fill is None else request.fill
+        window.Sync()
+
+    def update(self, peer: int, update: Update, queue: int) -> None:
+        self._link.release()
+        slots, values = update.slots, self._wrapped(update.values)
+        if len(slots) > 1 and not (slots[1:] > slots[:-1]).all():
+            slots, values = _merged(slots, values)
+        if update.op == "set":
+            self._accumulate(peer, slots, values, MPI.REPLACE)
+            return
+        # Adding zero reads and writes back, which could undo the owner's store.
+        if np.count_nonzero(values) < len(values):
+            slots, values = slots[values != 0], values[values != 0]
+        if len(slots):
+            self._accumulate(peer, slots, values, MPI.SUM)
+
+    def fetch_add(self, peer: int, slots: Slots, values: Values) -> Array:
+        self._link.poll()
+        values, old = self._wrapped(values), np.empty(len(slots), self._dtype)
+        for i, slot in enumerate(slots.tolist()):
+            op = MPI.SUM if values[i] else MPI.NO_OP
+            self._window.Fetch_and_op(self._one(values, i), self._one(old, i), peer, slot, op)
+        self._window.Flush(peer)
+        self._link.acquire()
+        return old
+
+    def compare_swap(self, peer: int, slots: Slots, expected: Values, values: Values) -> Array:
+        self._link.poll()
+        wanted, values = self._wrapped(expected), self._wrapped(values)
+        # No counter holds a value outside its dtype, so such a swap must change nothing.
+        values = np.where(wanted == expected, values, wanted)
+        old = np.empty(len(slots), self._dtype)
+        for i, slot in enumerate(slots.tolist()):
+            self._window.Compare_and_swap(
+                self._one(values, i), self._one(wanted, i), self._one(old, i), peer, slot
+            )
+        self._window.Flush(peer)
+        self._link.acquire()
+        return old
+
+    def read(self, slots: Slots) -> Array:
+        self._link.poll()
+        held = self.loader(slots)()
+        self._link.acquire()
+        return held
+
+    def write(self, slots: Slots, values: Values) -> None:
+        self.update(self._rank, Update(self, "set", slots, values), 0)
+        self._window.Flush(self._rank)
+
+    def wait(self, slots: Slots, cmp: str, values: Values) -> Array:
+        load, compare = self.loader(slots), COMPARISONS[cmp]
+        seen = np.empty(len(slots), self._dtype)
+        unmet = np.ones(len(slots), bool)
+
+        def ready() -> bool:
+            np.copyto(seen, load(), where=unmet)  # a slot keeps the value that satisfied it
+            np.logical_not(compare(seen, values), out=unmet)
+            return not np.count_nonzero(unmet)
+
+        def describe() -> str:
+            return self._describe(slots[unmet], cmp, values[unmet], seen[unmet], "also for")
+
+        self._link.wait(ready, describe)
+        return seen
+
+    def wait_any(self, slots: Slots, cmp: str, values: Values) -> Slots:
+        load, compare = self.loader(slots), COMPARISONS[cmp]
+        met = np.zeros(len(slots), bool)
+
+        def ready() -> bool:
+            met[:] = compare(load(), values)
+            return bool(np.count_nonzero(met))
+
+        self._link.wait(ready, lambda: self._describe(slots, cmp, values, load(), "or for"))
+        return np.unique(slots[met])
+
+    def loader(self, slots: Slots) -> Callable[[], Array]:
+        """A function that loads own slots atomically. It reads their whole span in one call."""
+        single = len(slots) == 1
+        first = int(slots[0] if single else slots.min())
+        span = np.empty(1 if single else int(slots.max()) - first + 1, self._dtype)
+        offsets = None if single else slots - first
+        window, rank = self._window, self._rank
+        nothing, result = (None, 0, self._datatype), (span, self._datatype)
+        target = (first, len(span), self._datatype)
+
+        def load() -> Array:
+            window.Get_accumulate(nothing, result, rank, target, MPI.NO_OP)  # type: ignore[arg-type]
+            window.Flush(rank)
+            return span if offsets is None else span[offsets]
+
+        return load
+
+    def _accumulate(self, peer: int, slots: Slots, values: Array, op: MPI.Op) -> None:
+        """Touches the named slots only, which must be ascending."""
+        first, origin = int(slots[0]), (values, self._datatype)
+        if int(slots[-1]) - first + 1 == len(slots):
+            self._window.Accumulate(origin, peer, (first, len(slots), self._datatype), op)
+        else:
+            scattered = self._datatype.Create_indexed_block(1, slots.tolist()).Commit()
+            self._window.Accumulate(origin, peer, (0, 1, scattered), op)
+            scattered.Free()
+        self._link.issued(self._window, values, values.nbytes)
+
+    def _wrapped(self, values: Values) -> Array:
+        """A copy in the signal's dtype."""
+        if values.dtype.hasobject:
+            values = (values % (1 << 64)).astype(np.uint64)
+        return values.astype(self._dtype, order="C")
+
+    def _one(self, values: Array, index: int) -> tuple[Any, MPI.Datatype]:
+        return values[index : index + 1], self._datatype
+
+    def _describe(self, slots: Slots, cmp: str, wanted: Values, held: Array, link: str) -> str:
+        first = unmet_wait(self._rank, self._name, int(slots[0]), cmp, int(wanted[0]), int(held[0]))
+        others = f"; {link} {numbered('slot', slots[1:].tolist())}" if len(slots) > 1 else ""
+        return f"{first} ({self._site()}){others}"
+
+
+def _merged(slots: Slots, values: Array) -> tuple[Slots, Array]:
+    """Sorts the slots and sums the values of repeats, which one MPI call may not name."""
+    unique, position = np.unique(slots, return_inverse=True)
+    sums = np.zeros(len(unique), values.dtype)
+    np.add.at(sums, position, values)
+    return unique, sums

@@ -1,0 +1,117 @@
+"""Whether this machine can run MPI jobs, and what to change if not."""
+
+import shutil
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from ranks._findings import ProtocolError, SetupError
+from ranks._job import Job
+from ranks._mpi import launch, space
+from ranks._mpi.environment import MPICH, launcher, usable_cores
+from ranks._mpi.library import Library, launcher_family, probe_library
+from ranks._rank import Rank
+
+_COMFORTABLE_BYTES = 256 * space.MIB
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    """One fact about this machine.
+
+    Attributes:
+        topic: What was looked at.
+        ok: False if it keeps jobs from running.
+        detail: What was found.
+        advice: What to change, or "". Something that is `ok` may still come with advice.
+    """
+
+    topic: str
+    ok: bool
+    detail: str
+    advice: str = ""
+
+
+def diagnose() -> list[Diagnosis]:
+    """Looks at the MPI library, its launcher, shared memory and cores, and tries a small job."""
+    try:
+        library, version = probe_library()
+    except SetupError as error:
+        return [_failed("MPI library", error), _shared_memory(MPICH), _cores()]
+    return [
+        Diagnosis("MPI library", True, f"{version} ({library.path})" if library.path else version),
+        _launcher(library),
+        _launcher_on_path(library),
+        _shared_memory(library.family),
+        _cores(),
+        _trial(),
+    ]
+
+
+def _launcher(library: Library) -> Diagnosis:
+    try:
+        if started_by := launcher():
+            library.require_launcher(started_by)
+            return Diagnosis("launcher", True, f"started by {started_by.name}'s launcher")
+        mpiexec = library.mpiexec()
+    except SetupError as error:
+        return _failed("launcher", error)
+    family = launcher_family(mpiexec)
+    if family not in (None, library.family):
+        detail = f"{mpiexec} is {family}'s, but the library is {library.family}"
+        return Diagnosis("launcher", False, detail, "keep only one MPI in this environment")
+    return Diagnosis("launcher", True, str(mpiexec))
+
+
+def _launcher_on_path(library: Library) -> Diagnosis:
+    """Never a failure: a run with no launcher does not look at PATH."""
+    topic, found = "mpiexec on PATH", shutil.which("mpiexec")
+    advice = f"to launch jobs yourself, use {library.launcher_to_use()}"
+    if found is None:
+        return Diagnosis(topic, True, "none; runs start their own", advice)
+    family = launcher_family(Path(found))
+    if family == library.family:
+        return Diagnosis(topic, True, f"{found} matches the library")
+    detail = f"{found} is {family or 'an unknown MPI'}'s and does not match the library"
+    return Diagnosis(topic, True, detail, advice)
+
+
+def _shared_memory(family: str) -> Diagnosis:
+    free = space.free_bytes()
+    if free is None:
+        return Diagnosis("shared memory", True, f"no {space.FOLDER}, so space is not checked")
+    detail = f"{space.amount(free)} free in {space.FOLDER}"
+    advice = "enlarge it for real layers (in Docker, --shm-size=2g)"
+    enough = free >= 2 * space.start_up_bytes(family)
+    return Diagnosis("shared memory", enough, detail, advice if free < _COMFORTABLE_BYTES else "")
+
+
+def _cores() -> Diagnosis:
+    detail = f"{usable_cores()} usable; more ranks than that work, but their times include queueing"
+    return Diagnosis("cores", True, detail)
+
+
+def _trial() -> Diagnosis:
+    started_by = launcher()
+    size = (started_by and started_by.size) or 2
+    start = time.perf_counter()
+    try:
+        received = launch.run(Job(_ring, size))
+    except (SetupError, ProtocolError) as error:
+        return Diagnosis("trial", False, str(error).splitlines()[0], "the sim backend needs no MPI")
+    if received != [(rank - 1) % size for rank in range(size)]:
+        return Diagnosis("trial", False, f"a ring delivered {received}", "try another MPI library")
+    seconds = time.perf_counter() - start
+    return Diagnosis("trial", True, f"{size} ranks exchanged data and signals in {seconds:.1f} s")
+
+
+def _ring(rank: Rank) -> int:
+    inbox, ready = rank.window("inbox", (1,), "int64"), rank.signal("ready", 1)
+    inbox.put_signal((rank.id + 1) % rank.size, 0, rank.id, ready, 0)
+    ready.wait(0, "==", 1)
+    return int(inbox.read(0))
+
+
+def _failed(topic: str, error: SetupError) -> Diagnosis:
+    detail, _, advice = str(error).rpartition(": ")
+    return Diagnosis(topic, False, detail, advice)

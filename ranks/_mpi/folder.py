@@ -1,0 +1,83 @@
+"""The temporary folder through which a caller and the ranks that it starts talk."""
+
+import json
+import pickle
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+
+from ranks._job import Job
+from ranks._mpi import keeper
+from ranks._mpi.outcome import Outcome, Raised
+
+STREAMS = ("stdout", "stderr")
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    def write_job(self, job: Job) -> None:
+        try:
+            call = cloudpickle.dumps((job.program, job.args))
+        except Exception as error:
+            raise TypeError(
+                f"the program or its args cannot be pickled ({error}): "
+                "pass plain data, and open files and locks inside the program"
+            ) from error
+        (self.path / "call").write_bytes(call)
+        (self.path / "shape.json").write_text(json.dumps([job.size, job.ranks_per_node]))
+        (self.path / "path.json").write_text(json.dumps(_import_path()))
+        for name in (*STREAMS, keeper.LIFELINE, keeper.PRESENCE, keeper.DEATHS):
+            (self.path / name).touch()
+
+    def read_job(self) -> Job:
+        def program(rank: Any) -> Any:
+            # Loaded here, so that a failed import is reported like any error of the program.
+            function, args = pickle.loads((self.path / "call").read_bytes())
+            return function(rank, *args)
+
+        size, ranks_per_node = json.loads((self.path / "shape.json").read_text())
+        return Job(program, size, (), ranks_per_node)
+
+    def write_outcome(self, outcome: Outcome) -> None:
+        draft = self.path / f"draft-{outcome.rank}"
+        with draft.open("wb") as file:
+            pickle.dump(outcome, file)
+        draft.rename(self.path / f"outcome-{outcome.rank}")
+        if isinstance(outcome, Raised):
+            (self.path / "raised").touch()
+
+    def read_outcomes(self) -> list[Outcome]:
+        outcomes = [pickle.loads(file.read_bytes()) for file in self.path.glob("outcome-*")]
+        return sorted(outcomes, key=lambda outcome: outcome.rank)
+
+    def any_raised(self) -> bool:
+        return (self.path / "raised").exists()
+
+    def mark_started(self, rank: int) -> None:
+        (self.path / f"started-{rank}").touch()
+
+    def any_started(self) -> bool:
+        return any(self.path.glob("started-*"))
+
+    def mark_finished(self, rank: int) -> None:
+        (self.path / keeper.FINISHED.format(rank=rank)).touch()
+
+    def first_death(self) -> tuple[int, int] | None:
+        """A rank and its exit status, which is minus the signal's number after a kill."""
+        words = (self.path / keeper.DEATHS).read_text().split()
+        return (int(words[0]), int(words[1])) if words else None
+
+
+def _import_path() -> list[str]:
+    """`sys.path`, with the current folder last if a file there would hide a module in use."""
+    entries, here = [str(Path(entry).resolve()) for entry in sys.path], Path.cwd()
+    for file in here.glob("*.py"):
+        origin = getattr(sys.modules.get(file.stem), "__file__", None)
+        if origin and Path(origin).resolve() != file.resolve():
+            return sorted(entries, key=lambda entry: entry == str(here))
+    return entries

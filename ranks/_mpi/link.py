@@ -1,0 +1,166 @@
+"""One rank's traffic in flight, its waiting, and the agreement of all ranks to stop.
+
+A waiting rank joins one non-blocking reduction after another, each time saying whether it has
+entered a new wait since the last. If none has, then every rank flushed before the last round
+and found its condition false after it: nothing is in flight, and nothing can change.
+"""
+
+import os
+import time
+from collections.abc import Callable
+
+import numpy as np
+from mpi4py import MPI
+
+_YIELD_SECONDS = 1e-3  # a wait yields for this long, then sleeps
+_LONGEST_SLEEP_SECONDS = 1e-3
+_GRACE_SECONDS = 0.1  # after another rank's error, time to reach one's own
+_POLLS_BEFORE_YIELDING = 8
+_MOST_BYTES_IN_FLIGHT = 1 << 26
+_BYTES_PER_OPERATION = 1 << 16  # charged on top, which bounds their number too
+
+
+class Stopped(BaseException):
+    """Unwinds a program that cannot go on. Its text says what the rank was waiting for."""
+
+
+class Link:
+    def __init__(self, comm: MPI.Intracomm) -> None:
+        self.comm = comm
+        self.windows: list[MPI.Win] = []  # all of them, in order of creation
+        self.data_windows: list[MPI.Win] = []
+        self.stored: list[MPI.Win] = []  # data windows with plain stores since the last release
+        self.stopped: Stopped | None = None
+        self._unflushed: list[MPI.Win] = []
+        self._buffers: list[object] = []
+        self._bytes_in_flight = 0
+        self._polls = 0
+        self._round: MPI.Request | None = None
+        self._moved = np.zeros(1, np.intc)
+        self._anyone_moved = np.zeros(1, np.intc)
+        self._at_rest = False
+        self._alarms: list[MPI.Request] = []
+        self._alarmed_at: float | None = None
+
+    def open(self, window: MPI.Win, *, data: bool) -> MPI.Win:
+        window.Lock_all(MPI.MODE_NOCHECK)
+        self.windows.append(window)
+        if data:
+            self.data_windows.append(window)
+        return window
+
+    def require_running(self) -> None:
+        """A stopped rank's `finally` blocks must not wake others, or touch freed memory."""
+        if self.stopped:
+            raise self.stopped
+
+    def issued(self, window: MPI.Win, buffer: object, nbytes: int) -> None:
+        """Keeps an operation's buffer alive until it has landed."""
+        self._buffers.append(buffer)
+        if window not in self._unflushed:
+            self._unflushed.append(window)
+        self._bytes_in_flight += nbytes + _BYTES_PER_OPERATION
+        if self._bytes_in_flight > _MOST_BYTES_IN_FLIGHT:
+            self.complete()
+
+    def release(self) -> None:
+        """Makes this rank's plain stores visible before whatever it does next."""
+        if self.stopped:
+            raise self.stopped
+        while self.stored:
+            self.stored.pop().Sync()
+
+    def acquire(self) -> None:
+        """Makes visible the data behind a signal that was just observed."""
+        for window in self.data_windows:
+            window.Sync()
+
+    def complete(self) -> None:
+        """Returns once everything issued has landed."""
+        self.release()
+        self._flush()
+
+    def poll(self) -> None:
+        """Comes before every load that a program might spin on. Also keeps MPI progressing."""
+        self.complete()
+        self.heed_alarm()
+        self._polls += 1
+        if self._polls > _POLLS_BEFORE_YIELDING:
+            os.sched_yield()
+
+    def heed_alarm(self) -> None:
+        if self._alarm_is_due():
+            self._stop("was stopped by another rank's error")
+
+    def wait(
+        self, ready: Callable[[], bool], describe: Callable[[], str], *, may_leave: bool = True
+    ) -> None:
+        """Blocks until `ready()`, or raises Stopped.
+
+        Unless it `may_leave`, the rank stays in spite of another's error, until all are at rest.
+        """
+        self.complete()
+        self._polls = 0
+        if may_leave:
+            self.heed_alarm()
+        if not ready() and not self._block(ready, may_leave):
+            self._stop(describe())
+        self.acquire()
+
+    def raise_alarm(self) -> None:
+        """Tells the others of an error here, since a rank that polls never comes to rest."""
+        self._alarms = [self.comm.Isend(b"", peer) for peer in range(self.comm.size)]
+
+    def close(self) -> None:
+        """Serves the others until all have ended or are stuck, then frees the windows."""
+        self.stopped = Stopped("the run has ended")
+        self._flush()
+        if not self._at_rest:
+            self._block(lambda: False, may_leave=False)
+        for _ in range(self.comm.allreduce(int(bool(self._alarms)))):
+            self.comm.Recv(bytearray())
+        MPI.Request.Waitall(self._alarms)
+        for window in reversed(self.windows):
+            window.Unlock_all()
+            window.Free()
+
+    def _flush(self) -> None:
+        if self._unflushed:
+            while self._unflushed:
+                self._unflushed.pop().Flush_all()
+            self._buffers.clear()
+            self._bytes_in_flight = 0
+
+    def _block(self, ready: Callable[[], bool], may_leave: bool) -> bool:
+        start = time.perf_counter()
+        moved = True
+        while True:
+            waited = time.perf_counter() - start
+            if waited < _YIELD_SECONDS:
+                os.sched_yield()
+            else:
+                time.sleep(min(waited / 16, _LONGEST_SLEEP_SECONDS))
+            if self._alarm_is_due() and may_leave:
+                return False
+            # The order matters: the round's end, then the condition, then the next round.
+            if self._round is not None and self._round.Test():
+                self._round = None
+                if not self._anyone_moved[0]:
+                    self._at_rest = True
+                    return False
+            if ready():
+                return True
+            if self._round is None and waited >= _YIELD_SECONDS:
+                self._moved[0], moved = moved, False
+                self._round = self.comm.Iallreduce(self._moved, self._anyone_moved, MPI.MAX)
+
+    def _alarm_is_due(self) -> bool:
+        if not self.comm.Iprobe():
+            return False
+        if self._alarmed_at is None:
+            self._alarmed_at = time.perf_counter()
+        return time.perf_counter() - self._alarmed_at > _GRACE_SECONDS
+
+    def _stop(self, reason: str) -> None:
+        self.stopped = Stopped(reason)
+        raise self.stopped

@@ -1,0 +1,117 @@
+"""Windows: shared memory within a node, and `Put` and `Get` over the same bytes between nodes."""
+
+import contextlib
+from collections.abc import Iterator
+
+import numpy as np
+from mpi4py import MPI
+
+from ranks._backend import Allocation, Array, Memory, Update
+from ranks._findings import SetupError
+from ranks._mpi.link import Link
+from ranks._region import Payload, Region
+
+_CACHE_LINE = 64
+
+
+def padded(nbytes: int) -> int:
+    """MPI packs the ranks' segments, so each takes whole cache lines, and at least one."""
+    return max(1, -(-nbytes // _CACHE_LINE)) * _CACHE_LINE
+
+
+class SharedMemory(Memory):
+    """Creation is collective, and a barrier must follow it."""
+
+    def __init__(
+        self, link: Link, request: Allocation, node: MPI.Intracomm, neighbours: list[int]
+    ) -> None:
+        self._link = link
+        self._rank = link.comm.rank
+        shared = MPI.Win.Allocate_shared(padded(request.nbytes), comm=node)
+        self._shared = link.open(shared, data=True)
+        self._views: dict[int, Array] = {
+            peer: np.ndarray(request.shape, request.dtype, shared.Shared_query(local)[0])
+            for local, peer in enumerate(neighbours)
+        }
+        self._own = self._views[self._rank]
+        self._remote = MPI.WIN_NULL
+        if len(neighbours) < link.comm.size:
+            self._remote = link.open(_expose(shared.tomemory(), link.comm), data=True)
+        if request.fill is not None:
+            self._own[...] = request.fill
+        link.acquire()
+
+    def load(self, peer: int, region: Region, out: Array) -> None:
+        if peer == self._rank:
+            self._link.require_running()
+            self._link.heed_alarm()
+        else:
+            self._link.poll()
+        if (view := self._views.get(peer)) is not None:
+            region.copy_from(view, out)
+            return
+        landing = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
+        with _layout(self._own, region) as target:
+            self._remote.Get((_as_bytes(landing), MPI.BYTE), peer, target)
+        self._remote.Flush(peer)
+        if landing is not out:
+            out[...] = landing
+
+    def store(self, region: Region, payload: Payload) -> None:
+        self.put(self._rank, region, payload, 0, None)
+
+    def put(
+        self, peer: int, region: Region, payload: Payload, queue: int, then: Update | None
+    ) -> None:
+        link = self._link
+        link.require_running()
+        if (view := self._views.get(peer)) is not None:
+            payload.copy_to(view, region)
+            if self._shared not in link.stored:
+                link.stored.append(self._shared)
+        else:
+            data = _as_bytes(payload.snapshot())
+            with _layout(self._own, region) as target:
+                self._remote.Put((data, MPI.BYTE), peer, target)
+            if then is None:
+                link.issued(self._remote, data, data.nbytes)
+            else:
+                self._remote.Flush(peer)
+        if then is not None:
+            then.counters.update(peer, then, queue)
+
+
+def _expose(memory: MPI.buffer, comm: MPI.Intracomm) -> MPI.Win:
+    try:
+        return MPI.Win.Create(memory, comm=comm)
+    except MPI.Exception as error:
+        raise SetupError(
+            f"this MPI cannot open a window between nodes ({str(error).splitlines()[0]}): "
+            "enable a one-sided component (Open MPI: --mca osc), or run on one node"
+        ) from error
+
+
+def _as_bytes(array: Array) -> Array:
+    """Bytes travel whatever the dtype: the buffer protocol does not know bfloat16."""
+    return array.reshape(-1).view(np.uint8)
+
+
+@contextlib.contextmanager
+def _layout(window: Array, region: Region) -> Iterator[tuple[int, int, MPI.Datatype]]:
+    """A region's bytes as an MPI target: (offset, count, datatype), built from the last axis."""
+    offset, count, datatype = 0, window.itemsize, MPI.BYTE
+    with contextlib.ExitStack() as made:
+        axes = zip(region.key, region.block, window.strides, strict=True)
+        for index, length, stride in reversed(list(axes)):
+            if isinstance(index, slice):
+                offset += index.start * stride
+                step = (index.step or 1) * stride
+                if length == 1 or (datatype is MPI.BYTE and step == count):
+                    count *= length
+                    continue
+                datatype = datatype.Create_hvector(length, count, step)
+            else:
+                datatype = datatype.Create_hindexed_block(count, (index * stride).tolist())
+            made.callback(datatype.Free)
+            count = 1
+        yield offset, count, datatype if datatype is MPI.BYTE else datatype.Commit()

@@ -1,0 +1,61 @@
+"""Runs a program on this process, as one rank of an MPI job."""
+
+import os
+from collections.abc import Callable
+
+from mpi4py import MPI
+from mpi4py.util import pkl5
+
+from ranks._findings import SetupError
+from ranks._job import Job
+from ranks._mpi import outcome
+from ranks._mpi.backend import MpiBackend
+from ranks._mpi.keeper import unlink_segments
+from ranks._mpi.outcome import Blocked, Outcome, Raised
+from ranks._rank import Rank
+
+
+def execute(job: Job, report: Callable[[Outcome], None]) -> None:
+    """Reports this rank's outcome as soon as it is known, and returns once all ranks have one."""
+    backend = MpiBackend(MPI.COMM_WORLD, job.ranks_per_node)
+    # Every rank has attached by now, and MPICH would leave these files behind after a kill.
+    unlink_segments(os.getpid(), ("mpich_shm_",))
+    try:
+        result = job.program(Rank(backend), *job.args)
+        backend.link.require_running()  # the program may have swallowed Stopped
+        ended = outcome.of_result(backend.rank, result)
+    except BaseException as error:
+        if stopped := backend.link.stopped:
+            ended = Blocked(backend.rank, str(stopped))
+        else:
+            ended = outcome.of_error(backend.rank, error)
+    if isinstance(ended, Raised):
+        backend.link.raise_alarm()
+    report(ended)
+    backend.close()
+
+
+def join(job: Job, launched: int) -> list[Outcome]:
+    """Runs in a job of `launched` processes that the user started. Returns every rank's outcome."""
+    if MPI.Is_finalized():
+        raise SetupError("MPI has been finalised: call ranks.run before MPI.Finalize")
+    if not MPI.Is_initialized():
+        raise SetupError("mpi4py was told not to initialise MPI: call MPI.Init before ranks.run")
+    size = MPI.COMM_WORLD.size
+    if launched not in (0, size):
+        raise SetupError(
+            f"the launcher started {launched} processes, but {MPI.get_vendor()[0]} sees {size}: "
+            "use this library's own mpiexec, or under srun choose its interface with --mpi="
+        )
+    if job.size != size:
+        raise SetupError(
+            f"the run asks for {job.size} ranks, but the launcher started {size}: "
+            "make the two equal, or leave out the launcher"
+        )
+    own: list[Outcome] = []
+    execute(job, own.append)
+    comm = MPI.COMM_WORLD.Dup()  # pkl5 has no 2 GB limit, but sends messages of its own
+    try:
+        return pkl5.Intracomm(comm).allgather(own[0])
+    finally:
+        comm.Free()
