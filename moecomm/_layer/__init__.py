@@ -1,0 +1,1 @@
+"""One MoE layer: router, experts, and the plain reference that checks them."""

@@ -1,0 +1,186 @@
+"""Checks what a program passes to an operation, and puts it in the form that backends take."""
+
+import operator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from ranks._region import Region
+
+Positions = int | np.integer[Any] | slice | range | list[int] | NDArray[np.integer[Any]]
+Index = Positions | tuple[Positions, ...]
+
+
+def whole_number(what: str, value: Any, *, least: int = 0) -> int:
+    if type(value) is not int:
+        if isinstance(value, bool | np.bool_) or not hasattr(value, "__index__"):
+            raise TypeError(f"{what} is {value!r}, but it must be an int")
+        value = operator.index(value)
+    if value < least:
+        raise ValueError(f"{what} is {value}, but it must be at least {least}")
+    return int(value)
+
+
+def peer_number(peer: Any, size: int) -> int:
+    if type(peer) is int and 0 <= peer < size:
+        return peer
+    number = _integer("peer", peer)
+    if not 0 <= number < size:
+        raise IndexError(
+            f"peer {number} is out of range: the ranks are 0 to {size - 1}, and nothing wraps "
+            "(use % rank.size for a ring)"
+        )
+    return number
+
+
+def region(index: Any, shape: tuple[int, ...], owner: str) -> Region:
+    """The part of a window of `shape` that `index` selects."""
+    first, *rest = (index or (slice(None),)) if type(index) is tuple else (index,)
+    if len(rest) >= len(shape):
+        raise IndexError(f"{owner} has {len(shape)} axes, but the index {index!r} names more")
+    rows, selected = positions(first, shape[0], "row", owner)
+    block = [len(rows) if isinstance(rows, np.ndarray) else _length(rows)]
+    columns = []
+    for axis, extent in enumerate(shape[1:]):
+        if axis < len(rest):
+            part, kept = positions(rest[axis], extent, "column", owner)
+            if not isinstance(part, slice):
+                raise TypeError(
+                    f"axis {axis + 1} of {owner} is indexed by an array: "
+                    "only the first axis takes one, so use an int or a slice"
+                )
+        else:
+            part, kept = slice(0, extent, 1), (extent,)
+        columns.append(part)
+        block.append(kept[0] if kept else 1)
+        selected += kept
+    return Region(rows, tuple(columns), tuple(block), selected)
+
+
+def positions(
+    index: Any, extent: int, noun: str, owner: str
+) -> tuple[slice | NDArray[np.intp], tuple[int, ...]]:
+    """Positions on one axis, as a full slice or a flat array, and the shape that they select."""
+    if type(index) is int or isinstance(index, np.integer):
+        number = int(index)
+        if not 0 <= number < extent:
+            raise _out_of_range(number, extent, noun, owner)
+        return slice(number, number + 1, 1), ()
+    if isinstance(index, slice):
+        full = _full_slice(index, extent, noun, owner)
+        return full, (_length(full),)
+    array = np.asarray(index)
+    if array.dtype.kind == "b":
+        raise TypeError(f"{owner} was given a boolean index: use np.flatnonzero(mask) instead")
+    is_empty_list = array.size == 0 and not isinstance(index, np.ndarray)
+    if array.dtype.kind not in "iu" and not is_empty_list:
+        given = f"an array of {array.dtype}" if isinstance(index, np.ndarray) else repr(index)
+        raise TypeError(f"a {noun} of {owner} is an int, a slice or an integer array, not {given}")
+    if array.ndim == 0:
+        return positions(int(array), extent, noun, owner)
+    flat = array.astype(np.intp).reshape(-1)
+    # As unsigned numbers, the negative ones are out of range too.
+    if flat.size and flat.view(np.uintp).max() >= extent:
+        raise _out_of_range(array[(array < 0) | (array >= extent)][0], extent, noun, owner)
+    return flat, array.shape
+
+
+def require_distinct(numbers: slice | NDArray[np.intp], noun: str, owner: str) -> None:
+    if isinstance(numbers, slice) or len(numbers) < 2:
+        return
+    ordered = np.sort(numbers)
+    repeated = ordered[1:] == ordered[:-1]
+    if repeated.any():
+        raise ValueError(
+            f"{noun} {ordered[repeated.argmax()]} of {owner} is named twice, so its value "
+            f"would be undefined: name each {noun} once"
+        )
+
+
+def typed_data(data: Any, dtype: np.dtype[Any], owner: str) -> NDArray[Any]:
+    """`data` as an array of `dtype`. Only plain numbers are converted, and ints never change."""
+    if isinstance(data, np.ndarray):
+        if data.dtype != dtype:
+            raise TypeError(
+                f"{owner} holds {dtype}, but the data is {data.dtype}: "
+                f"nothing is cast silently, so convert it with .astype"
+            )
+        return data
+    if isinstance(data, list | tuple) and any(isinstance(item, np.ndarray) for item in data):
+        return np.array([typed_data(item, dtype, owner) for item in data])
+    given = np.asarray(data)
+    if given.dtype == dtype:
+        return given
+    if given.dtype.kind in "OSU" or (given.dtype.kind == "c" and dtype.kind != "c"):
+        raise TypeError(f"{owner} holds {dtype}, but the data is {data!r}: pass numbers")
+    with np.errstate(all="ignore"):
+        converted = given.astype(dtype)
+    if dtype.kind in "iub" and not np.array_equal(converted, given):
+        raise ValueError(f"{owner} holds {dtype}, which cannot represent {data!r} exactly")
+    return converted
+
+
+def broadcast(data: NDArray[Any], shape: tuple[int, ...], owner: str) -> NDArray[Any]:
+    if data.shape == shape:
+        return data
+    extra = data.ndim - len(shape)
+    try:
+        # As in NumPy's assignment, leading axes of length 1 may be dropped.
+        return np.broadcast_to(data.reshape(data.shape[extra:]) if extra > 0 else data, shape)
+    except ValueError:
+        raise ValueError(
+            f"data of shape {data.shape} does not broadcast to {shape}, "
+            f"the part of {owner} that the index selects"
+        ) from None
+
+
+def signal_values(value: Any, shape: tuple[int, ...], owner: str) -> NDArray[Any]:
+    """One exact integer for each slot: int64, or Python ints if one does not fit."""
+    if type(value) is int and -(2**63) <= value < 2**63:
+        values = np.empty(shape, np.int64)
+        values.fill(value)
+        return values.reshape(-1)
+    array = value if isinstance(value, np.ndarray) else np.array(value, dtype=object)
+    if array.dtype == object or array.dtype == np.uint64:
+        items = [int(item) if isinstance(item, np.bool_) else item for item in array.flat]
+        if not all(isinstance(item, int | np.integer) for item in items):
+            raise TypeError(f"{owner} counts in integers, but the value is {value!r}")
+        fits = all(-(2**63) <= int(item) < 2**63 for item in items)
+        array = np.array(list(map(int, items)), np.int64 if fits else object).reshape(array.shape)
+    elif array.dtype.kind in "iub":
+        array = array.astype(np.int64)
+    else:
+        raise TypeError(f"{owner} counts in integers, but the values are {array.dtype}")
+    return broadcast(array, shape, owner).reshape(-1)
+
+
+def _integer(what: str, value: Any) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer):
+        raise TypeError(f"{what} is {value!r}, but it must be an int")
+    return int(value)
+
+
+def _full_slice(index: slice, extent: int, noun: str, owner: str) -> slice:
+    start = 0 if index.start is None else _integer("a slice's start", index.start)
+    stop = extent if index.stop is None else _integer("a slice's stop", index.stop)
+    step = 1 if index.step is None else _integer("a slice's step", index.step)
+    if step < 1:
+        raise ValueError(f"a slice of {owner} has step {step}, but a step must be positive")
+    if not (0 <= start <= extent and 0 <= stop <= extent):
+        raise IndexError(
+            f"{noun}s {start}:{stop} are out of range: {owner} has {extent}, "
+            "and slices neither wrap nor clip"
+        )
+    return slice(start, max(start, stop), step)
+
+
+def _length(full: slice) -> int:
+    return len(range(full.start, full.stop, full.step))
+
+
+def _out_of_range(number: int, extent: int, noun: str, owner: str) -> IndexError:
+    return IndexError(
+        f"{noun} {number} is out of range: {owner} has {extent} {noun}s, "
+        "counted from 0, and nothing wraps"
+    )

@@ -1,0 +1,75 @@
+"""Parts of a window, and copying rows in and out of them without large temporaries."""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+_CHUNK_BYTES = 1 << 18  # small enough to stay in the L2 cache
+
+
+class Region(NamedTuple):
+    """A validated index. Ints have become slices, so `array[region.key]` keeps every axis."""
+
+    rows: slice | NDArray[np.intp]
+    columns: tuple[slice, ...]  # one for each further axis, with start, stop and step filled in
+    block: tuple[int, ...]  # the shape of array[key]
+    shape: tuple[int, ...]  # the shape that the user's own index selects
+
+    @property
+    def key(self) -> tuple[Any, ...]:
+        return (self.rows, *self.columns)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.block)
+
+    def row_numbers(self) -> NDArray[np.intp]:
+        rows = self.rows
+        return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, slice) else rows
+
+    def copy_from(self, window: NDArray[Any], out: NDArray[Any]) -> None:
+        """out[...] = window[key]"""
+        if isinstance(self.rows, slice):
+            out[...] = window[self.key]
+        else:
+            _gather(window[:, *self.columns], self.rows, out)
+
+
+class Payload(NamedTuple):
+    """Data for a region: `data`, or `data[take]` if `take` is given. Its shape is the `block`."""
+
+    data: NDArray[Any]
+    take: NDArray[np.intp] | None = None
+
+    def snapshot(self) -> NDArray[Any]:
+        """A C-ordered copy."""
+        if self.take is None:
+            return np.array(self.data, order="C")
+        return np.ascontiguousarray(self.data[self.take])
+
+    def copy_to(self, window: NDArray[Any], region: Region) -> None:
+        """window[region.key] = the data"""
+        if self.take is None:
+            window[region.key] = self.data
+        elif isinstance(region.rows, slice):
+            _gather(self.data, self.take, window[region.key])
+        else:
+            target = window[:, *region.columns]
+            for chunk in _chunks(len(self.take), self.data[0].nbytes):
+                target[region.rows[chunk]] = self.data[self.take[chunk]]
+
+
+def _gather(source: NDArray[Any], rows: NDArray[np.intp], out: NDArray[Any]) -> None:
+    if source.flags.c_contiguous and out.flags.c_contiguous:
+        # The rows are known to be in range, and the default mode would copy twice.
+        source.take(rows, axis=0, out=out, mode="clip")
+    else:
+        for chunk in _chunks(len(rows), out[0].nbytes):
+            out[chunk] = source[rows[chunk]]
+
+
+def _chunks(rows: int, row_bytes: int) -> list[slice]:
+    step = max(1, _CHUNK_BYTES // row_bytes)
+    return [slice(start, start + step) for start in range(0, rows, step)]

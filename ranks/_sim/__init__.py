@@ -1,0 +1,1 @@
+"""The simulator: one process, a greenlet for each rank, every landing a scheduling choice."""

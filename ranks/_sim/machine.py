@@ -1,0 +1,240 @@
+"""One run of a program: the loop that lets a scheduler choose each step."""
+
+import copy
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, Literal
+
+import greenlet
+
+from ranks._findings import SetupError
+from ranks._job import Job
+from ranks._sim import effects
+from ranks._sim.network import Outbox
+from ranks._sim.policies import Scheduler
+from ranks._sim.polling import Poller, is_poll
+from ranks._sim.state import Key, Listener, Operation, Place, Verb
+from ranks._site import Site
+
+MOST_FUTILE_LOADS = 1000
+# Reading a window again is seldom polling, so it takes many more to call that a deadlock.
+_WEIGHT_OF_WINDOW_LOAD = 1 / 16
+
+Ending = Literal["finished", "stuck", "step limit", "abandoned"]
+
+
+class Thread:
+    """A simulated rank."""
+
+    def __init__(self, rank: int, poller: Poller) -> None:
+        self.rank = rank
+        self.poller = poller
+        self.outbox = Outbox()
+        self.greenlet: greenlet.greenlet
+        self.operations = 0
+        self.pending: dict[Operation, None] = {}  # what it is blocked on
+        self.last_site = Site("", 0)
+        self.futile_loads = 0.0
+        self.finished = False
+        self.result: Any = None
+        self.error: BaseException | None = None
+        self.seconds = 0.0
+        self.resumed_at = 0.0
+
+
+class Machine:
+    """Runs every rank of a job to the end under one scheduler, and tells the listeners."""
+
+    def __init__(
+        self, job: Job, scheduler: Scheduler, listeners: Sequence[Listener], max_steps: int
+    ) -> None:
+        self.job = job
+        self.threads = [Thread(rank, scheduler.poller()) for rank in range(job.size)]
+        self.max_steps = max_steps
+        self.calls = 0
+        self.now = 0
+        self.errors: list[Thread] = []
+        self._scheduler = scheduler
+        self._listeners = listeners
+        self._enabled: dict[Key, Operation] = {}
+        self._dozing: dict[Operation, None] = {}  # polls that are held back for want of news
+        self._gathering: dict[str, list[Operation]] = {"sync": [], "allocate": []}
+        self._loop = greenlet.getcurrent()
+        self._over = False
+
+    def run(self, start: Callable[[Thread], Any]) -> Ending:
+        """`start` makes the first argument of the program for one rank."""
+        try:
+            for thread in self.threads:
+                thread.greenlet = greenlet.greenlet(self._live)
+                self._resume(thread, thread, start(thread), copy.deepcopy(self.job.args))
+            return self._take_steps()
+        finally:
+            self._unwind()
+
+    # Called by ranks.
+
+    def operation(self, thread: Thread, verb: Verb, site: Site) -> Operation:
+        thread.operations += 1
+        self.now += 1
+        return Operation(verb, (thread.rank, thread.operations), site, self.now)
+
+    def count_call(self, thread: Thread, site: Site) -> None:
+        if greenlet.getcurrent() is not thread.greenlet:
+            raise RuntimeError(
+                f"rank {thread.rank}'s handle was used outside that rank: "
+                "a rank is one thread of control, and ends when its program returns"
+            )
+        if self._over:
+            self._loop.switch()  # it caught the exception that was to end it; never come back
+        thread.last_site = site
+        self.calls += 1
+        if self.calls > self.max_steps:
+            self._loop.switch()
+        elif thread.outbox.is_full:
+            self.perform(thread, [self.operation(thread, "stall", site)])
+
+    def issue(self, thread: Thread, operation: Operation) -> None:
+        thread.poller.record(operation)
+        thread.futile_loads = 0
+        for listener in self._listeners:
+            listener.issued(operation)
+        if thread.outbox.issue(operation):
+            self._enable(operation)
+
+    def fence(self, thread: Thread, operation: Operation) -> None:
+        assert operation.queue is not None
+        thread.outbox.fence(operation.queue)
+        operation.time = self.now
+        for listener in self._listeners:
+            listener.happened(operation)
+
+    def perform(self, thread: Thread, operations: list[Operation]) -> None:
+        """Blocks the calling rank until all the operations have happened, in any order."""
+        for operation in operations:
+            thread.pending[operation] = None
+            if operation.verb in self._gathering:
+                self._gather(operation)
+                continue
+            if len(operations) == 1 and is_poll(operation):
+                operation.awaited_news = thread.poller.awaited_news(operation)
+            for place in _watched_by(operation):
+                place.watchers[operation] = None
+            self._reconsider(operation)
+        self._loop.switch()
+
+    # The loop.
+
+    def _take_steps(self) -> Ending:
+        while self.calls <= self.max_steps:
+            if self._enabled:
+                operation = self._scheduler.pick(self._enabled)
+                if operation is None:
+                    return "abandoned"
+                del self._enabled[operation.key]
+                self.threads[operation.rank].futile_loads = 0
+            elif not (operation := self._futile_poll()):
+                return "finished" if all(t.finished for t in self.threads) else "stuck"
+            self._step(operation)
+        return "step limit"
+
+    def _futile_poll(self) -> Operation | None:
+        """With nothing else to move, pollers go on: their loops may yet end by themselves."""
+        for poll in self._dozing:
+            thread = self.threads[poll.rank]
+            if thread.futile_loads < MOST_FUTILE_LOADS:
+                thread.futile_loads += _WEIGHT_OF_WINDOW_LOAD if poll.verb == "load" else 1
+                del self._dozing[poll]
+                return poll
+        return None
+
+    def _step(self, operation: Operation) -> None:
+        thread = self.threads[operation.rank]
+        self.now += 1
+        operation.time = self.now
+        for place in _watched_by(operation):
+            place.watchers.pop(operation, None)
+        changed = effects.apply(operation)
+        for listener in self._listeners:
+            listener.happened(operation)
+        if changed:
+            for watcher in changed.watchers:
+                self._reconsider(watcher)
+        if operation.lands_later:
+            self._after_landing(thread, operation)
+        else:
+            thread.poller.record(operation)
+            del thread.pending[operation]
+        operation.data = None
+        if not operation.lands_later and not thread.pending:
+            self._resume(thread)
+
+    def _after_landing(self, thread: Thread, operation: Operation) -> None:
+        for released in thread.outbox.land(operation):
+            self._enable(released)
+        waiting = next(iter(thread.pending), None)
+        if waiting and waiting.verb in ("quiet", "stall"):
+            self._reconsider(waiting)
+
+    def _reconsider(self, operation: Operation) -> None:
+        """Files a rank's pending operation as enabled, dozing or blocked."""
+        if operation.verb in ("quiet", "stall"):
+            queue = operation.queue if operation.verb == "quiet" else None
+            possible = self.threads[operation.rank].outbox.is_quiet(queue)
+        else:
+            conditions = operation.conditions
+            possible = not conditions or any(c.holds_for(c.slot.value) for c in conditions)
+        news = operation.awaited_news
+        worthwhile = not news or any(place.value != seen for place, seen in news)
+        if possible and not worthwhile:
+            self._dozing[operation] = None
+        else:
+            self._dozing.pop(operation, None)
+        if not (possible and worthwhile):
+            self._enabled.pop(operation.key, None)
+        elif operation.key not in self._enabled:
+            self._enable(operation)
+
+    def _enable(self, operation: Operation) -> None:
+        self._enabled[operation.key] = operation
+        self._scheduler.offer(operation)
+
+    def _gather(self, operation: Operation) -> None:
+        arrived = self._gathering[operation.verb]
+        arrived.append(operation)
+        if len(arrived) == self.job.size:
+            self._gathering[operation.verb] = []
+            for listener in self._listeners:
+                listener.gathered(arrived)
+            for each in arrived:
+                self._enable(each)
+
+    # Greenlets.
+
+    def _live(self, thread: Thread, rank: Any, args: Sequence[Any]) -> None:
+        try:
+            thread.result = self.job.program(rank, *args)
+        except (KeyboardInterrupt, SetupError, greenlet.GreenletExit):
+            raise
+        except BaseException as error:
+            if not self._over:
+                thread.error = error
+                self.errors.append(thread)
+        else:
+            thread.finished = not self._over
+
+    def _resume(self, thread: Thread, *arguments: Any) -> None:
+        thread.resumed_at = time.perf_counter()
+        thread.greenlet.switch(*arguments)
+        thread.seconds += time.perf_counter() - thread.resumed_at
+
+    def _unwind(self) -> None:
+        self._over = True
+        for thread in self.threads:
+            if getattr(thread, "greenlet", None):  # true while it is started and unfinished
+                thread.greenlet.throw()
+
+
+def _watched_by(operation: Operation) -> list[Place]:
+    places: list[Place] = [condition.slot for condition in operation.conditions]
+    return places + [place for place, _ in operation.awaited_news]

@@ -1,0 +1,114 @@
+"""Schedulers: they choose what happens next, among all that may."""
+
+import heapq
+import itertools
+import math
+import random
+from abc import ABC, abstractmethod
+from collections import defaultdict
+
+from ranks._sim.polling import Poller
+from ranks._sim.state import Key, Operation
+
+# So that no loop starves the rest, one pick in 16 goes to whatever has waited this many steps.
+_LONGEST_WAIT = 1000
+
+
+class Scheduler(ABC):
+    patience = 32
+
+    def poller(self) -> Poller:
+        return Poller(self.patience)
+
+    def offer(self, operation: Operation) -> None:  # noqa: B027
+        """The operation has become possible. A wait may stop being so, and be offered again."""
+
+    @abstractmethod
+    def pick(self, enabled: dict[Key, Operation]) -> Operation | None:
+        """One of `enabled`, which is oldest first and never empty. None abandons the run."""
+
+
+class Ranked(Scheduler):
+    """Picks the operation with the lowest `priority`, and lets none wait for ever."""
+
+    def __init__(self) -> None:
+        self._heap: list[tuple[float, int, Operation]] = []
+        self._offers = itertools.count()
+        self._picks = 0
+        self._oldest: tuple[Operation | None, int] = (None, 0)
+        self._last_priority = 0.0
+
+    @abstractmethod
+    def priority(self, operation: Operation) -> float: ...
+
+    def offer(self, operation: Operation) -> None:
+        heapq.heappush(self._heap, (self.priority(operation), next(self._offers), operation))
+
+    def pick(self, enabled: dict[Key, Operation]) -> Operation:
+        self._picks += 1
+        if self._picks % 16 == 0 and (starved := self._starved(enabled)):
+            return starved
+        while True:
+            self._last_priority, _, operation = heapq.heappop(self._heap)
+            if operation.key in enabled:
+                return operation
+
+    def _starved(self, enabled: dict[Key, Operation]) -> Operation | None:
+        if len(self._heap) > 2 * len(enabled) + 64:
+            self._heap = sorted(entry for entry in self._heap if entry[2].key in enabled)
+        oldest = next(iter(enabled.values()))
+        if self._oldest[0] is not oldest:
+            self._oldest = (oldest, self._picks)
+        return oldest if self._picks - self._oldest[1] > _LONGEST_WAIT else None
+
+
+class _Seeded(Ranked):
+    def __init__(self, seed: str) -> None:
+        super().__init__()
+        # Only `random()` is promised to give the same numbers in every version of Python.
+        self._draw = random.Random(seed).random
+        self.patience = (2, 8, 32)[int(3 * self._draw())]
+
+
+class _Uniform(_Seeded):
+    """Everything is equally likely: exponential delays have no memory of how long they ran."""
+
+    def priority(self, operation: Operation) -> float:
+        return self._last_priority - math.log(1 - self._draw())
+
+
+class _Lazy(_Seeded):
+    """Lands one operation, and only when no rank can move."""
+
+    def priority(self, operation: Operation) -> float:
+        return self._draw() + operation.lands_later
+
+
+class _Fixed(_Seeded):
+    """A fixed random priority for each rank and each landing."""
+
+    def __init__(self, seed: str) -> None:
+        super().__init__(seed)
+        self._of_rank: defaultdict[int, float] = defaultdict(self._draw)
+
+    def priority(self, operation: Operation) -> float:
+        return self._draw() if operation.lands_later else self._of_rank[operation.rank]
+
+
+class _Shifting(_Fixed):
+    """Fixed priorities, with the mover's redrawn one step in ten."""
+
+    def pick(self, enabled: dict[Key, Operation]) -> Operation:
+        operation = super().pick(enabled)
+        if not operation.lands_later and self._draw() < 0.1:
+            self._of_rank[operation.rank] = self._draw()
+        return operation
+
+
+# A lucky schedule hides a race, and each policy alone misses some known fault.
+_ROTATION = (_Lazy, _Uniform, _Fixed, _Shifting)
+
+
+def sampled(seed: int, number: int) -> Scheduler:
+    """Schedule `number` of the series that `seed` names."""
+    return _ROTATION[(seed + number) % len(_ROTATION)](f"{seed}/{number}")

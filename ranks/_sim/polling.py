@@ -1,0 +1,58 @@
+"""Notices that a rank is polling, so that it gives way until there is news."""
+
+from collections.abc import Hashable
+
+from ranks._sim.state import Operation, Place
+
+_MOST_REMEMBERED = 4096
+
+Sighting = tuple[tuple[Place, int], ...]
+
+
+def is_poll(operation: Operation) -> bool:
+    """Whether the operation tells its rank something about memory."""
+    return operation.verb in ("load", "read", "wait", "wait_any", "fetch_add", "compare_swap")
+
+
+def question(operation: Operation) -> Hashable:
+    """What a poll asks. Two polls with the same question and answer are the same poll."""
+    if operation.verb == "load":
+        rows, columns = operation.region.rows, operation.region.columns
+        where = str(rows) if isinstance(rows, slice) else rows.tobytes()
+        return operation.site, operation.copy, where, *(part.start for part in columns)
+    return operation.site, operation.conditions or operation.slot, operation.value
+
+
+def sighting(operation: Operation) -> Sighting:
+    return tuple((place, place.value) for place in operation.places)
+
+
+class Poller:
+    """Holds a rank back once `patience` polls in a row have told it nothing new."""
+
+    def __init__(self, patience: int) -> None:
+        self._patience = patience
+        self._answers: dict[Hashable, Sighting] = {}
+        self._stale_polls = 0
+        self._watched: dict[Place, int] = {}
+
+    def awaited_news(self, poll: Operation) -> Sighting:
+        """The places that must change before `poll` is worth making. Empty if it is already."""
+        if self._stale_polls < self._patience or not (last := self._answers.get(question(poll))):
+            return ()
+        return tuple((dict(last) | self._watched).items())
+
+    def record(self, operation: Operation) -> None:
+        """Takes note of whatever the rank has just done or issued."""
+        if not is_poll(operation):
+            return
+        asked, answer = question(operation), sighting(operation)
+        if self._answers.get(asked) == answer:
+            self._stale_polls += 1
+            self._watched.update(answer)
+            return
+        if len(self._answers) > _MOST_REMEMBERED:
+            self._answers.clear()
+        self._answers[asked] = answer
+        self._stale_polls = 0
+        self._watched.clear()

@@ -1,0 +1,142 @@
+"""Arrays that every rank can reach."""
+
+from collections.abc import Mapping
+from typing import Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ranks._arguments import (
+    Index,
+    Positions,
+    broadcast,
+    peer_number,
+    positions,
+    region,
+    require_distinct,
+    typed_data,
+    whole_number,
+)
+from ranks._backend import Allocation, Array, Backend, Update
+from ranks._profile import Profile
+from ranks._region import Payload, Region
+from ranks._signal import Signal
+
+
+class Window:
+    """An array of the same shape on every rank. Made by `Rank.window`.
+
+    An `index` is an int, a slice or an integer array on the first axis, or a tuple of one of
+    those followed by ints and slices. Data broadcasts, and is never cast.
+    """
+
+    def __init__(
+        self, backend: Backend, request: Allocation, profiles: Mapping[str, Profile]
+    ) -> None:
+        self.name = request.name
+        self.shape = request.shape
+        self.dtype = request.dtype
+        self._label = f"window {self.name!r}"
+        self._backend = backend
+        self._size = len(backend.nodes)
+        self._profiles = profiles
+        self._memory = backend.window(request)
+
+    def __repr__(self) -> str:
+        return f"Window({self.name!r}, {self.shape}, {self.dtype})"
+
+    def read(self, index: Index, *, out: Array | None = None) -> Array:
+        """A copy of part of this rank's own window, in `out` if given."""
+        return self._load(self._backend.rank, region(index, self.shape, self._label), out)
+
+    def get(self, peer: int, index: Index, *, out: Array | None = None) -> Array:
+        """Reads the peer's copy, at once. No fence orders it after a put; `quiet` does."""
+        peer = peer_number(peer, self._size)
+        part = region(index, self.shape, self._label)
+        self._profiles[self._backend.phase].bytes_got[peer] += part.size * self.dtype.itemsize
+        return self._load(peer, part, out)
+
+    def write(self, index: Index, data: ArrayLike) -> None:
+        """Stores to this rank's own window, at once."""
+        part, payload = self._outgoing(index, data, None)
+        if part.size:
+            self._memory.store(part, payload)
+
+    def put(
+        self,
+        peer: int,
+        index: Index,
+        data: ArrayLike,
+        *,
+        queue: int = 0,
+        take: Positions | None = None,
+    ) -> None:
+        """Issues a store to the peer's copy, which lands later. `data` may be reused at once.
+
+        With `take`, sends `data[take]` without making that copy first.
+        """
+        self._put(peer, *self._outgoing(index, data, take), queue, None)
+
+    def put_signal(
+        self,
+        peer: int,
+        index: Index,
+        data: ArrayLike,
+        signal: Signal,
+        slot: Positions,
+        value: ArrayLike = 1,
+        *,
+        op: Literal["add", "set"] = "add",
+        queue: int = 0,
+        take: Positions | None = None,
+    ) -> None:
+        """A `put`, then an add or a set that lands after it. It says nothing of other puts."""
+        if not isinstance(signal, Signal):
+            raise TypeError(f"signal is {signal!r}: pass what rank.signal() returned")
+        if op not in ("add", "set"):
+            raise ValueError(f"op is {op!r}, but it must be 'add' or 'set'")
+        update = signal._update(op, slot, value)
+        self._put(peer, *self._outgoing(index, data, take), queue, update)
+
+    def _load(self, peer: int, part: Region, out: Array | None) -> Array:
+        if out is not None and not (
+            isinstance(out, np.ndarray) and (out.shape, out.dtype) == (part.shape, self.dtype)
+        ):
+            given = f"{out.dtype} {out.shape}" if isinstance(out, np.ndarray) else repr(out)
+            raise ValueError(
+                f"out is {given}, but that part of {self._label} is {self.dtype} {part.shape}"
+            )
+        in_place = out is not None and (out.flags.c_contiguous or part.shape == part.block)
+        result = out if out is not None and in_place else np.empty(part.shape, self.dtype)
+        if not result.flags.writeable:
+            raise ValueError("out is read-only: pass an array that can be written")
+        if part.size:
+            self._memory.load(peer, part, result.reshape(part.block))
+        if out is None:
+            return result if part.shape else result[()]
+        if not in_place:
+            out[...] = result
+        return out
+
+    def _outgoing(
+        self, index: Index, data: ArrayLike, take: Positions | None
+    ) -> tuple[Region, Payload]:
+        part = region(index, self.shape, self._label)
+        require_distinct(part.rows, "row", self._label)
+        array = typed_data(data, self.dtype, self._label)
+        if take is not None:
+            rows, taken = positions(take, len(array) if array.ndim else 0, "row", "the data")
+            if isinstance(rows, np.ndarray) and taken + array.shape[1:] == part.shape == part.block:
+                return part, Payload(array, rows)
+            array = array[rows].reshape(taken + array.shape[1:])
+        return part, Payload(broadcast(array, part.shape, self._label).reshape(part.block))
+
+    def _put(
+        self, peer: int, part: Region, payload: Payload, queue: int, then: Update | None
+    ) -> None:
+        peer, queue = peer_number(peer, self._size), whole_number("queue", queue)
+        if size := part.size:
+            self._profiles[self._backend.phase].bytes_put[peer] += size * self.dtype.itemsize
+            self._memory.put(peer, part, payload, queue, then)
+        elif then:
+            then.counters.update(peer, then, queue)

@@ -1,0 +1,40 @@
+"""Phrases that both backends use in findings, so that their reports read alike."""
+
+from collections.abc import Iterable, Sequence
+
+from ranks._site import user_traceback
+
+_MOST_RUNS = 6
+
+
+def listed(items: Sequence[str]) -> str:
+    """'a', 'a and b', 'a, b and c'"""
+    return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
+
+
+def numbered(noun: str, numbers: Iterable[int]) -> str:
+    """'rank 2', 'ranks 0, 2 and 3', 'rows 0-7 and 9'"""
+    ordered = sorted(set(numbers))
+    runs: list[list[int]] = []
+    for number in ordered:
+        if runs and runs[-1][-1] == number - 1:
+            runs[-1].append(number)
+        else:
+            runs.append([number])
+    parts: list[str] = []
+    for run in runs[:_MOST_RUNS]:
+        parts += [f"{run[0]}-{run[-1]}"] if len(run) > 3 else map(str, run)
+    if len(runs) > _MOST_RUNS:
+        parts.append(f"{sum(map(len, runs[_MOST_RUNS:]))} more")
+    return f"{noun}{'s' * (len(ordered) > 1)} {listed(parts)}"
+
+
+def unmet_wait(rank: int, signal: str, slot: int, cmp: str, wanted: int, held: int) -> str:
+    return f"rank {rank} waits for {signal}[{slot}] {cmp} {wanted}, but it is {held}"
+
+
+def raised(rank: int, error: BaseException) -> str:
+    """A headline that names the rank and the exception, then the user's part of the traceback."""
+    detail = f": {error}" if str(error) else ""
+    frames = "".join(user_traceback(error).format())
+    return f"rank {rank} raised {type(error).__name__}{detail}\n{frames}".rstrip()
