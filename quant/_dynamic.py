@@ -64,14 +64,14 @@ def dynamic_quant(
 def _fit_symmetric(values: NDArray[np.float32], element: Format) -> Array:
     """Map each row onto the format's range, in place, and return its scale."""
     largest = np.maximum(values.max(axis=1, initial=0), -values.min(axis=1, initial=0))
-    multiplier = np.float32(element.highest) / np.abs(largest)  # abs: never divide by -0
+    multiplier: Array = np.float32(element.highest) / np.abs(largest)  # abs: never divide by -0
     values *= multiplier[:, None]
     # A finite, positive multiplier cannot take an element out of range, so most rows need no clamp.
     unusual = ~(np.isfinite(multiplier) & (multiplier > 0))
     if unusual.any():
         values[unusual] = _saturate(values[unusual], element)
     # Two divisions, as on the device: largest / highest differs in the last bit.
-    return np.reciprocal(multiplier)
+    return 1 / multiplier
 
 
 def _fit_asymmetric(values: NDArray[np.float32], element: Format) -> tuple[Array, Array]:
@@ -83,7 +83,7 @@ def _fit_asymmetric(values: NDArray[np.float32], element: Format) -> tuple[Array
     step = (high - low) / np.float32(element.highest - element.lowest)
     scale = np.where(step > _SMALLEST_ASYMMETRIC_SCALE, step, _SMALLEST_ASYMMETRIC_SCALE)
     offset = np.float32(element.highest) - high / scale
-    values *= np.reciprocal(scale)[:, None]
+    values *= (1 / scale)[:, None]
     values += offset[:, None]
     _saturate(values, element)
     return scale, offset

@@ -33,7 +33,7 @@ class Format:
         """Lay out C-contiguous elements. Of two nibbles, the even element takes the low one."""
         if self.bits == 8:
             return elements
-        pairs = elements.view("<u2") & 0x0F0F
+        pairs: NDArray[np.uint16] = elements.view("<u2") & 0x0F0F
         return (pairs | (pairs >> 4)).astype(self.storage)
 
     def decode(self, codes: Array) -> NDArray[np.float32]:

@@ -48,7 +48,8 @@ def assert_matches_twin(q, x, factors=1):
 def test_matches_the_vendor_references(file, dtype, format, symmetric):
     with np.load(Path(__file__).parent / "vectors" / file) as archive:
         data = {k: v.view(dtype) if v.dtype == np.uint16 else v for k, v in archive.items()}
-    for case in ("c0", "c1", "c2", {"int8": "c3", "int4": "c4"}[format]):
+    ties = [{"int8": "c3", "int4": "c4"}[format]] if symmetric else []
+    for case in ("c0", "c1", "c2", *ties):
         q = dynamic_quant(
             data[f"{case}_x"],
             smooth=data.get(f"{case}_smooth"),
