@@ -1,0 +1,82 @@
+"""Where a checkpoint's files come from: a folder, or the Hugging Face Hub."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from moecomm._errors import InputError
+from moecomm._files.reading import reason
+
+CONFIG = "config.json"
+
+_HUB_NAME = r"\w([\w.-]{0,94}\w)?"
+_FILE_SUFFIXES = (".json", ".safetensors", ".npz", ".bin", ".pt", ".gguf", ".git")
+_HUB_TIMEOUT_SECONDS = 15
+
+
+def could_be_hub_id(text: str) -> bool:
+    """True for owner/name. Anything else is a path, and is never sent over the network."""
+    return (
+        re.fullmatch(f"{_HUB_NAME}/{_HUB_NAME}", text, re.ASCII) is not None
+        and not re.search(r"--|\.\.", text)
+        and not text.lower().endswith(_FILE_SUFFIXES)
+    )
+
+
+@dataclass(frozen=True)
+class Folder:
+    path: Path
+
+    def find(self, *names: str) -> Path | None:
+        """The first of these files that the folder has."""
+        try:
+            return next((self.path / name for name in names if (self.path / name).exists()), None)
+        except OSError as error:
+            raise InputError(
+                f"cannot read {error.filename!r}: {reason(error)}; check the folder"
+            ) from error
+
+
+@dataclass(frozen=True)
+class HubRepo:
+    id: str
+
+    def find(self, *names: str) -> Path | None:
+        """The first of these files that the repository has. A cached one needs no network."""
+        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+
+        for name in names:
+            if isinstance(cached := try_to_load_from_cache(self.id, name), str):
+                return Path(cached)
+        self._require_reachable()
+        for name in names:
+            try:
+                return Path(hf_hub_download(self.id, name))
+            except Exception as error:  # the HTTP library, and so its errors, vary by version
+                absent = isinstance(error, errors.EntryNotFoundError)
+                if not absent or isinstance(error, errors.LocalEntryNotFoundError):
+                    raise InputError(
+                        f"cannot download {name} of {self.id!r} ({reason(error)}); "
+                        "try again, or pass a checkpoint folder"
+                    ) from error
+        return None
+
+    def _require_reachable(self) -> None:
+        """Ask once, with a time limit: a download would keep retrying, and log each try."""
+        from huggingface_hub import get_hf_file_metadata, hf_hub_url
+
+        try:
+            get_hf_file_metadata(hf_hub_url(self.id, CONFIG), timeout=_HUB_TIMEOUT_SECONDS)
+        except Exception as error:
+            status = getattr(getattr(error, "response", None), "status_code", None)
+            if status in (401, 403, 404):
+                problem = (
+                    f"the Hugging Face Hub offers no such model (HTTP {status}); "
+                    "check the spelling, or run `hf auth login` if it is gated or private"
+                )
+            else:
+                problem = (
+                    f"the Hugging Face Hub cannot be reached ({reason(error)}); "
+                    "check the network, or pass a checkpoint folder"
+                )
+            raise InputError(f"{self.id!r} is not a local path, and {problem}") from error

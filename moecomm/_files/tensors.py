@@ -1,0 +1,187 @@
+"""A layer's input and output, as .safetensors or .npz files."""
+
+import os
+import zipfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from moecomm._errors import InputError
+from moecomm._files.atomic import check_writable, replacing
+from moecomm._files.reading import PathLike, existing_file, open_safetensors, parsing
+from moecomm._layer.model import Model
+
+FORMAT_VERSION = "1"
+
+_VERSION_KEY = "moecomm_format_version"
+_INPUT_NAMES = ("hidden_states", "topk_ids", "topk_weights")
+_FLOATS = ("bfloat16", "float16", "float32", "float64")
+_Arrays = dict[str, NDArray[Any]]
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Batch:
+    """Tokens [T, H] in their stored dtype, with both of ids and weights [T, K] or neither."""
+
+    hidden_states: NDArray[Any]
+    topk_ids: NDArray[np.int64] | None = None
+    topk_weights: NDArray[np.float32] | None = None
+
+
+def read_input(path: PathLike, model: Model) -> Batch:
+    """Read and check a file of tokens. Ids that come without weights get 1 / top_k each."""
+    where = repr(os.fspath(path))
+    arrays = _read_arrays(existing_file(path))
+    states = arrays["hidden_states"]
+    _require_floats(where, "hidden_states", states)
+    if states.ndim not in (2, 3) or states.shape[-1] != model.hidden:
+        raise InputError(
+            f"{where}: hidden_states has shape {list(states.shape)}, but {model.name!r} takes "
+            f"[tokens, {model.hidden}]; reshape it, or pass the model that it came from"
+        )
+    tokens = states.reshape(-1, model.hidden)
+    if "topk_ids" not in arrays:
+        if "topk_weights" in arrays:
+            raise InputError(f"{where} has topk_weights but no topk_ids; save both, or neither")
+        return Batch(hidden_states=tokens)
+
+    shape = (len(tokens), model.top_k)
+    for name in ("topk_ids", "topk_weights"):
+        if name in arrays and arrays[name].shape not in (shape, (*states.shape[:-1], model.top_k)):
+            raise InputError(
+                f"{where}: {name} has shape {list(arrays[name].shape)}, but must be {list(shape)}; "
+                f"give each token the model's {model.top_k} choices, with id -1 for none"
+            )
+    ids = _checked_ids(where, arrays["topk_ids"].reshape(shape), model.num_experts)
+    weights = arrays.get("topk_weights", np.full(shape, 1 / model.top_k)).reshape(shape)
+    return Batch(
+        hidden_states=tokens, topk_ids=ids, topk_weights=_checked_weights(where, weights, ids)
+    )
+
+
+def check_output(path: PathLike) -> None:
+    """Raise InputError if `write_output` would, so that no work is wasted."""
+    if Path(path).suffix.lower() not in (".safetensors", ".npz"):
+        raise InputError(
+            f"cannot write {os.fspath(path)!r}: unknown file type; "
+            "end the name in .safetensors or .npz"
+        )
+    check_writable(path)
+
+
+def write_output(path: PathLike, output: NDArray[Any]) -> None:
+    write_tensors(path, {"output": output})
+
+
+def write_tensors(path: PathLike, arrays: _Arrays) -> None:
+    """Replace `path` whole. An .npz cannot name bfloat16, so there it is widened to float32."""
+    check_output(path)
+    # safetensors copies an array's memory as it lies, whatever the strides.
+    arrays = {name: np.ascontiguousarray(array) for name, array in arrays.items()}
+    with replacing(path) as temporary:
+        if temporary.suffix.lower() == ".safetensors":
+            temporary.write_bytes(safetensors.numpy.save(arrays, {_VERSION_KEY: FORMAT_VERSION}))
+            return
+        with zipfile.ZipFile(temporary, "w") as archive:
+            archive.comment = f"{_VERSION_KEY}={FORMAT_VERSION}".encode()
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    is_bfloat16 = array.dtype == ml_dtypes.bfloat16
+                    np.save(member, array.astype(np.float32) if is_bfloat16 else array)
+
+
+def _read_arrays(path: Path) -> _Arrays:
+    """Read the input arrays that a file has. Its first bytes tell its type, whatever its name."""
+    with parsing(path, "input"), path.open("rb") as file:
+        start = file.read(9)
+    if start.startswith((b"PK\x03\x04", b"PK\x05\x06")):
+        with parsing(path, ".npz"), path.open("rb") as file, np.load(file) as archive:
+            return {name: _native(archive[name]) for name in _input_names(path, archive.files)}
+    if start[8:] == b"{" or path.suffix.lower() == ".safetensors":
+        with open_safetensors(path) as tensors:
+            return {
+                name: _read_tensor(path, tensors, name)
+                for name in _input_names(path, tensors.keys())
+            }
+    raise InputError(
+        f"{str(path)!r} is neither a .safetensors nor an .npz file; "
+        "save it with np.savez(path, hidden_states=...)"
+    )
+
+
+def _input_names(path: Path, stored: list[str]) -> list[str]:
+    if any(name.endswith("data.pkl") for name in stored):
+        raise InputError(
+            f"{str(path)!r} is a PyTorch pickle, which could run code if loaded; "
+            "save its tensors with safetensors.torch.save_file"
+        )
+    if "hidden_states" not in stored:
+        found = ", ".join(map(repr, stored[:4])) + (", ..." if len(stored) > 4 else "")
+        raise InputError(
+            f"{str(path)!r} has no hidden_states (it holds {found or 'nothing'}); "
+            "save the tokens under that name"
+        )
+    return [name for name in _INPUT_NAMES if name in stored]
+
+
+def _read_tensor(path: Path, tensors: Any, name: str) -> NDArray[Any]:
+    dtype = tensors.get_slice(name).get_dtype()
+    if dtype.startswith(("F4", "F6_", "F8_")):
+        raise InputError(f"{str(path)!r}: {name} is {dtype}, a quantised type; save it dequantised")
+    return np.asarray(tensors.get_tensor(name))
+
+
+def _native(array: NDArray[Any]) -> NDArray[Any]:
+    if array.dtype == np.dtype("V2"):  # what np.savez makes of bfloat16
+        array = array.view(ml_dtypes.bfloat16)
+    return np.asarray(array, array.dtype.newbyteorder("="), order="C")
+
+
+def _require_floats(where: str, name: str, array: NDArray[Any]) -> None:
+    if array.dtype.name not in _FLOATS:
+        raise InputError(
+            f"{where}: {name} is {array.dtype}, but must be one of {', '.join(_FLOATS)}; convert it"
+        )
+
+
+def _checked_ids(where: str, ids: NDArray[Any], num_experts: int) -> NDArray[np.int64]:
+    if ids.dtype.kind not in "iu":
+        raise InputError(
+            f"{where}: topk_ids is {ids.dtype}, but must be integers; save it as int64"
+        )
+    # Before the cast, which would turn the largest uint64 into -1.
+    if (outside := (ids < -1) | (ids >= num_experts)).any():
+        token, k = np.argwhere(outside)[0]
+        raise InputError(
+            f"{where}: token {token} names expert {ids[token, k]}, but ids run from 0 to "
+            f"{num_experts - 1}; use -1 for no expert"
+        )
+    ordered = np.sort(ids, axis=1)
+    if (repeated := (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)).any():
+        token, k = np.argwhere(repeated)[0]
+        raise InputError(
+            f"{where}: token {token} names expert {ordered[token, k]} twice, but its experts must "
+            "differ; use -1 for no expert"
+        )
+    return ids.astype(np.int64)
+
+
+def _checked_weights(
+    where: str, weights: NDArray[Any], ids: NDArray[np.int64]
+) -> NDArray[np.float32]:
+    if weights.dtype.kind not in "iu":
+        _require_floats(where, "topk_weights", weights)
+    with np.errstate(all="ignore"):
+        narrow = weights.astype(np.float32)
+    if (unusable := ~np.isfinite(narrow) & (ids >= 0)).any():
+        token, k = np.argwhere(unusable)[0]
+        raise InputError(
+            f"{where}: token {token} gives expert {ids[token, k]} the weight {narrow[token, k]}, "
+            "but weights must be finite; correct it, or set that id to -1"
+        )
+    return narrow

@@ -1,0 +1,103 @@
+"""Hugging Face ids, through the real client and a server on the loopback interface."""
+
+import hashlib
+import os
+import socket
+import subprocess
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+
+from moecomm._files.sources import could_be_hub_id
+from tests.moecomm.files.support import INDEX, save_checkpoint, tensor_name
+
+PROGRAM = """
+import sys
+from moecomm._errors import InputError
+from moecomm._files.models import load_model, load_weights
+try:
+    print(load_weights(sys.argv[1], load_model(sys.argv[1]), layer=1).expert(3)[1].tobytes().hex())
+except InputError as error:
+    print(error)
+"""
+
+
+class Hub(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        file = self.server.folder / self.path.rpartition("/")[2]
+        known = self.path.startswith("/acme/tiny/resolve/")
+        found = known and file.is_file()
+        body = file.read_bytes() if found else b""
+        self.send_response(200 if found else 404)
+        if not found:
+            self.send_header("X-Error-Code", "EntryNotFound" if known else "RepoNotFound")
+        self.send_header("X-Repo-Commit", "a" * 40)
+        self.send_header("ETag", hashlib.sha256(body).hexdigest())
+        self.send_header("Content-Length", str(len(body)))
+        self.end_headers()
+        if self.command == "GET" and found:
+            self.server.downloads.append(file.name)
+            self.wfile.write(body)
+
+    def do_GET(self):
+        self.do_HEAD()
+
+
+@pytest.fixture
+def hub(tmp_path):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Hub) as server:
+        server.folder, server.downloads = tmp_path, []
+        threading.Thread(target=server.serve_forever, args=(0.01,)).start()
+        yield server
+        server.shutdown()
+
+
+@pytest.fixture
+def dead_port():
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        yield unanswered.getsockname()[1]
+
+
+def load(source, port, folder):
+    """Load in a new process, since the client reads its settings on import."""
+    env = {k: v for k, v in os.environ.items() if not k.startswith(("HF_", "HUGGING"))}
+    env |= {"HF_ENDPOINT": f"http://127.0.0.1:{port}", "HF_HOME": str(folder / "cache")}
+    env |= {"no_proxy": "127.0.0.1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+    command = [sys.executable, "-c", PROGRAM, source]
+    done = subprocess.run(command, env=env, capture_output=True, text=True, timeout=60)
+    assert done.returncode == 0, done.stderr
+    (line,) = done.stdout.splitlines()
+    return line
+
+
+@pytest.mark.parametrize(
+    ("sharded", "needed"),
+    [(False, ["model.safetensors"]), (True, [INDEX, *(f"shard-{i}.safetensors" for i in "345")])],
+)
+def test_downloads_only_the_layer_and_then_works_offline(hub, dead_port, tmp_path, sharded, needed):
+    down = save_checkpoint(tmp_path, sharded=sharded)[tensor_name(1, "output_linear")]
+    assert load("acme/tiny", hub.server_port, tmp_path) == down[3].tobytes().hex()
+    assert hub.downloads == ["config.json", *needed]
+    assert load("acme/tiny", dead_port, tmp_path) == down[3].tobytes().hex()
+
+
+def test_unknown_id(hub, tmp_path):
+    assert "offers no such model" in load("acme/other", hub.server_port, tmp_path)
+
+
+def test_unreachable_hub(dead_port, tmp_path):
+    assert "cannot be reached" in load("acme/tiny", dead_port, tmp_path)
+
+
+def test_a_mistyped_path_does_not_need_the_hub(dead_port, tmp_path):
+    assert "does not exist; pass a preset" in load("./acme/tiny", dead_port, tmp_path)
+
+
+@pytest.mark.parametrize(
+    "text", ["", "granite", "/a", "./a", "../a", "~/a", "a/", "a/b/c", "a b/c", "a/config.json"]
+)
+def test_paths_are_not_ids(text):
+    assert not could_be_hub_id(text)

@@ -1,0 +1,145 @@
+import json
+import pickle
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from safetensors.numpy import save_file
+
+from moecomm._files.checkpoint import open_layer
+from moecomm._files.families import Family
+from moecomm._files.models import load_model, load_weights
+from moecomm._files.sources import Folder
+from moecomm._layer.model import Model
+from tests.moecomm.files.support import (
+    BF16,
+    CONFIG,
+    INDEX,
+    assert_survives_damage,
+    refused,
+    save_checkpoint,
+    tensor_name,
+)
+
+TINY = Model(name="tiny", hidden=8, num_experts=4, top_k=2, width=6, layers=2)
+
+
+def load(source, layer=1):
+    return load_weights(str(source), load_model(str(source)), layer=layer)
+
+
+def test_the_preset_has_sizes_and_no_weights():
+    model = load_model("granite-1b")
+    assert (model.hidden, model.num_experts, model.top_k, model.width) == (1024, 32, 8, 512)
+    assert load("granite-1b", 23) is None
+
+
+@pytest.mark.parametrize("layer", [-1, 24])
+def test_layer_out_of_range(layer):
+    with refused("from 0 to 23"):
+        load("granite-1b", layer)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "cp1252"])
+def test_a_config_reads_the_same_however_it_was_saved(tmp_path, encoding):
+    path = tmp_path / "mine.json"
+    text = json.dumps(CONFIG | {"note": "café", "hidden_size": 8.0}, indent=1, ensure_ascii=False)
+    path.write_text(text, encoding, newline="\r\n")
+    assert load_model(str(path)) == replace(TINY, name=str(path))
+    assert load(path) is None
+
+
+@pytest.mark.parametrize(
+    ("config", "message"),
+    [
+        ([], "not an object"),
+        ({}, "no model_type"),
+        ({"model_type": "qwen3"}, "dense 'qwen3' model"),
+        ({"model_type": "llama4", "text_config": CONFIG}, "'llama4' model, a family"),
+        ({"model_type": "granitemoe"}, "hidden_size is missing"),
+        (CONFIG | {"hidden_size": True}, "hidden_size is True"),
+        (CONFIG | {"num_local_experts": 0}, "num_local_experts is 0"),
+        (CONFIG | {"num_experts_per_tok": 5}, "only 4 experts"),
+        (CONFIG | {"hidden_act": "gelu"}, "hidden_act is 'gelu'"),
+    ],
+)
+def test_bad_configs(tmp_path, config, message):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    with refused(message):
+        load_model(str(tmp_path))
+
+
+@pytest.mark.parametrize("sharded", [False, True])
+@pytest.mark.parametrize("dtype", [BF16, np.float16, np.float32])
+def test_weights_come_as_stored_in_any_process_and_folder(tmp_path, monkeypatch, sharded, dtype):
+    tensors = save_checkpoint(tmp_path, sharded=sharded, dtype=dtype)
+    monkeypatch.chdir(tmp_path)
+    weights = pickle.loads(pickle.dumps(load(".")))
+    monkeypatch.chdir(tmp_path.parent)
+    expected = tensors[tensor_name(1, "router.layer")]
+    np.testing.assert_array_equal(weights.router(), expected, strict=True)
+    for number in np.arange(4):
+        for got, part in zip(
+            weights.expert(number), ("input_linear", "output_linear"), strict=True
+        ):
+            np.testing.assert_array_equal(got, tensors[tensor_name(1, part)][number], strict=True)
+
+
+def test_a_family_may_store_each_expert_and_half_apart(tmp_path):
+    family = Family(
+        model_type="apart",
+        num_experts_key="",
+        width_key="",
+        router="router",
+        gate_up=("gate{expert}", "up{expert}"),
+        down="down{expert}",
+    )
+    tensors = {"router": np.zeros((4, 8))}
+    for e in range(4):
+        tensors |= {f"gate{e}": np.full((6, 8), e + 0.5), f"up{e}": np.full((6, 8), -1.0)}
+        tensors[f"down{e}"] = np.full((8, 6), e + 0.25)
+    save_file(tensors, tmp_path / "model.safetensors")
+    gate_up, down = open_layer(Folder(tmp_path), family, TINY, layer=0).expert(2)
+    assert (gate_up[:, 0].tolist(), down[0, 0]) == ([2.5] * 6 + [-1] * 6, 2.25)
+
+
+@pytest.mark.parametrize(
+    ("tensors", "message"),
+    [
+        ({"other": np.zeros(1)}, "has no tensor model.layers.1"),
+        ({tensor_name(1, "router.layer"): np.zeros((8, 4))}, "config implies [4, 8]"),
+        ({tensor_name(1, "router.layer"): np.zeros((4, 8), np.int8)}, "is I8"),
+    ],
+)
+def test_wrong_tensors_are_found_before_any_is_read(tmp_path, tensors, message):
+    save_checkpoint(tmp_path, sharded=True)
+    save_file(tensors, tmp_path / "shard-3.safetensors")
+    with refused(message):
+        load(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("file", "message"),
+    [
+        ("config.json", "has no config.json"),
+        (INDEX, "has neither model.safetensors nor"),
+        ("shard-4.safetensors", "has no 'shard-4.safetensors'"),
+    ],
+)
+def test_missing_files(tmp_path, file, message):
+    save_checkpoint(tmp_path, sharded=True)
+    (tmp_path / file).unlink()
+    with refused(message):
+        load(tmp_path)
+
+
+def test_a_weights_file_is_not_a_model(tmp_path):
+    save_checkpoint(tmp_path)
+    with refused("pass its folder"):
+        load(tmp_path / "model.safetensors")
+
+
+@pytest.mark.parametrize("file", ["config.json", INDEX, "shard-4.safetensors"])
+def test_damaged_checkpoints(tmp_path, file):
+    save_checkpoint(tmp_path, sharded=True)
+    assert_survives_damage(tmp_path / file, lambda: load(tmp_path).expert(3))
