@@ -11,7 +11,7 @@ from mpi4py import MPI
 
 from ranks._backend import COMPARISONS, Allocation, Array, Counters, Slots, Update, Values
 from ranks._mpi.link import Link
-from ranks._mpi.memory import padded
+from ranks._mpi.memory import as_array, padded
 from ranks._site import Site
 from ranks._wording import numbered, unmet_wait
 
@@ -39,7 +39,7 @@ class AtomicCounters(Counters):
         self._datatype = _DATATYPES[request.dtype.name]
         window = MPI.Win.Allocate(padded(request.nbytes), self._dtype.itemsize, comm=link.comm)
         self._window = link.open(window, data=False)
-        own = np.frombuffer(window.tomemory(), self._dtype, request.shape[0])
+        own = as_array(window.tomemory(), request).view(self._dtype)
         own[:] = 0 if request.fill is None else request.fill
         window.Sync()
 
@@ -129,7 +129,7 @@ class AtomicCounters(Counters):
         target = (first, len(span), self._datatype)
 
         def load() -> Array:
-            window.Get_accumulate(nothing, result, rank, target, MPI.NO_OP)  # type: ignore[arg-type]
+            window.Get_accumulate(nothing, result, rank, target, MPI.NO_OP)
             window.Flush(rank)
             return span if offsets is None else span[offsets]
 

@@ -117,8 +117,10 @@ class Link:
         self._flush()
         if not self._at_rest:
             self._block(lambda: False, may_leave=False)
-        for _ in range(self.comm.allreduce(int(bool(self._alarms)))):
-            self.comm.Recv(bytearray())
+        # By name: receiving from any source hung MPICH when alarms came from two machines.
+        for peer, alarmed in enumerate(self.comm.allgather(bool(self._alarms))):
+            if alarmed:
+                self.comm.Recv(bytearray(), peer)
         MPI.Request.Waitall(self._alarms)
         for window in reversed(self.windows):
             window.Unlock_all()

@@ -2,6 +2,7 @@
 
 import contextlib
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 from mpi4py import MPI
@@ -19,6 +20,10 @@ def padded(nbytes: int) -> int:
     return max(1, -(-nbytes // _CACHE_LINE)) * _CACHE_LINE
 
 
+def as_array(memory: Any, request: Allocation) -> Array:
+    return np.ndarray(request.shape, request.dtype, memory)
+
+
 class SharedMemory(Memory):
     """Creation is collective, and a barrier must follow it."""
 
@@ -30,7 +35,7 @@ class SharedMemory(Memory):
         shared = MPI.Win.Allocate_shared(padded(request.nbytes), comm=node)
         self._shared = link.open(shared, data=True)
         self._views: dict[int, Array] = {
-            peer: np.ndarray(request.shape, request.dtype, shared.Shared_query(local)[0])
+            peer: as_array(shared.Shared_query(local)[0], request)
             for local, peer in enumerate(neighbours)
         }
         self._own = self._views[self._rank]

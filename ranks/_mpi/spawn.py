@@ -75,17 +75,15 @@ def _ending(status: int) -> str:
     return f"was killed by {names.get(-status, f'signal {-status}')}"
 
 
-def _command(library: Library, size: int, folder: Folder) -> list[str | Path]:
+def _command(library: Library, size: int, folder: Folder) -> list[str]:
     # The folder is local, so the ranks must be too, even inside a batch system's allocation.
     if library.family == OPEN_MPI:
         options = f"--allow-run-as-root --oversubscribe --bind-to none --host localhost:{size}"
     else:
         options = "-launcher fork -hosts localhost"
-    return [
-        *(library.mpiexec(), *options.split(), "-n", str(size)),
-        *(sys.executable, "-I", "-S", keeper.__file__, folder.path),
-        *(sys.executable, "-P", _WORKER, folder.path),
-    ]
+    kept = [sys.executable, "-I", "-S", keeper.__file__, str(folder.path)]
+    worker = [sys.executable, "-P", str(_WORKER), str(folder.path)]
+    return [str(library.mpiexec()), *options.split(), "-n", str(size), *kept, *worker]
 
 
 @contextlib.contextmanager

@@ -1,0 +1,30 @@
+"""Starting Python under a real launcher, with a time limit."""
+
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+from ranks._mpi.environment import OPEN_MPI, thread_limits
+from ranks._mpi.library import find_library
+
+ROOT = Path(__file__).parents[2]
+
+
+def environment(**extra):
+    return {**os.environ, "PYTHONPATH": str(ROOT), **extra}
+
+
+def under_mpiexec(size, *python_args, options=(), timeout=60, **variables):
+    library = find_library()
+    if library.family == OPEN_MPI:
+        options = ("--allow-run-as-root", "--oversubscribe", "--mca", "osc", "^ucx", *options)
+    return subprocess.run(
+        [library.mpiexec(), *options, "-n", str(size), sys.executable, *map(str, python_args)],
+        # The launcher's own limit ends the ranks too.
+        env=environment(MPIEXEC_TIMEOUT=str(timeout), **thread_limits(size), **variables),
+        stdin=subprocess.DEVNULL,
+        capture_output=True,
+        text=True,
+        timeout=timeout + 10,
+    )

@@ -1,0 +1,53 @@
+"""Every case on every backend. The cases of an MPI set-up share one launch."""
+
+import functools
+import json
+import sys
+
+import pytest
+
+from ranks._mpi.environment import MPICH
+from ranks._mpi.library import find_library
+from tests.ranks.conformance import CASES
+from tests.ranks.conformance.setups import SETUPS, SIZE
+from tests.ranks.mpi_support import under_mpiexec
+
+# MPICH takes two loopback addresses for two machines, and deals the ranks out in turn.
+TWO_HOSTS = {
+    "options": ("-iface", "lo", "-launcher", "fork", "-hosts", "127.0.0.1,127.0.0.2"),
+    "FI_PROVIDER": "tcp",
+    "FI_TCP_IFACE": "lo",
+    "UCX_NET_DEVICES": "lo",
+}
+
+
+@pytest.fixture(scope="module")
+def launch(tmp_path_factory):
+    @functools.cache
+    def launch(setup):
+        folder = tmp_path_factory.mktemp(setup)
+        how = TWO_HOSTS if setup == "mpi-two-hosts" else {}
+        job = under_mpiexec(SIZE, "-m", "tests.ranks.conformance", setup, folder, timeout=60, **how)
+        logs = [dict(map(json.loads, log.read_text().splitlines())) for log in folder.iterdir()]
+        return logs, job.stdout + job.stderr
+
+    return launch
+
+
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("setup", ["sim", "sim-split"])
+def test_sim(setup, case):
+    CASES[case](SETUPS[setup])
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("case", CASES)
+@pytest.mark.parametrize("setup", ["mpi", "mpi-split", "mpi-two-hosts"])
+def test_mpi(launch, setup, case):
+    if setup == "mpi-two-hosts" and (find_library().family != MPICH or sys.platform != "linux"):
+        pytest.skip("two hosts on loopback need MPICH's launcher and Linux")
+    logs, output = launch(setup)
+    assert len(logs) == SIZE, output
+    for log in logs:
+        if failure := log.get(case, f"the job ended before this case did:\n{output}"):
+            pytest.fail(failure, pytrace=False)
