@@ -27,6 +27,9 @@ class Stopped(BaseException):
 class Link:
     def __init__(self, comm: MPI.Intracomm) -> None:
         self.comm = comm
+        # Ranks join a round at different points among their other collectives, and MPI
+        # requires one order on each communicator.
+        self._rounds_comm = comm.Dup()
         self.windows: list[MPI.Win] = []  # all of them, in order of creation
         self.data_windows: list[MPI.Win] = []
         self.stored: list[MPI.Win] = []  # data windows with plain stores since the last release
@@ -125,6 +128,7 @@ class Link:
         for window in reversed(self.windows):
             window.Unlock_all()
             window.Free()
+        self._rounds_comm.Free()
 
     def _flush(self) -> None:
         if self._unflushed:
@@ -154,7 +158,7 @@ class Link:
                 return True
             if self._round is None and waited >= _YIELD_SECONDS:
                 self._moved[0], moved = moved, False
-                self._round = self.comm.Iallreduce(self._moved, self._anyone_moved, MPI.MAX)
+                self._round = self._rounds_comm.Iallreduce(self._moved, self._anyone_moved, MPI.MAX)
 
     def _alarm_is_due(self) -> bool:
         if not self.comm.Iprobe():

@@ -124,6 +124,13 @@ def a_deadlock_names_every_blocked_rank(setup):
 
 
 @cases.program
+def ranks_may_reach_allocations_at_different_times(rank):
+    for late in range(rank.size):
+        time.sleep(0.01 * (rank.id == late))
+        assert rank.window(f"window{late}", (1,), np.int8, fill=late).get(3, 0) == late
+
+
+@cases.program
 def a_slow_rank_is_no_deadlock(rank):
     baton = rank.signal("baton", 1)
     if rank.id > 0:
