@@ -10,6 +10,7 @@ import numpy as np
 from mpi4py import MPI
 
 from ranks._backend import COMPARISONS, Allocation, Array, Counters, Slots, Update, Values
+from ranks._mpi.environment import OPEN_MPI
 from ranks._mpi.link import Link
 from ranks._mpi.memory import as_array, padded
 from ranks._site import Site
@@ -35,11 +36,14 @@ class AtomicCounters(Counters):
         self._site = site
         self._name = request.name
         self._rank = link.comm.rank
-        self._dtype = request.dtype.newbyteorder("=")
+        self._dtype = request.dtype
         self._datatype = _DATATYPES[request.dtype.name]
+        # Open MPI's vector code, used from 16 bytes up, saturates 8- and 16-bit sums.
+        saturates = self._dtype.itemsize <= 2 and MPI.get_vendor()[0] == OPEN_MPI
+        self._most_per_add = 15 // self._dtype.itemsize if saturates else request.shape[0]
         window = MPI.Win.Allocate(padded(request.nbytes), self._dtype.itemsize, comm=link.comm)
         self._window = link.open(window, data=False)
-        own = as_array(window.tomemory(), request).view(self._dtype)
+        own = as_array(window.tomemory(), request)
         own[:] = 0 if request.fill is None else request.fill
         window.Sync()
 
@@ -54,7 +58,11 @@ class AtomicCounters(Counters):
         # Adding zero reads and writes back, which could undo the owner's store.
         if np.count_nonzero(values) < len(values):
             slots, values = slots[values != 0], values[values != 0]
-        if len(slots):
+        if len(slots) > self._most_per_add:
+            for start in range(0, len(slots), self._most_per_add):
+                part = slice(start, start + self._most_per_add)
+                self._accumulate(peer, slots[part], values[part], MPI.SUM)
+        elif len(slots):
             self._accumulate(peer, slots, values, MPI.SUM)
 
     def fetch_add(self, peer: int, slots: Slots, values: Values) -> Array:

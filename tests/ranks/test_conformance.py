@@ -35,9 +35,12 @@ def launch(tmp_path_factory):
 
 
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("setup", ["sim", "sim-split"])
-def test_sim(setup, case):
-    CASES[case](SETUPS[setup])
+def test_sim(case):
+    CASES[case](SETUPS["sim"])
+
+
+def test_sim_splits_nodes_as_mpi_does():
+    CASES["windows.ranks_know_their_place"](SETUPS["sim-split"])
 
 
 @pytest.mark.mpi
