@@ -1,0 +1,223 @@
+"""Dispatch and combine, as a program calls them."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import quant
+import ranks
+from moecomm._arrays import Array, Floats, Ints
+from moecomm._errors import InputError
+from moecomm._exchange.mailbox import Incoming, Outgoing
+from moecomm._exchange.routing import Route, Slots, first_bad_token
+from moecomm._exchange.spec import ExchangeSpec
+from moecomm._exchange.wire import SMOOTHABLE, Rows, Wire, quantize
+from moecomm._protocols import protocol_class
+
+
+@dataclass(frozen=True, eq=False)
+class Dispatched:
+    """The rows that reached a rank: one for each (token, expert) pair, with no padding,
+    sorted by (slot, source rank, token).
+
+    Attributes:
+        experts: The expert in each of this rank's slots.
+        counts: The rows in each slot.
+        source: [rows, 3], each row's (rank, token, k).
+    """
+
+    experts: Ints
+    counts: Ints
+    source: Ints
+    _rows: Rows = field(repr=False)
+    _dtype: np.dtype[Any] = field(repr=False)
+
+    @property
+    def quantized(self) -> quant.Quantized | None:
+        """The rows as they travelled, or None without `quant`."""
+        return self._rows if isinstance(self._rows, quant.Quantized) else None
+
+    @cached_property
+    def x(self) -> Array:
+        """[rows, hidden] in the spec's dtype, dequantised on first use. Smoothing stays in."""
+        if not isinstance(self._rows, quant.Quantized):
+            return self._rows
+        with np.errstate(over="ignore"):
+            return self._rows.dequantize().astype(self._dtype)
+
+
+@dataclass(frozen=True)
+class _OpenRound:
+    outgoing: Outgoing
+    incoming: Incoming
+    dispatched: Dispatched
+
+
+class Exchange:
+    """Sends tokens to their experts' ranks, and the results back, for any number of rounds.
+
+    Making one is collective. Calls alternate: `dispatch`, then `combine`. A call that raises
+    `InputError` has sent nothing, and can be made again.
+
+    Attributes:
+        experts: The expert in each of this rank's slots.
+    """
+
+    def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, *, name: str = "moe") -> None:
+        self.spec = spec
+        self._rank = rank
+        self._slots = Slots(spec, rank.size)
+        self._wire = Wire(spec.quant, spec.hidden, spec.dtype)
+        self._protocol = protocol_class(spec.protocol)(rank, spec, name)
+        self._open: _OpenRound | None = None
+        self.experts = self._slots.experts_of(rank.id)
+
+    def dispatch(
+        self,
+        x: Array,
+        expert_ids: ArrayLike,
+        weights: ArrayLike | None = None,
+        *,
+        smooth: Floats | None = None,
+    ) -> Dispatched:
+        """Sends each token to its experts, and returns the rows for this rank's.
+
+        Args:
+            x: [tokens, hidden] in the spec's dtype. Ranks may hold different numbers, or none.
+            expert_ids: [tokens, top_k] integers; -1 names no expert.
+            weights: [tokens, top_k]. Give them here or to `combine`.
+            smooth: float32 [num_experts, hidden], multiplied in before int8 or int4 quantisation.
+        """
+        if self._open:
+            raise self._error("dispatch follows dispatch, but calls alternate: call combine first")
+        with self._rank.phase("dispatch"):
+            outgoing = self._prepare(x, expert_ids, weights, smooth)
+            self._protocol.send_dispatch(outgoing)
+            incoming = self._protocol.receive_dispatch()
+            dispatched = Dispatched(
+                self.experts.copy(),
+                incoming.counts[: len(self.experts)].copy(),
+                np.column_stack([incoming.sources, *np.divmod(incoming.pairs, self.spec.top_k)]),
+                self._wire.decode(incoming.codes, incoming.scales),
+                self.spec.dtype,
+            )
+        self._open = _OpenRound(outgoing, incoming, dispatched)
+        return dispatched
+
+    def combine(
+        self,
+        y: Array,
+        got: Dispatched,
+        weights: ArrayLike | None = None,
+        *,
+        shared: Array | None = None,
+    ) -> Array:
+        """Returns each result to its token, and gives this rank's tokens' sums, [tokens, hidden].
+
+        The sum is in float32, in order of k, then `shared`; it is rounded once.
+
+        Args:
+            y: [rows, hidden] in the spec's dtype, one for each row of `got`.
+            got: What the last `dispatch` returned.
+            weights: [tokens, top_k], unless `dispatch` had them.
+            shared: [tokens, hidden] in the spec's dtype, added unweighted.
+        """
+        if not self._open:
+            raise self._error("combine has no dispatch to answer: calls alternate, dispatch first")
+        outgoing, incoming = self._open.outgoing, self._open.incoming
+        if got is not self._open.dispatched:
+            raise self._error("got is not from this exchange's last dispatch: pass that result")
+        tokens = len(outgoing.expert_ids)
+        self._require_rows("y", y, len(incoming.pairs))
+        if shared is not None:
+            self._require_rows("shared", shared, tokens)
+        if (weights is None) == (outgoing.weights is None):
+            calls = "neither dispatch nor" if weights is None else "both dispatch and"
+            raise self._error(f"weights went to {calls} combine: give them to exactly one")
+        factors = outgoing.weights if weights is None else self._weights(weights, tokens)
+        assert factors is not None
+        with self._rank.phase("combine"):
+            self._protocol.send_combine(y, incoming)
+            out = self._protocol.receive_combine(outgoing, factors, shared)
+        self._protocol.round += 1
+        self._open = None
+        return out
+
+    def _prepare(
+        self, x: Array, expert_ids: ArrayLike, weights: ArrayLike | None, smooth: Floats | None
+    ) -> Outgoing:
+        self._require_rows("x", x, None)
+        tokens = x.shape[0]
+        if tokens > self.spec.max_tokens:
+            raise self._error(
+                f"x has {tokens} tokens, but max_tokens is {self.spec.max_tokens}: "
+                "send fewer at a time, or raise max_tokens"
+            )
+        ids = self._expert_ids(expert_ids, tokens)
+        factors = None if weights is None else self._weights(weights, tokens)
+        route = self._slots.route(ids, self._rank.id)
+        rows = route.pairs // self.spec.top_k
+        if smooth is None:
+            encoded = quantize(x, self.spec.quant)
+        else:
+            encoded, rows = self._smoothed(x[rows], route, smooth), np.arange(len(rows))
+        return Outgoing(route, *self._wire.encode(encoded), rows, ids, factors)
+
+    def _smoothed(self, rows: Array, route: Route, smooth: Floats) -> quant.Quantized:
+        spec = self.spec
+        if spec.quant not in SMOOTHABLE:
+            raise self._error(f"smooth was given with quant {spec.quant!r}: it needs int8 or int4")
+        shape = (spec.num_experts, spec.hidden)
+        if _described(smooth) != f"float32 {shape}":
+            raise self._error(f"smooth is {_described(smooth)}, but it must be float32 {shape}")
+        used = np.flatnonzero(route.counts)
+        if not len(used):
+            return quant.dynamic_quant(rows, format=spec.quant)
+        return quant.dynamic_quant(
+            rows,
+            smooth=smooth[self._slots.experts.flat[used]],
+            group_index=np.cumsum(route.counts.flat[used]),
+            format=spec.quant,
+        )
+
+    def _expert_ids(self, given: ArrayLike, tokens: int) -> Ints:
+        ids = self._per_pair("expert_ids", given, tokens)
+        if ids.dtype.kind not in "iu" and ids.size:
+            raise self._error(f"expert_ids is {ids.dtype}, but ids are integers: convert it")
+        if bad := first_bad_token(ids, self.spec.num_experts):
+            raise self._error(f"token {bad[0]} {bad[1]}")
+        return ids.astype(np.int64, order="C")
+
+    def _weights(self, given: ArrayLike, tokens: int) -> Floats:
+        weights = self._per_pair("weights", given, tokens)
+        if weights.dtype.kind not in "fiuV":
+            raise self._error(f"weights is {weights.dtype}, but it must hold real numbers")
+        return weights.astype(np.float32, order="C")
+
+    def _per_pair(self, name: str, given: ArrayLike, tokens: int) -> Array:
+        array, shape = np.asarray(given), (tokens, self.spec.top_k)
+        if array.shape != shape and not (tokens == 0 and array.shape == (0,)):
+            raise self._error(f"{name} has shape {array.shape}, but [tokens, top_k] is {shape}")
+        return array.reshape(shape)
+
+    def _require_rows(self, name: str, array: Array, rows: int | None) -> None:
+        dtype, hidden = self.spec.dtype, self.spec.hidden
+        if not (
+            isinstance(array, np.ndarray)
+            and (array.dtype, array.shape[1:]) == (dtype, (hidden,))
+            and rows in (None, len(array))
+        ):
+            wanted = f"{dtype} ({'tokens' if rows is None else rows}, {hidden})"
+            raise self._error(f"{name} is {_described(array)}, but it must be {wanted}")
+
+    def _error(self, message: str) -> InputError:
+        return InputError(f"rank {self._rank.id}: {message}")
+
+
+def _described(value: object) -> str:
+    if isinstance(value, np.ndarray):
+        return f"{value.dtype} {value.shape}"
+    return f"a {type(value).__name__}"

@@ -1,0 +1,56 @@
+"""How a token looks on the wire."""
+
+import dataclasses
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import quant
+from moecomm._arrays import Array, Bytes, row_bytes
+
+Rows = Array | quant.Quantized
+
+QUANTIZERS: dict[str, Callable[..., quant.Quantized] | None] = {
+    "none": None,
+    "int8": partial(quant.dynamic_quant, format="int8"),
+    "int4": partial(quant.dynamic_quant, format="int4"),
+}
+SMOOTHABLE = ("int8", "int4")
+FOUR_BIT = ("int4",)
+
+
+def quantize(x: Array, name: str) -> Rows:
+    """`x` in the format that `ExchangeSpec.quant` calls `name`."""
+    quantizer = QUANTIZERS[name]
+    return quantizer(x) if quantizer else x
+
+
+class Wire:
+    """Turns rows into bytes and back: `code_bytes` of elements and `scale_bytes` of scales each."""
+
+    def __init__(self, name: str, hidden: int, dtype: np.dtype[Any]) -> None:
+        self.blank = quantize(np.empty((0, hidden), dtype), name)
+        self.code_bytes, self.scale_bytes = (part.shape[1] for part in self.encode(self.blank))
+
+    @staticmethod
+    def encode(rows: Rows) -> tuple[Bytes, Bytes]:
+        if isinstance(rows, quant.Quantized):
+            return row_bytes(rows.codes), row_bytes(rows.scale)
+        return row_bytes(rows), np.empty((len(rows), 0), np.uint8)
+
+    def decode(self, codes: Bytes, scales: Bytes) -> Rows:
+        blank = self.blank
+        if not isinstance(blank, quant.Quantized):
+            return _typed_like(blank, codes)
+        return dataclasses.replace(
+            blank,
+            codes=_typed_like(blank.codes, codes),
+            scale=_typed_like(blank.scale, scales),
+            shape=(len(codes), blank.shape[1]),
+        )
+
+
+def _typed_like(blank: Array, data: Bytes) -> Array:
+    return np.ascontiguousarray(data).view(blank.dtype).reshape(len(data), *blank.shape[1:])

@@ -1,0 +1,41 @@
+"""What a protocol does."""
+
+from abc import ABC, abstractmethod
+
+import ranks
+from moecomm._arrays import Array, Floats
+from moecomm._exchange.mailbox import Incoming, Outgoing
+from moecomm._exchange.spec import ExchangeSpec
+
+
+class Protocol(ABC):
+    """Moves rows, and signals their arrival. `Exchange` has checked every argument.
+
+    Each round calls the four halves in order. There is no barrier between rounds, and any pair
+    of ranks may have nothing to exchange.
+
+    Attributes:
+        round: How many rounds this rank has completed. `Exchange` counts them.
+    """
+
+    def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
+        """Collective. Subclasses allocate here, with names that begin with `name`."""
+        self.rank = rank
+        self.spec = spec
+        self.round = 0
+
+    @abstractmethod
+    def send_dispatch(self, outgoing: Outgoing) -> None:
+        """Starts this rank's tokens on their way."""
+
+    @abstractmethod
+    def receive_dispatch(self) -> Incoming:
+        """Waits for the rows of every rank, and returns them."""
+
+    @abstractmethod
+    def send_combine(self, y: Array, incoming: Incoming) -> None:
+        """Starts `y[i]`, the result for row i of `incoming`, on its way back."""
+
+    @abstractmethod
+    def receive_combine(self, outgoing: Outgoing, weights: Floats, shared: Array | None) -> Array:
+        """Waits for the results for this rank's tokens, and returns their sums."""
