@@ -2,18 +2,24 @@
 
 from ranks._entry import run
 from ranks._findings import Finding, ProtocolError, SetupError
+from ranks._mpi.doctor import Diagnosis, diagnose
+from ranks._mpi.environment import Launcher, launcher
 from ranks._profile import Profile
 from ranks._rank import Rank
 from ranks._signal import Signal
 from ranks._window import Window
 
 __all__ = [
+    "Diagnosis",
     "Finding",
+    "Launcher",
     "Profile",
     "ProtocolError",
     "Rank",
     "SetupError",
     "Signal",
     "Window",
+    "diagnose",
+    "launcher",
     "run",
 ]

@@ -11,7 +11,9 @@ import numpy as np
 import safetensors.numpy
 from numpy.typing import NDArray
 
+from moecomm._arrays import block_sizes, locate
 from moecomm._errors import InputError
+from moecomm._exchange.routing import first_bad_token
 from moecomm._files.atomic import check_writable, replacing
 from moecomm._files.reading import PathLike, existing_file, open_safetensors, parsing
 from moecomm._layer.model import Model
@@ -19,22 +21,33 @@ from moecomm._layer.model import Model
 FORMAT_VERSION = "1"
 
 _VERSION_KEY = "moecomm_format_version"
-_INPUT_NAMES = ("hidden_states", "topk_ids", "topk_weights")
+_INPUT_NAMES = ("hidden_states", "topk_ids", "topk_weights", "output")
 _FLOATS = ("bfloat16", "float16", "float32", "float64")
 _Arrays = dict[str, NDArray[Any]]
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Batch:
-    """Tokens [T, H] in their stored dtype, with both of ids and weights [T, K] or neither."""
+    """Tokens [T, H] in their stored dtype, with both of ids and weights [T, K] or neither.
+
+    `output` is what the layer is expected to make of them, if the file says.
+    """
 
     hidden_states: NDArray[Any]
     topk_ids: NDArray[np.int64] | None = None
     topk_weights: NDArray[np.float32] | None = None
+    output: NDArray[Any] | None = None
+
+    def take(self, tokens: slice | NDArray[np.int64]) -> "Batch":
+        parts = {name: part[tokens] for name, part in vars(self).items() if part is not None}
+        return Batch(**parts)
 
 
-def read_input(path: PathLike, model: Model) -> Batch:
-    """Read and check a file of tokens. Ids that come without weights get 1 / top_k each."""
+def read_input(path: PathLike, model: Model, *, ranks: int = 1) -> Batch:
+    """Read and check a file of tokens. Ids that come without weights get 1 / top_k each.
+
+    An error about a token also says which of `ranks` ranks would have held it.
+    """
     where = repr(os.fspath(path))
     arrays = _read_arrays(existing_file(path))
     states = arrays["hidden_states"]
@@ -44,11 +57,15 @@ def read_input(path: PathLike, model: Model) -> Batch:
             f"{where}: hidden_states has shape {list(states.shape)}, but {model.name!r} takes "
             f"[tokens, {model.hidden}]; reshape it, or pass the model that it came from"
         )
-    tokens = states.reshape(-1, model.hidden)
+    tokens, output = states.reshape(-1, model.hidden), arrays.get("output")
+    comparable = (
+        output is not None and output.shape == states.shape and output.dtype.name in _FLOATS
+    )
+    output = arrays["output"].reshape(tokens.shape) if comparable else None
     if "topk_ids" not in arrays:
         if "topk_weights" in arrays:
             raise InputError(f"{where} has topk_weights but no topk_ids; save both, or neither")
-        return Batch(hidden_states=tokens)
+        return Batch(hidden_states=tokens, output=output)
 
     shape = (len(tokens), model.top_k)
     for name in ("topk_ids", "topk_weights"):
@@ -57,11 +74,18 @@ def read_input(path: PathLike, model: Model) -> Batch:
                 f"{where}: {name} has shape {list(arrays[name].shape)}, but must be {list(shape)}; "
                 f"give each token the model's {model.top_k} choices, with id -1 for none"
             )
-    ids = _checked_ids(where, arrays["topk_ids"].reshape(shape), model.num_experts)
+    ids = arrays["topk_ids"].reshape(shape)
+    if ids.dtype.kind not in "iu":
+        raise InputError(
+            f"{where}: topk_ids is {ids.dtype}, but must be integers; save it as int64"
+        )
+    if bad := first_bad_token(ids, model.num_experts):
+        rank, token = locate(bad[0], block_sizes(len(tokens), ranks))
+        raise InputError(f"{where}: token {bad[0]} {bad[1]} (rank {rank}'s token {token})")
+    ids = ids.astype(np.int64)
     weights = arrays.get("topk_weights", np.full(shape, 1 / model.top_k)).reshape(shape)
-    return Batch(
-        hidden_states=tokens, topk_ids=ids, topk_weights=_checked_weights(where, weights, ids)
-    )
+    weights = _checked_weights(where, weights, ids)
+    return Batch(hidden_states=tokens, topk_ids=ids, topk_weights=weights, output=output)
 
 
 def check_output(path: PathLike) -> None:
@@ -147,28 +171,6 @@ def _require_floats(where: str, name: str, array: NDArray[Any]) -> None:
         raise InputError(
             f"{where}: {name} is {array.dtype}, but must be one of {', '.join(_FLOATS)}; convert it"
         )
-
-
-def _checked_ids(where: str, ids: NDArray[Any], num_experts: int) -> NDArray[np.int64]:
-    if ids.dtype.kind not in "iu":
-        raise InputError(
-            f"{where}: topk_ids is {ids.dtype}, but must be integers; save it as int64"
-        )
-    # Before the cast, which would turn the largest uint64 into -1.
-    if (outside := (ids < -1) | (ids >= num_experts)).any():
-        token, k = np.argwhere(outside)[0]
-        raise InputError(
-            f"{where}: token {token} names expert {ids[token, k]}, but ids run from 0 to "
-            f"{num_experts - 1}; use -1 for no expert"
-        )
-    ordered = np.sort(ids, axis=1)
-    if (repeated := (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] >= 0)).any():
-        token, k = np.argwhere(repeated)[0]
-        raise InputError(
-            f"{where}: token {token} names expert {ordered[token, k]} twice, but its experts must "
-            "differ; use -1 for no expert"
-        )
-    return ids.astype(np.int64)
 
 
 def _checked_weights(

@@ -1,0 +1,60 @@
+"""Standard output carries the result and nothing else. Progress goes to standard error."""
+
+import json
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+
+from moecomm._cli.leader import is_leader
+
+SCHEMA_VERSION = 1
+_SECONDS_BETWEEN_LOG_LINES = 15
+
+
+def console() -> Console:
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(errors="backslashreplace")  # a file's name can hold anything
+    # A pipe has no width to respect.
+    return Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else 120)
+
+
+def print_json(result: Mapping[str, Any]) -> None:
+    print(json.dumps({"schema_version": SCHEMA_VERSION, **result}, allow_nan=False))
+
+
+@contextmanager
+def progress(what: str, total: int | None = None) -> Iterator[Callable[[], None]]:
+    """Shows that work goes on: a bar on a terminal, else a line now and then. Yields `advance`."""
+    columns = SpinnerColumn("line"), TextColumn("{task.description}", markup=False)
+    bar = Progress(
+        *columns,
+        BarColumn(),
+        TimeElapsedColumn(),
+        console=Console(stderr=True),
+        transient=True,
+        redirect_stdout=False,
+    )
+    task = bar.add_task(what, total=total)
+    done, start = threading.Event(), time.monotonic()
+
+    def log() -> None:
+        while not done.wait(_SECONDS_BETWEEN_LOG_LINES):
+            count = f"{bar.tasks[0].completed:.0f} of {total}, " if total else ""
+            print(f"{what}: {count}{time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
+
+    if is_leader() and sys.stderr.isatty():
+        bar.start()
+    elif is_leader():
+        threading.Thread(target=log, daemon=True).start()
+    try:
+        yield lambda: bar.advance(task)
+    finally:
+        done.set()
+        if bar.live.is_started:
+            bar.stop()

@@ -1,0 +1,1 @@
+"""What `moecomm run` does: a layer on many ranks, checked against one process, and summed up."""

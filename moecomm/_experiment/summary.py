@@ -1,0 +1,84 @@
+"""A run as plain data: what `--json` prints, and what every report is drawn from."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from moecomm._arrays import Ints
+from moecomm._experiment.experiment import Experiment
+from moecomm._experiment.program import RankResult
+from moecomm._experiment.verify import Verdict
+
+Summary = dict[str, Any]
+
+
+def summarize(
+    experiment: Experiment, backend: str, results: list[RankResult], verdict: Verdict
+) -> Summary:
+    spec, nodes, ids = experiment.spec, results[0].nodes, verdict.expert_ids
+    return {
+        "verified": verdict.mismatch is None,
+        "mismatch": verdict.mismatch,
+        "backend": backend,
+        "ranks": experiment.ranks,
+        "nodes": len(set(nodes)),
+        "model": dataclasses.asdict(experiment.model),
+        "layer": experiment.layer,
+        "tokens": experiment.tokens,
+        "rounds": experiment.rounds,
+        "seed": experiment.seed,
+        "dtype": spec.dtype.name,
+        "quant": spec.quant,
+        "protocol": spec.protocol,
+        "rounding": spec.rounding,
+        "relative_error": verdict.errors,
+        "host_seconds": _seconds(results, experiment.rounds),
+        "dispatch": traffic(_bytes(results, "dispatch") // experiment.rounds, nodes),
+        "combine": traffic(_bytes(results, "combine") // experiment.rounds, nodes),
+        "rank_load": load(np.array([result.counts.sum() for result in results])),
+        "expert_load": load(np.bincount(ids[ids >= 0], minlength=spec.num_experts)),
+    }
+
+
+def traffic(matrix: Ints, nodes: tuple[int, ...]) -> Summary:
+    """`matrix[a, b]` is the bytes that rank a sends to rank b in one round."""
+    same_node = np.equal.outer(nodes, nodes)
+    return {
+        "bytes": int(matrix.sum()),
+        "bytes_to_self": int(matrix.trace()),
+        "bytes_within_nodes": int(matrix[same_node].sum() - matrix.trace()),
+        "bytes_between_nodes": int(matrix[~same_node].sum()),
+        "matrix": matrix.tolist(),
+    }
+
+
+def load(rows: Ints) -> Summary:
+    return {
+        "rows": rows.tolist(),
+        "hottest": int(rows.argmax()),
+        "imbalance": float(rows.max() / rows.mean()) if rows.any() else 1.0,
+    }
+
+
+def _bytes(results: list[RankResult], phase: str) -> Ints:
+    matrix = np.zeros((len(results), len(results)), np.int64)
+    for rank, result in enumerate(results):
+        for name, profile in result.profile.items():
+            if name.partition("/")[0] == phase:
+                matrix[rank, list(profile.bytes_put)] += np.fromiter(
+                    profile.bytes_put.values(), int
+                )
+                matrix[list(profile.bytes_got), rank] += np.fromiter(
+                    profile.bytes_got.values(), int
+                )
+    return matrix
+
+
+def _seconds(results: list[RankResult], rounds: int) -> dict[str, list[float]]:
+    """For each phase, each rank's mean time in a round."""
+    return {
+        phase: [result.profile[phase].seconds / rounds for result in results]
+        for phase in ("router", "dispatch", "experts", "combine")
+        if phase in results[0].profile
+    }

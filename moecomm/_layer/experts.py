@@ -1,0 +1,47 @@
+"""A group of SwiGLU experts, in one number format."""
+
+import dataclasses
+from collections.abc import Iterable
+from typing import Any
+
+import numpy as np
+
+import quant
+from moecomm._arrays import Array, Ints
+from moecomm._exchange.wire import Rows, quantize
+
+
+class Experts:
+    """Grouped matmul, SwiGLU, quant, grouped matmul. Weights are quantised like the tokens."""
+
+    def __init__(
+        self, matrices: Iterable[tuple[Array, Array]], format: str, dtype: np.dtype[Any]
+    ) -> None:
+        self._format = format
+        self._dtype = dtype
+        converted = [
+            [quantize(matrix.astype(dtype, copy=False), format) for matrix in pair]
+            for pair in matrices
+        ]
+        self._stacks = [_stacked(group) for group in zip(*converted, strict=True)]
+
+    def __call__(self, rows: Rows, counts: Ints) -> Array:
+        """`rows` are sorted by expert, and already in the format."""
+        if not self._stacks:
+            return np.empty(rows.shape, self._dtype)
+        gate_up, down = self._stacks
+        projected = quant.grouped_matmul(rows, gate_up, counts=counts, dtype=self._dtype)
+        activated = quantize(quant.swiglu(projected), self._format)
+        return quant.grouped_matmul(activated, down, counts=counts, dtype=self._dtype)
+
+
+def _stacked(matrices: tuple[Any, ...]) -> Rows:
+    first = matrices[0]
+    if not isinstance(first, quant.Quantized):
+        return np.stack(matrices)
+    return dataclasses.replace(
+        first,
+        codes=np.stack([matrix.codes for matrix in matrices]),
+        scale=np.stack([matrix.scale for matrix in matrices]),
+        shape=(len(matrices), *first.shape),
+    )

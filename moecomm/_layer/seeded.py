@@ -1,0 +1,51 @@
+"""Weights and tokens made from a seed, in pieces, so that a rank makes only its own."""
+
+from dataclasses import dataclass
+
+import ml_dtypes
+import numpy as np
+
+from moecomm._arrays import Array, Floats
+from moecomm._layer.model import Model
+
+_ROUTER, _EXPERT, _TOKENS = range(3)  # independent streams of one seed
+_TOKENS_PER_STREAM = 16
+
+
+@dataclass(frozen=True)
+class SeededWeights:
+    """Random bfloat16 weights for a model, scaled to keep activations near 1."""
+
+    model: Model
+    seed: int = 0
+
+    def router(self) -> Array:
+        return _matrix(self._stream(_ROUTER), self.model.num_experts, self.model.hidden)
+
+    def expert(self, number: int) -> tuple[Array, Array]:
+        stream, hidden, width = self._stream(_EXPERT, number), self.model.hidden, self.model.width
+        return _matrix(stream, 2 * width, hidden), _matrix(stream, hidden, width)
+
+    def _stream(self, *name: int) -> np.random.Generator:
+        return np.random.default_rng([self.seed, *name])
+
+
+def seeded_tokens(seed: int, start: int, stop: int, hidden: int) -> Floats:
+    """Rows `start` to `stop` of an endless normal matrix, the same however it is split."""
+    first, skipped = divmod(start, _TOKENS_PER_STREAM)
+    blocks = [
+        np.random.default_rng([seed, _TOKENS, block]).standard_normal(
+            (_TOKENS_PER_STREAM, hidden), np.float32
+        )
+        for block in range(first, stop // _TOKENS_PER_STREAM + 1)
+    ]
+    return np.concatenate(blocks)[skipped : skipped + stop - start]
+
+
+def _matrix(stream: np.random.Generator, outputs: int, inputs: int) -> Array:
+    # Triangular, as the difference of two uniform bytes: several times faster to draw than normal.
+    draws = stream.integers(0, 2**32, outputs * inputs // 2 + 1, np.uint32).astype("<u4")
+    first, second = draws.view(np.uint8)[: 2 * outputs * inputs].reshape(2, outputs, inputs)
+    matrix = np.subtract(first, second, dtype=np.float32)
+    matrix *= np.float32((6 / inputs) ** 0.5 / 256)
+    return matrix.astype(ml_dtypes.bfloat16)

@@ -1,0 +1,1 @@
+"""Summaries, drawn for people."""
