@@ -1,14 +1,17 @@
 """The temporary folder through which a caller and the ranks that it starts talk."""
 
 import json
+import marshal
 import pickle
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from types import CodeType
 from typing import Any
 
 import cloudpickle
 
+from ranks._findings import SetupError
 from ranks._job import Job
 from ranks._mpi import keeper
 from ranks._mpi.outcome import Outcome, Raised
@@ -22,13 +25,17 @@ class Folder:
 
     def write_job(self, job: Job) -> None:
         try:
-            call = cloudpickle.dumps((job.program, job.args))
+            with (self.path / "call").open("wb") as file:
+                _Pickler(file).dump((job.program, job.args))
+        except OSError as error:
+            raise SetupError(
+                f"cannot write the job to {self.path} ({error}): set TMPDIR to a folder with room"
+            ) from error
         except Exception as error:
             raise TypeError(
                 f"the program or its args cannot be pickled ({error}): "
                 "pass plain data, and open files and locks inside the program"
             ) from error
-        (self.path / "call").write_bytes(call)
         (self.path / "shape.json").write_text(json.dumps([job.size, job.ranks_per_node]))
         (self.path / "path.json").write_text(json.dumps(_import_path()))
         for name in (*STREAMS, keeper.LIFELINE, keeper.PRESENCE, keeper.DEATHS):
@@ -71,6 +78,15 @@ class Folder:
         """A rank and its exit status, which is minus the signal's number after a kill."""
         words = (self.path / keeper.DEATHS).read_text().split()
         return (int(words[0]), int(words[1])) if words else None
+
+
+class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
+    """Keeps the file names in code, which findings quote and some cloudpickle versions drop."""
+
+    def reducer_override(self, value: object) -> Any:
+        if isinstance(value, CodeType):
+            return marshal.loads, (marshal.dumps(value),)
+        return super().reducer_override(value)
 
 
 def _import_path() -> list[str]:

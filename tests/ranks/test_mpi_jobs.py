@@ -88,7 +88,7 @@ def test_an_exception_that_does_not_pickle_keeps_its_class():
     def program(rank):
         raise Refusal(3, 99)
 
-    with pytest.raises(ranks.ProtocolError) as caught:
+    with pytest.raises(ranks.ProtocolError, match=r'test_mpi_jobs\.py", line') as caught:
         run(program, 1)
     cause = caught.value.__cause__
     assert (type(cause), str(cause), cause.token) == (Refusal, "token 3 names expert 99", 3)
