@@ -2,7 +2,8 @@
 
 from quant._dynamic import dynamic_quant
 from quant._matmul import grouped_matmul
+from quant._platform import Platform
 from quant._quantized import Quantized
 from quant._swiglu import swiglu
 
-__all__ = ["Quantized", "dynamic_quant", "grouped_matmul", "swiglu"]
+__all__ = ["Platform", "Quantized", "dynamic_quant", "grouped_matmul", "swiglu"]

@@ -64,3 +64,17 @@ def row_blocks(
     step = max(1, elements // max(1, width))
     for first in range(start, stop, step):
         yield slice(first, min(first + step, stop))
+
+
+def whole_number(name: str, value: object, *, least: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        raise ValueError(f"{name} is {value!r}, but must be an integer, {least} or more")
+    return int(value)
+
+
+def ceil_div(count: int, size: int) -> int:
+    return -(-count // size)
+
+
+def round_up(count: int, multiple: int) -> int:
+    return ceil_div(count, multiple) * multiple

@@ -15,7 +15,7 @@ from quant._arrays import (
     row_blocks,
     typed_array,
 )
-from quant._formats import Format, format_named
+from quant._formats import INTEGER_FORMATS, Format, format_among
 from quant._quantized import Quantized
 
 _SMALLEST_ASYMMETRIC_SCALE = np.float32(1e-12)
@@ -43,7 +43,7 @@ def dynamic_quant(
         format: "int8", or "int4", which needs an even H.
         symmetric: If false, each row also gets an offset.
     """
-    element = format_named(format)
+    element = format_among(format, INTEGER_FORMATS)
     x = typed_array("x", x, SIXTEEN_BIT)
     if x.ndim < 2:
         raise ValueError(f"x has shape {x.shape}, but needs two axes or more; one row is x[None]")

@@ -2,14 +2,26 @@
 
 from dataclasses import dataclass
 from operator import index
+from typing import Any
 
+import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from quant._arrays import FLOAT32, Array, require_shape, typed_array
-from quant._formats import format_named
+from quant._arrays import (
+    FLOAT32,
+    Array,
+    as_rows,
+    ceil_div,
+    require_shape,
+    row_blocks,
+    typed_array,
+    whole_number,
+)
+from quant._formats import FloatFormat, Format, format_named
 
-_BYTES = (np.dtype(np.int8), np.dtype(np.uint8))
+MX_BLOCK = 32
+_UINT8 = np.dtype(np.uint8)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -17,12 +29,14 @@ class Quantized:
     """A quantised array. Making one checks shapes and dtypes, and copies nothing.
 
     Attributes:
-        codes: The device's bytes: int8 [..., H] for "int8", uint8 [..., H / 2] for "int4".
-            Either byte type may be passed in, so received bytes need no cast.
-        scale: float32 [...], one per row.
+        codes: The device's bytes: [..., R] of int8 or an ml_dtypes FP8 type, or uint8 [..., R / 2]
+            for a 4-bit format. Either byte type may be passed in, so received bytes need no cast.
+        scale: Without `block`, float32 [...]. With it, float32 [..., ceil(R / block)], or for MX
+            e8m0 bytes, uint8 [..., ceil(R / 64), 2].
         format: The name of the element format.
-        shape: The shape of the array that was quantised, [..., H].
+        shape: The shape of the array that was quantised, [..., R].
         offset: float32 [...] if asymmetric, else None.
+        block: Elements per scale along the last axis: 32 for MX, None for one scale per row.
     """
 
     codes: Array
@@ -30,29 +44,85 @@ class Quantized:
     format: str
     shape: tuple[int, ...]
     offset: Array | None = None
+    block: int | None = None
 
     def __post_init__(self) -> None:
         element = format_named(self.format)
         shape = tuple(map(index, self.shape))
         if not shape:
             raise ValueError("shape is (), but must have at least one axis")
-        codes = typed_array("codes", self.codes, _BYTES).view(element.storage)
+        accepted = list(dict.fromkeys([element.storage, _UINT8, np.dtype(np.int8)]))
+        codes = typed_array("codes", self.codes, accepted).view(element.storage)
         require_shape("codes", codes, element.packed_shape(shape), f"{shape} in {self.format}")
         object.__setattr__(self, "shape", shape)
         object.__setattr__(self, "codes", codes)
+        if self.block is not None:
+            object.__setattr__(self, "block", whole_number("block", self.block, least=1))
+            object.__setattr__(self, "scale", self._checked_block_scale(element, self.block))
+            return
+        if np.asarray(self.scale).dtype == _UINT8:
+            raise ValueError(f"scale holds MX bytes, but block is None; pass block={MX_BLOCK}")
         for name in ("scale",) if self.offset is None else ("scale", "offset"):
             per_row = typed_array(name, getattr(self, name), [FLOAT32])
             require_shape(name, per_row, shape[:-1], "one per row")
             object.__setattr__(self, name, per_row)
 
+    def _checked_block_scale(self, element: Format, block: int) -> Array:
+        if not isinstance(element, FloatFormat):
+            raise ValueError(f"block is {block}, but must be None: {self.format} is scaled by row")
+        if self.offset is not None:
+            raise ValueError(f"offset is given, but must be None with block={block}")
+        scale = typed_array("scale", self.scale, [FLOAT32, _UINT8])
+        if scale.dtype == FLOAT32:
+            blocks = ceil_div(self.shape[-1], block)
+            require_shape("scale", scale, (*self.shape[:-1], blocks), f"one per {block} elements")
+        elif block == MX_BLOCK:
+            require_shape("scale", scale, mx_scale_shape(self.shape), "a pair per 64 elements")
+        else:
+            raise ValueError(f"block is {block}, but must be {MX_BLOCK} for MX's uint8 scales")
+        return scale
+
     def dequantize(self) -> NDArray[np.float32]:
         """Return `(code - offset) * scale` as a new float32 array of `shape`.
 
-        A row that held inf or NaN comes back with no finite value.
+        A row or block that held inf or NaN comes back with no finite value.
         """
-        values = format_named(self.format).decode(self.codes)
+        element, width = format_named(self.format), self.shape[-1]
+        out = np.empty(self.shape, np.float32)
+        if not out.size:
+            return out
+        codes, rows = as_rows(self.codes), as_rows(out)
+        scale = self.scale.reshape(len(rows), *self.scale.shape[out.ndim - 1 :])
+        block = min(self.block or width, width)
         with np.errstate(all="ignore"):
-            if self.offset is not None:
-                values -= self.offset[..., None]
-            values *= self.scale[..., None]
-        return values
+            for part in row_blocks(0, len(rows), width):
+                values = element.decode(codes[part])
+                if self.offset is not None:
+                    values -= self.offset.flat[part][:, None]
+                factors = _factors(scale[part], self.block, width)
+                if factors.shape[1] > 1:
+                    factors = factors.repeat(block, axis=1)[:, :width]
+                np.multiply(values, factors, out=rows[part])
+        return out
+
+
+def mx_scale_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
+    """The device pads each row to an even number of blocks."""
+    return (*shape[:-1], ceil_div(shape[-1], 2 * MX_BLOCK), 2)
+
+
+def block_scales(q: Quantized, rows: Any = ...) -> NDArray[np.float32]:
+    """The exact factor of each block that holds elements, [..., blocks]. Do not write to it.
+
+    A scale per row counts as one block. `rows` indexes the leading axes.
+    """
+    return _factors(np.asarray(q.scale[rows]), q.block, q.shape[-1])
+
+
+def _factors(scale: Array, block: int | None, width: int) -> NDArray[np.float32]:
+    if block is None:
+        return scale[..., None]
+    if scale.dtype == FLOAT32:
+        return scale
+    exponents = scale.reshape(*scale.shape[:-2], 2 * scale.shape[-2])[..., : ceil_div(width, block)]
+    return exponents.view(ml_dtypes.float8_e8m0fnu).astype(np.float32)
