@@ -1,0 +1,140 @@
+"""MX quantisation: FP8 or FP4 codes, with a power-of-two scale per 32 elements."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from quant._arrays import BFLOAT16, Array, as_rows, ceil_div, one_of
+from quant._blocks import block_maxima, checked_input, padded, tiles
+from quant._casts import MAGNITUDE, Bits, Codes, bfloat16_bits, code_table, encode, look_up, widen
+from quant._formats import FLOAT_FORMATS, FloatFormat, format_among
+from quant._quantized import MX_BLOCK, Quantized, mx_scale_shape
+
+_PAIR = 2 * MX_BLOCK  # the device stores scales in pairs
+_FRACTION_BITS = 7  # of a bfloat16
+_BIAS = 127
+_NAN_SCALE = 255
+# From this scale byte on, a bfloat16 zero or subnormal is nearest to 0 in every format even when
+# it is read as a normal number: 2**(1 - 18) is half of e5m2's smallest value.
+_SMALLEST_ORDINARY_SCALE = 18
+
+
+def mx_quant(
+    x: ArrayLike, *, format: str = "e4m3", scale_alg: str = "ocp", rounding: str = "rint"
+) -> Quantized:
+    """Quantise with an e8m0 scale for every 32 elements of the last axis.
+
+    A block of zeros has scale byte 0. One that holds inf or NaN has scale byte 255 and codes 0.
+    Everywhere else the sign survives, so -0 and a negative that rounds to zero give -0.
+
+    Args:
+        x: bfloat16 or float16 [..., R]. The last block may be short.
+        format: "e4m3" or "e5m2"; or "e2m1" or "e1m2", which need an even R.
+        scale_alg: "ocp" rounds the scale down, so the top of a block may saturate. "cublas", for
+            FP8 only, takes the smallest scale at which nothing does.
+        rounding: "rint" (ties to even); for FP4 also "round" (ties away from zero) or "floor".
+    """
+    x = checked_input(x)
+    rule = MxRule.checked(format, scale_alg, rounding)
+    out = rule.allocate(x.shape)
+    source = as_rows(x)
+    for rows, columns in tiles(*source.shape, _PAIR):
+        rule.fill(out, rows, columns, source[rows, columns])
+    return out
+
+
+@dataclass(frozen=True)
+class MxRule:
+    """A format, a scale rule and a rounding that the device accepts together."""
+
+    element: FloatFormat
+    scale_alg: str
+    rounding: str
+
+    @classmethod
+    def checked(cls, format: str, scale_alg: str, rounding: str) -> "MxRule":
+        element = format_among(format, FLOAT_FORMATS)
+        for name, value, offered in (
+            ("rounding", rounding, element.roundings),
+            ("scale_alg", scale_alg, element.scale_algs),
+        ):
+            if not isinstance(value, str) or value not in offered:
+                choices = one_of([repr(choice) for choice in offered])
+                raise ValueError(f"{name} is {value!r}, but must be {choices} for {format}")
+        return cls(element, scale_alg, rounding)
+
+    def allocate(self, shape: tuple[int, ...]) -> Quantized:
+        """A result for `fill` to write."""
+        return Quantized(
+            codes=np.empty(self.element.packed_shape(shape), np.uint8),
+            scale=np.empty(mx_scale_shape(shape), np.uint8),
+            format=self.element.name,
+            shape=shape,
+            block=MX_BLOCK,
+        )
+
+    def fill(self, out: Quantized, rows: slice, columns: slice, tile: Array) -> None:
+        """Quantise a 16-bit tile, whose columns start at a multiple of 64, into its place."""
+        codes, scale = self._quantize(padded(bfloat16_bits(tile), _PAIR).reshape(-1, MX_BLOCK))
+        packed = self.element.pack(codes.reshape(len(tile), -1))
+        start, stop = (at * self.element.bits // 8 for at in (columns.start, columns.stop))
+        as_rows(out.codes)[rows, start:stop] = packed[:, : stop - start]
+        pairs = slice(columns.start // _PAIR, ceil_div(columns.stop, _PAIR))
+        scales = out.scale.reshape(-1, *out.scale.shape[-2:])
+        scales[rows, pairs] = scale.reshape(len(tile), -1, 2)
+
+    def _quantize(self, blocks: Bits) -> tuple[Codes, Codes]:
+        """A byte per element and a scale byte per block, from bfloat16 bits [blocks, 32]."""
+        largest = block_maxima(blocks, MX_BLOCK).astype(np.intp)
+        scale = look_up(_scale_table(self), largest)
+        if self.rounding == "floor":  # tells -0 from a tiny negative, which shifting does not
+            return self._by_multiplying(blocks, largest, scale), scale
+        codes = self._by_shifting(blocks, largest)
+        unusual = ((scale < _SMALLEST_ORDINARY_SCALE) & (largest > 0)) | (scale == _NAN_SCALE)
+        if unusual.any():
+            codes[unusual] = self._by_multiplying(blocks[unusual], largest[unusual], scale[unusual])
+        return codes, scale
+
+    def _by_multiplying(self, blocks: Bits, largest: Array, scale: Codes) -> Codes:
+        """The device's own steps, right for every block."""
+        with np.errstate(all="ignore"):
+            multiplier = np.ldexp(np.float32(1), _BIAS - scale.astype(np.int32))
+            multiplier[scale == _NAN_SCALE] = np.nan
+            if self.scale_alg == "ocp":
+                multiplier[largest >> _FRACTION_BITS == 0] = 0
+            scaled = (widen(blocks.view(BFLOAT16)) * multiplier[:, None]).astype(BFLOAT16)
+        return look_up(code_table(self.element, self.rounding), scaled.view(np.uint16))
+
+    def _by_shifting(self, blocks: Bits, largest: Array) -> Codes:
+        """Scale by adding to the exponent fields, until the format's top binade is field 255."""
+        shifted = look_up(_shift_table(self), largest).repeat(MX_BLOCK // 4).view(np.uint16)
+        shifted += blocks.ravel()
+        return look_up(_shifted_code_table(self), shifted).reshape(blocks.shape)
+
+
+@cache
+def _scale_table(rule: MxRule) -> Codes:
+    """The scale byte of a block, by the bfloat16 bits of its largest magnitude."""
+    exponent, fraction = np.divmod(np.arange(MAGNITUDE + 1), 1 << _FRACTION_BITS)
+    scale = exponent - rule.element.emax
+    if rule.scale_alg == "cublas":
+        significand = 1 + fraction / (1 << _FRACTION_BITS)
+        scale += significand * 2**rule.element.emax > rule.element.highest
+    return np.where(exponent == 255, _NAN_SCALE, np.maximum(scale, 0)).astype(np.uint8)
+
+
+@cache
+def _shift_table(rule: MxRule) -> Array:
+    """What `_by_shifting` adds, indexed like the scales, four times over to be quick to repeat."""
+    fields = np.maximum(255 - rule.element.emax - _scale_table(rule).astype(np.int32), 0)
+    fields[0] = 0  # a block of zeros stays as it is
+    return (fields << _FRACTION_BITS).astype(np.uint16).repeat(4).view(np.uint64)
+
+
+@cache
+def _shifted_code_table(rule: MxRule) -> Codes:
+    exponent, fraction = np.divmod(np.arange(MAGNITUDE + 1), 1 << _FRACTION_BITS)
+    sizes = np.ldexp(1 + fraction / (1 << _FRACTION_BITS), exponent - 255 + rule.element.emax)
+    return encode(np.concatenate([sizes, -sizes]), rule.element, rule.rounding)
