@@ -1,0 +1,181 @@
+"""The device's dense quantised matmul, with each of its ways to scale and to add a bias."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from quant._arrays import BFLOAT16, FLOAT32, FLOATS, Array, require_shape, typed_array
+from quant._formats import FP8_FORMATS, format_named
+from quant._matmul.core import (
+    INT8,
+    INT32,
+    UINT8,
+    Epilogue,
+    Operand,
+    is_integer,
+    multiply,
+    require_same_kind,
+    result_dtype,
+)
+from quant._matmul.scales import PACKED, cut, scale_array, unpack_scale
+from quant._quantized import MX_BLOCK, Quantized, mx_scale_shape
+
+
+@dataclass(frozen=True)
+class _Side:
+    """An operand with K last, and the scale that it leaves until after the sum, if any."""
+
+    matrix: Quantized
+    scale: Array | None
+
+
+def quant_matmul(
+    a: ArrayLike | Quantized,
+    b: ArrayLike | Quantized,
+    *,
+    a_scale: ArrayLike | None = None,
+    b_scale: ArrayLike | None = None,
+    bias: ArrayLike | None = None,
+    transpose_a: bool = False,
+    transpose_b: bool = False,
+    dtype: DTypeLike = BFLOAT16,
+) -> Array:
+    """Return [M, N]: `a @ b`, scaled and biased in the device's order.
+
+    A scale's dtype and shape say what kind it is. The table in docs/matmul.md says which scales
+    are cut to ten fraction bits, and when the bias is added.
+
+    Args:
+        a: [M, K] of int8, float8_e4m3fn or float8_e5m2, or a `Quantized`, which brings its scale.
+        b: [K, N], likewise. A `Quantized` is [N, K], so it needs `transpose_b`.
+        a_scale: A float scalar, a float per token [M], or MX bytes [M, ceil(K / 64), 2].
+        b_scale: A scalar or one per channel [N], as floats or as words from `pack_scale`;
+            or MX bytes [ceil(K / 64), N, 2]. Floats are float32 or bfloat16.
+        bias: [N]: bfloat16, float16, float32 or, with integer operands, int32.
+        transpose_a: `a` is stored as [K, M]. The first two axes of an MX scale swap too.
+        transpose_b: `b` is stored as [N, K]. The first two axes of an MX scale swap too.
+        dtype: bfloat16, float16, float32, or int8, which takes its offset from a packed scale.
+    """
+    left = _side("a", a, a_scale, k_first=transpose_a)
+    right = _side("b", b, b_scale, k_first=not transpose_b)
+    (rows, depth), (columns, b_depth) = left.matrix.shape, right.matrix.shape
+    if depth != b_depth:
+        raise ValueError(
+            f"a has K = {depth} and b has K = {b_depth}, but they must agree; a is [M, K] and b is "
+            "[K, N], unless transpose_a or transpose_b is set"
+        )
+    require_same_kind(a=left.matrix, b=right.matrix)
+    if bias is not None:
+        bias = typed_array("bias", bias, (*FLOATS, INT32) if is_integer(left.matrix) else FLOATS)
+        require_shape("bias", bias, (columns,), "one per output channel")
+
+    out = np.empty((rows, columns), result_dtype(dtype, (*FLOATS, INT8)))
+    epilogue = _epilogue(left, right, bias)
+    if out.dtype == INT8:
+        epilogue = _for_int8_result(epilogue, left.matrix, columns)
+    elif epilogue.offset is not None:
+        raise ValueError(
+            f"b_scale holds offsets, but dtype is {out.dtype}; only an int8 result takes them"
+        )
+    multiply(Operand.of(left.matrix), Operand.of(right.matrix), epilogue, out)
+    return out
+
+
+def _epilogue(left: _Side, right: _Side, bias: Array | None) -> Epilogue:
+    if left.matrix.block is not None:
+        return Epilogue(late_bias=bias)
+    columns, integer = right.matrix.shape[0], is_integer(left.matrix)
+    token_scale = left.scale if left.scale is not None and left.scale.ndim else None
+    # The matmul unit adds the bias and applies a cut scale. What it cannot do falls to the
+    # vector unit afterwards, in full float32.
+    bias_is_early = bias is not None and (bias.dtype == INT32 if integer else token_scale is None)
+    wide_late_bias = integer and bias is not None and bias.dtype in (BFLOAT16, FLOAT32)
+
+    scale, offset = np.ones((), np.float32) if right.scale is None else right.scale, None
+    if left.scale is not None and token_scale is None:
+        scale = _double_scale(left.scale, scale)
+    elif scale.dtype == PACKED:
+        scale, offset = unpack_scale(scale)
+    elif scale.ndim == 0 and token_scale is None and not wide_late_bias:
+        scale = cut(scale)
+    return Epilogue(
+        early_bias=bias if bias_is_early else None,
+        channel_scale=np.broadcast_to(scale, columns),
+        token_scale=token_scale,
+        late_bias=None if bias_is_early else bias,
+        offset=np.broadcast_to(offset, columns) if offset is not None and offset.any() else None,
+    )
+
+
+def _double_scale(first: Array, second: Array) -> Array:
+    if second.ndim or second.dtype == PACKED:
+        raise ValueError(
+            f"a_scale is a scalar, so b_scale must be a float scalar, but it is {second.dtype} of "
+            f"shape {second.shape}; repeat a_scale for each token"
+        )
+    with np.errstate(all="ignore"):
+        return cut(np.asarray(first * second))
+
+
+def _for_int8_result(epilogue: Epilogue, matrix: Quantized, columns: int) -> Epilogue:
+    for present, what in (
+        (matrix.block is not None, "block scales"),
+        (epilogue.token_scale is not None, "a scale per token"),
+        (epilogue.late_bias is not None, "a float bias on integer operands"),
+    ):
+        if present:
+            raise ValueError(f"dtype is int8, which cannot go with {what}; choose a float dtype")
+    if epilogue.offset is None:
+        return replace(epilogue, offset=np.zeros(columns, np.int64))
+    return epilogue
+
+
+def _side(
+    name: str, value: ArrayLike | Quantized, scale: ArrayLike | None, *, k_first: bool
+) -> _Side:
+    if isinstance(value, Quantized):
+        return _quantized_side(name, value, scale, k_first=k_first)
+    names = {element.storage: element.name for element in (format_named("int8"), *FP8_FORMATS)}
+    codes = typed_array(name, value, list(names))
+    _require_matrix(name, codes.shape)
+    codes = codes.T if k_first else codes
+    # The row scales only stand in: the epilogue applies the real ones.
+    ones = np.ones(len(codes), np.float32)
+    matrix = Quantized(codes=codes, scale=ones, format=names[codes.dtype], shape=codes.shape)
+    if scale is None:
+        return _Side(matrix, None)
+
+    label = f"{name}_scale"
+    scale = scale_array(label, scale, *((UINT8, PACKED) if name == "b" else (UINT8,)))
+    if scale.dtype == UINT8:
+        return _Side(_with_mx_scale(name, matrix, scale, k_first=k_first), None)
+    if scale.ndim:
+        each = "token" if name == "a" else "output channel"
+        require_shape(label, scale, (len(codes),), f"one per {each}, unless it is a scalar")
+    return _Side(matrix, scale if scale.dtype == PACKED else scale.astype(np.float32))
+
+
+def _quantized_side(name: str, q: Quantized, scale: object, *, k_first: bool) -> _Side:
+    _require_matrix(name, q.shape)
+    if scale is not None:
+        raise ValueError(f"{name}_scale is given, but {name} brings its own; pass {name}.codes")
+    if k_first:
+        raise ValueError(
+            f"{name} is a Quantized, whose last axis must be K; pass transpose_{name}={name == 'b'}"
+        )
+    return _Side(q, None if q.block else q.scale)
+
+
+def _with_mx_scale(name: str, matrix: Quantized, scale: Array, *, k_first: bool) -> Quantized:
+    if is_integer(matrix):
+        raise ValueError(f"{name}_scale holds MX bytes, but {name} is int8; MX needs FP8 operands")
+    rows, pairs, _ = mx_scale_shape(matrix.shape)
+    stored = (pairs, rows, 2) if k_first else (rows, pairs, 2)
+    require_shape(f"{name}_scale", scale, stored, f"a pair per 64 of K, in {name}'s order of axes")
+    return replace(matrix, scale=scale.swapaxes(0, 1) if k_first else scale, block=MX_BLOCK)
+
+
+def _require_matrix(name: str, shape: tuple[int, ...]) -> None:
+    if len(shape) != 2:
+        raise ValueError(f"{name} has shape {shape}, but must have two axes; reshape it")
