@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quant._arrays import as_rows, ceil_div, whole_number
+from quant._arrays import CACHE_ELEMENTS, as_rows, ceil_div, whole_number
 from quant._blocks import block_maxima, checked_input, padded, tiles
 from quant._casts import code_table, look_up, round_to_odd, widen
 from quant._formats import FP8_FORMATS, format_among
@@ -31,7 +31,7 @@ def block_quant(x: ArrayLike, *, format: str = "e4m3", block: int = 128) -> Quan
     length = min(block, max(1, x.shape[-1]))
 
     with np.errstate(all="ignore"):
-        for rows, columns in tiles(*source.shape, length):
+        for rows, columns in tiles(*source.shape, length, CACHE_ELEMENTS):
             tile = padded(source[rows, columns], length)
             largest = widen(block_maxima(tile.view(np.uint16), length).view(x.dtype))
             largest = np.maximum(largest, _SMALLEST_MAXIMUM).reshape(len(tile), -1)

@@ -5,11 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quant._arrays import CACHE_ELEMENTS, SIXTEEN_BIT, Array, round_up, row_blocks, typed_array
+from quant._arrays import SIXTEEN_BIT, Array, round_up, row_blocks, typed_array
 from quant._casts import MAGNITUDE, Bits
-
-# Smaller than a float32 block, because a look-up widens its indices to 8 bytes.
-_TILE_ELEMENTS = CACHE_ELEMENTS // 2
 
 
 def checked_input(x: ArrayLike) -> Array:
@@ -19,10 +16,10 @@ def checked_input(x: ArrayLike) -> Array:
     return x
 
 
-def tiles(count: int, width: int, block: int) -> Iterator[tuple[slice, slice]]:
-    """Rows and columns of cache-sized tiles that split no block."""
-    length = round_up(_TILE_ELEMENTS, block)
-    for rows in row_blocks(0, count, round_up(width, block), _TILE_ELEMENTS):
+def tiles(count: int, width: int, block: int, elements: int) -> Iterator[tuple[slice, slice]]:
+    """Rows and columns of tiles of about this many elements, which split no block."""
+    length = round_up(elements, block)
+    for rows in row_blocks(0, count, round_up(width, block), elements):
         for columns in row_blocks(0, width, 1, length):
             yield rows, columns
 
@@ -39,7 +36,7 @@ def padded(tile: Array, multiple: int) -> Array:
 
 def block_maxima(bits: Bits, block: int) -> Bits:
     """The bits of each block's largest magnitude, as a flat array. NaN wins."""
-    sizes: Bits = bits.ravel() & MAGNITUDE
+    sizes: Array = bits.ravel() & MAGNITUDE
     # NumPy is slow along a short axis. So take the maximum of the whole array and itself shifted,
     # twice, which leaves that of four neighbours in the first, and keep every fourth.
     while block % 4 == 0:

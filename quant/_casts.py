@@ -17,6 +17,7 @@ Bits = NDArray[np.uint16]
 Codes = NDArray[np.uint8]
 
 MAGNITUDE = 0x7FFF  # all but the sign of a 16-bit float; as integers, these sort with NaN on top
+_LOOK_UP_ELEMENTS = 1 << 15  # `take` widens its indices to 8 bytes, which should stay in the cache
 
 
 def encode(values: NDArray[np.float64], element: FloatFormat, rounding: str) -> Codes:
@@ -37,8 +38,13 @@ def encode(values: NDArray[np.float64], element: FloatFormat, rounding: str) -> 
 
 
 def look_up(table: Array, indices: Array) -> Array:
-    # Every index is in range, and "wrap" is the cheapest way for NumPy to find that out.
-    return table.take(indices, mode="wrap")
+    """`table[indices]`, for indices that are all in range, as a new C-contiguous array."""
+    out = np.empty(indices.shape, table.dtype)
+    source, target = indices.ravel(), out.ravel()
+    for start in range(0, len(source), _LOOK_UP_ELEMENTS):
+        part = slice(start, start + _LOOK_UP_ELEMENTS)
+        table.take(source[part], out=target[part], mode="wrap")  # "raise" would buffer `out`
+    return out
 
 
 @cache
@@ -51,7 +57,7 @@ def code_table(element: FloatFormat, rounding: str) -> Codes:
 def round_to_odd(values: NDArray[np.float32]) -> NDArray[np.uint32]:
     """The bfloat16 bits of each value, rounded to odd."""
     bits = values.view(np.uint32)
-    kept = bits & 0xFFFF
+    kept: Array = bits & 0xFFFF
     kept += 0xFFFF  # carries into bit 16 unless the low half is zero
     kept |= bits
     kept >>= 16
@@ -68,6 +74,10 @@ def widen(x: Array) -> NDArray[np.float32]:
     """Return `x` as a new C-contiguous float32 array."""
     if x.dtype == FLOAT16:
         return look_up(_float16_values(), x.view(np.uint16))
+    if x.dtype == BFLOAT16:
+        bits = x.view(np.uint16).astype(np.uint32, order="C")
+        bits <<= 16
+        return bits.view(np.float32)
     return x.astype(np.float32, order="C")
 
 

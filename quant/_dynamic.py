@@ -15,6 +15,7 @@ from quant._arrays import (
     row_blocks,
     typed_array,
 )
+from quant._casts import widen
 from quant._formats import INTEGER_FORMATS, Format, format_among
 from quant._quantized import Quantized
 
@@ -112,10 +113,10 @@ def _smoothed_blocks(
         require_shape("smooth", factors, (width,), "several rows need group_index")
 
     for block in row_blocks(0, count, width):
-        values = rows[block].astype(np.float32, order="C")
+        values = widen(rows[block])
         if factors is not None:
             chosen = factors if group_of_row is None else factors[group_of_row[block]]
-            values *= chosen.astype(np.float32, copy=False)
+            values *= chosen if chosen.dtype == FLOAT32 else widen(chosen)
         yield block, values
 
 

@@ -45,7 +45,7 @@ class Format:
     def pack(self, elements: Array) -> Array:
         """Lay out contiguous rows of one byte per element. The even element is the low nibble."""
         if self.bits == 8:
-            return elements.view(self.storage)
+            return elements
         pairs: NDArray[np.uint16] = elements.view("<u2") & 0x0F0F
         pairs |= pairs >> 4
         return pairs.astype(self.storage)
@@ -115,11 +115,11 @@ class FloatFormat(Format):
         return self._value_pairs.take(pairs, mode="wrap").view(np.float32)
 
 
-def _fp8(name: str, scalar: type) -> FloatFormat:
+def _fp8(name: str, scalar: type, highest: float) -> FloatFormat:
     return FloatFormat(
         name=name,
         bits=8,
-        highest=float(ml_dtypes.finfo(scalar).max),
+        highest=highest,
         storage=np.dtype(scalar),
         roundings=("rint",),
         scale_algs=("ocp", "cublas"),
@@ -142,7 +142,7 @@ INTEGER_FORMATS = (
     IntegerFormat(name="int8", bits=8, highest=127, storage=np.dtype(np.int8)),
     IntegerFormat(name="int4", bits=4, highest=7, storage=_UINT8),
 )
-FP8_FORMATS = (_fp8("e4m3", ml_dtypes.float8_e4m3fn), _fp8("e5m2", ml_dtypes.float8_e5m2))
+FP8_FORMATS = (_fp8("e4m3", ml_dtypes.float8_e4m3fn, 448), _fp8("e5m2", ml_dtypes.float8_e5m2, 57344))
 FLOAT_FORMATS = (
     *FP8_FORMATS,
     _fp4("e2m1", 0, 0.5, 1, 1.5, 2, 3, 4, 6),

@@ -6,13 +6,14 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quant._arrays import BFLOAT16, Array, as_rows, ceil_div, one_of
+from quant._arrays import BFLOAT16, CACHE_ELEMENTS, Array, as_rows, ceil_div, one_of
 from quant._blocks import block_maxima, checked_input, padded, tiles
 from quant._casts import MAGNITUDE, Bits, Codes, bfloat16_bits, code_table, encode, look_up, widen
 from quant._formats import FLOAT_FORMATS, FloatFormat, format_among
 from quant._quantized import MX_BLOCK, Quantized, mx_scale_shape
 
 _PAIR = 2 * MX_BLOCK  # the device stores scales in pairs
+_TILE_ELEMENTS = 2 * CACHE_ELEMENTS  # they stay 16 bits wide
 _FRACTION_BITS = 7  # of a bfloat16
 _BIAS = 127
 _NAN_SCALE = 255
@@ -40,7 +41,7 @@ def mx_quant(
     rule = MxRule.checked(format, scale_alg, rounding)
     out = rule.allocate(x.shape)
     source = as_rows(x)
-    for rows, columns in tiles(*source.shape, _PAIR):
+    for rows, columns in tiles(*source.shape, _PAIR, _TILE_ELEMENTS):
         rule.fill(out, rows, columns, source[rows, columns])
     return out
 
@@ -80,7 +81,7 @@ class MxRule:
         codes, scale = self._quantize(padded(bfloat16_bits(tile), _PAIR).reshape(-1, MX_BLOCK))
         packed = self.element.pack(codes.reshape(len(tile), -1))
         start, stop = (at * self.element.bits // 8 for at in (columns.start, columns.stop))
-        as_rows(out.codes)[rows, start:stop] = packed[:, : stop - start]
+        as_rows(out.codes).view(np.uint8)[rows, start:stop] = packed[:, : stop - start]
         pairs = slice(columns.start // _PAIR, ceil_div(columns.stop, _PAIR))
         scales = out.scale.reshape(-1, *out.scale.shape[-2:])
         scales[rows, pairs] = scale.reshape(len(tile), -1, 2)

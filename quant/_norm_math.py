@@ -31,7 +31,7 @@ def folded_sum(values: Floats) -> Floats:
 
 def rsqrt(v: Floats) -> Floats:
     """1 / sqrt(v), by a Newton step and a correction. 0 gives inf, and inf gives 0."""
-    reciprocal = 1 / v
+    reciprocal = np.float32(1) / v
     guess = np.sqrt(reciprocal)
     better = guess * _fma((v * -0.5) * guess, guess, 1.5)
     residual = _fma(v, _fma(-better, better, reciprocal), _fma(-v, reciprocal, 1))

@@ -124,5 +124,5 @@ def _factors(scale: Array, block: int | None, width: int) -> NDArray[np.float32]
         return scale[..., None]
     if scale.dtype == FLOAT32:
         return scale
-    exponents = scale.reshape(*scale.shape[:-2], 2 * scale.shape[-2])[..., : ceil_div(width, block)]
+    exponents: Array = scale.reshape(*scale.shape[:-2], 2 * scale.shape[-2])[..., : ceil_div(width, block)]
     return exponents.view(ml_dtypes.float8_e8m0fnu).astype(np.float32)

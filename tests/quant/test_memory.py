@@ -1,0 +1,30 @@
+import tracemalloc
+
+import numpy as np
+import pytest
+
+import quant
+from tests.quant.support import SIXTEEN_BIT, normal
+
+KERNELS = {
+    "dynamic": quant.dynamic_quant,
+    "block": quant.block_quant,
+    "mx": quant.mx_quant,
+    "mx floor": lambda x: quant.mx_quant(x, format="e2m1", rounding="floor"),
+    "norm": lambda x: quant.add_rms_norm_mx_quant(x, x, x[0]),
+    "dequantize": lambda x: (q := quant.mx_quant(x), q.dequantize()),
+}
+
+
+@pytest.mark.parametrize("dtype", SIXTEEN_BIT)
+@pytest.mark.parametrize("name", KERNELS)
+def test_temporaries_are_far_smaller_than_the_input(name, dtype):
+    x = np.tile(normal(0, (1, 7168), dtype), (1024, 1))
+    KERNELS[name](x[:1])  # builds the tables
+    tracemalloc.start()
+    try:
+        _result = KERNELS[name](x)
+        kept, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak - kept < 4 << 20
