@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from quant._arrays import CACHE_ELEMENTS, as_rows, ceil_div, whole_number
 from quant._blocks import block_maxima, checked_input, padded, tiles
-from quant._casts import code_table, look_up, round_to_odd, widen
+from quant._casts import MAGNITUDE, code_table, look_up, round_to_odd, widen
 from quant._formats import FP8_FORMATS, format_among
 from quant._quantized import Quantized
 
@@ -33,7 +33,7 @@ def block_quant(x: ArrayLike, *, format: str = "e4m3", block: int = 128) -> Quan
     with np.errstate(all="ignore"):
         for rows, columns in tiles(*source.shape, length, CACHE_ELEMENTS):
             tile = padded(source[rows, columns], length)
-            largest = widen(block_maxima(tile.view(np.uint16), length).view(x.dtype))
+            largest = widen(block_maxima(tile.view(np.uint16) & MAGNITUDE, length).view(x.dtype))
             largest = np.maximum(largest, _SMALLEST_MAXIMUM).reshape(len(tile), -1)
             values = widen(tile)
             values *= (top / largest).repeat(length, axis=1)

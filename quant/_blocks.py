@@ -1,12 +1,12 @@
 """Cutting rows into the blocks that share a scale."""
 
 from collections.abc import Iterator
+from math import gcd
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from quant._arrays import SIXTEEN_BIT, Array, round_up, row_blocks, typed_array
-from quant._casts import MAGNITUDE, Bits
 
 
 def checked_input(x: ArrayLike) -> Array:
@@ -34,17 +34,18 @@ def padded(tile: Array, multiple: int) -> Array:
     return out
 
 
-def block_maxima(bits: Bits, block: int) -> Bits:
-    """The bits of each block's largest magnitude, as a flat array. NaN wins."""
-    sizes: Array = bits.ravel() & MAGNITUDE
-    # NumPy is slow along a short axis. So take the maximum of the whole array and itself shifted,
-    # twice, which leaves that of four neighbours in the first, and keep every fourth.
-    while block % 4 == 0:
-        pairs = np.empty_like(sizes)
-        np.maximum(sizes[:-1], sizes[1:], out=pairs[:-1])
-        np.maximum(pairs[:-3], pairs[2:-1], out=sizes[:-3])
-        sizes = sizes.view("<u8").astype(np.uint16)
-        block //= 4
-    if block == 2:
-        return np.maximum(sizes[0::2], sizes[1::2])
+def block_maxima(sizes: Array, block: int) -> Array:
+    """The maximum of each block of small unsigned integers, as a flat array. Overwrites `sizes`.
+
+    NumPy is slow along a short axis. So this takes the maximum of the whole array and itself
+    shifted, until the first integer of each word is the word's largest, and keeps only those.
+    """
+    sizes = sizes.ravel()
+    while (per_word := gcd(block, 8 // sizes.itemsize)) > 1:
+        spare, shift = np.empty_like(sizes), 1
+        while shift < per_word:
+            np.maximum(sizes[:-shift], sizes[shift:], out=spare[:-shift])
+            sizes, spare, shift = spare, sizes, 2 * shift
+        sizes = sizes.view(f"<u{per_word * sizes.itemsize}").astype(sizes.dtype)
+        block //= per_word
     return sizes if block == 1 else np.asarray(sizes.reshape(-1, block).max(axis=1))

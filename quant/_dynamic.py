@@ -21,6 +21,7 @@ from quant._quantized import Quantized
 
 _SMALLEST_ASYMMETRIC_SCALE = np.float32(1e-12)
 _MAX_GROUPS = 1024  # the device's limit
+_BLOCK_ELEMENTS = 1 << 18  # every pass is in place, so Python's cost per block matters most
 
 
 def dynamic_quant(
@@ -58,7 +59,10 @@ def dynamic_quant(
                 scale.flat[block] = _fit_symmetric(values, element)
             else:
                 scale.flat[block], offset.flat[block] = _fit_asymmetric(values, element)
-            as_rows(codes)[block] = element.pack(np.rint(values, out=values).astype(np.int8))
+            np.rint(values, out=values)
+            # Whole bytes are cast as they are stored, which saves a pass.
+            whole_bytes = element.bits == 8
+            as_rows(codes)[block] = values if whole_bytes else element.pack(values.astype(np.int8))
     return Quantized(codes=codes, scale=scale, offset=offset, format=format, shape=x.shape)
 
 
@@ -112,7 +116,7 @@ def _smoothed_blocks(
     elif factors is not None:
         require_shape("smooth", factors, (width,), "several rows need group_index")
 
-    for block in row_blocks(0, count, width):
+    for block in row_blocks(0, count, width, _BLOCK_ELEMENTS):
         values = widen(rows[block])
         if factors is not None:
             chosen = factors if group_of_row is None else factors[group_of_row[block]]

@@ -142,7 +142,10 @@ INTEGER_FORMATS = (
     IntegerFormat(name="int8", bits=8, highest=127, storage=np.dtype(np.int8)),
     IntegerFormat(name="int4", bits=4, highest=7, storage=_UINT8),
 )
-FP8_FORMATS = (_fp8("e4m3", ml_dtypes.float8_e4m3fn, 448), _fp8("e5m2", ml_dtypes.float8_e5m2, 57344))
+FP8_FORMATS = (
+    _fp8("e4m3", ml_dtypes.float8_e4m3fn, 448),
+    _fp8("e5m2", ml_dtypes.float8_e5m2, 57344),
+)
 FLOAT_FORMATS = (
     *FP8_FORMATS,
     _fp4("e2m1", 0, 0.5, 1, 1.5, 2, 3, 4, 6),

@@ -88,7 +88,7 @@ class MxRule:
 
     def _quantize(self, blocks: Bits) -> tuple[Codes, Codes]:
         """A byte per element and a scale byte per block, from bfloat16 bits [blocks, 32]."""
-        largest = block_maxima(blocks, MX_BLOCK).astype(np.intp)
+        largest = self._largest(blocks)
         scale = look_up(_scale_table(self), largest)
         if self.rounding == "floor":  # tells -0 from a tiny negative, which shifting does not
             return self._by_multiplying(blocks, largest, scale), scale
@@ -98,13 +98,19 @@ class MxRule:
             codes[unusual] = self._by_multiplying(blocks[unusual], largest[unusual], scale[unusual])
         return codes, scale
 
+    def _largest(self, blocks: Bits) -> Array:
+        """The bits of each block's largest magnitude, as far as the scale rule reads them."""
+        if self.scale_alg == "cublas":
+            return block_maxima(blocks & MAGNITUDE, MX_BLOCK).astype(np.intp)
+        exponents = (blocks >> _FRACTION_BITS).astype(np.uint8)  # half the bytes to compare
+        return block_maxima(exponents, MX_BLOCK).astype(np.intp) << _FRACTION_BITS
+
     def _by_multiplying(self, blocks: Bits, largest: Array, scale: Codes) -> Codes:
         """The device's own steps, right for every block."""
         with np.errstate(all="ignore"):
             multiplier = np.ldexp(np.float32(1), _BIAS - scale.astype(np.int32))
             multiplier[scale == _NAN_SCALE] = np.nan
-            if self.scale_alg == "ocp":
-                multiplier[largest >> _FRACTION_BITS == 0] = 0
+            multiplier[largest == 0] = 0
             scaled = (widen(blocks.view(BFLOAT16)) * multiplier[:, None]).astype(BFLOAT16)
         return look_up(code_table(self.element, self.rounding), scaled.view(np.uint16))
 
@@ -130,7 +136,7 @@ def _scale_table(rule: MxRule) -> Codes:
 def _shift_table(rule: MxRule) -> Array:
     """What `_by_shifting` adds, indexed like the scales, four times over to be quick to repeat."""
     fields = np.maximum(255 - rule.element.emax - _scale_table(rule).astype(np.int32), 0)
-    fields[0] = 0  # a block of zeros stays as it is
+    fields[0] = 0  # a block that counts as zero stays as it is
     return (fields << _FRACTION_BITS).astype(np.uint16).repeat(4).view(np.uint64)
 
 

@@ -124,5 +124,7 @@ def _factors(scale: Array, block: int | None, width: int) -> NDArray[np.float32]
         return scale[..., None]
     if scale.dtype == FLOAT32:
         return scale
-    exponents: Array = scale.reshape(*scale.shape[:-2], 2 * scale.shape[-2])[..., : ceil_div(width, block)]
-    return exponents.view(ml_dtypes.float8_e8m0fnu).astype(np.float32)
+    exponents: Array = scale.reshape(*scale.shape[:-2], 2 * scale.shape[-2])[
+        ..., : ceil_div(width, block)
+    ]
+    return np.asarray(exponents.view(ml_dtypes.float8_e8m0fnu), np.float32)

@@ -8,7 +8,7 @@ import ml_dtypes
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torchao.prototype.mx_formats.mx_tensor import to_dtype, to_mx
+from torchao.prototype.mx_formats.mx_tensor import to_dtype, to_mx  # type: ignore[import-untyped]
 
 import quant
 from scripts.benchmarks.timing import Comparison, compare, show
