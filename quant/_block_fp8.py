@@ -31,7 +31,7 @@ def block_quant(x: ArrayLike, *, format: str = "e4m3", block: int = 128) -> Quan
     length = min(block, max(1, x.shape[-1]))
 
     with np.errstate(all="ignore"):
-        for rows, columns in tiles(*source.shape, length, CACHE_ELEMENTS):
+        for rows, columns in tiles(len(source), x.shape[-1], length, CACHE_ELEMENTS):
             tile = padded(source[rows, columns], length)
             largest = widen(block_maxima(tile.view(np.uint16) & MAGNITUDE, length).view(x.dtype))
             largest = np.maximum(largest, _SMALLEST_MAXIMUM).reshape(len(tile), -1)

@@ -41,7 +41,7 @@ def mx_quant(
     rule = MxRule.checked(format, scale_alg, rounding)
     out = rule.allocate(x.shape)
     source = as_rows(x)
-    for rows, columns in tiles(*source.shape, _PAIR, _TILE_ELEMENTS):
+    for rows, columns in tiles(len(source), x.shape[-1], _PAIR, _TILE_ELEMENTS):
         rule.fill(out, rows, columns, source[rows, columns])
     return out
 
