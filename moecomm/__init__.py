@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from moecomm._shadowing import guard_import
+
 if TYPE_CHECKING:
     from moecomm._errors import InputError as InputError
     from moecomm._exchange.exchange import Dispatched as Dispatched
@@ -16,6 +18,8 @@ if TYPE_CHECKING:
     from moecomm._layer.seeded import SeededWeights as SeededWeights
 
 __version__ = "0.1.0"
+
+guard_import()
 
 # Imported on first use, so that `moecomm --help` does not wait for NumPy.
 _HOMES = {
@@ -40,6 +44,5 @@ def __dir__() -> list[str]:
 def __getattr__(name: str) -> Any:
     if name not in _HOMES:
         raise AttributeError(f"module 'moecomm' has no attribute {name!r}")
-    import_module("moecomm._shadowing").require_own_packages()
     globals()[name] = getattr(import_module(f"moecomm.{_HOMES[name]}"), name)
     return globals()[name]

@@ -1,5 +1,6 @@
 """`quant` and `ranks` are common names, and a user's file of either name would hide ours."""
 
+import sys
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -18,3 +19,9 @@ def require_own_packages() -> None:
                 f"{spec.origin} hides moecomm's own package {name!r}, which must come first on "
                 "Python's path: rename it, or work in another folder"
             )
+
+
+def guard_import() -> None:
+    """For `import moecomm`. The command checks later, when it can say so without a traceback."""
+    if Path(sys.argv[0] if sys.argv else "").name not in ("moecomm", "-m"):
+        require_own_packages()

@@ -1,6 +1,6 @@
 """Record what enters one MoE layer of a real model, as a file for `moecomm run --input`.
 
-    pip install -e '.[transformers]'
+    scripts/setup transformers
     python scripts/record_layer.py --layer 10 --text README.md --output layer10.safetensors
 
 The file holds `hidden_states` in bfloat16, and what transformers makes of exactly those values in
@@ -54,7 +54,7 @@ def record(source: str, layer: int, text: str, max_tokens: int) -> dict[str, Any
         import torch
         from transformers import AutoModelForCausalLM, AutoTokenizer
     except ImportError as error:
-        raise InputError(f"{reason(error)}; run pip install -e '.[transformers]'") from error
+        raise InputError(f"{reason(error)}; run scripts/setup transformers") from error
     try:
         tokenizer = AutoTokenizer.from_pretrained(source)
         decoder = AutoModelForCausalLM.from_pretrained(

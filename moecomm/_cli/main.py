@@ -1,5 +1,6 @@
 """The entry point: runs a subcommand, and turns its errors into one line and an exit status."""
 
+import io
 import os
 import sys
 import time
@@ -17,8 +18,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         require_own_packages()
     except ShadowedError as error:
-        print(f"error: {error}", file=sys.stderr)
-        return BAD_INPUT
+        # `ranks.launcher` would know, but `ranks` may be the very thing that is hidden.
+        rank = os.environ.get("PMI_RANK") or os.environ.get("OMPI_COMM_WORLD_RANK") or "0"
+        return _speak(f"error: {error}", BAD_INPUT, is_leader=rank == "0")
+    sys.stdout = sys.stdout or io.StringIO()  # None if the caller closed it
     try:
         status = _run_command(argv)
         sys.stdout.flush()
@@ -26,9 +29,11 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail(str(error), BAD_INPUT)
     except KeyboardInterrupt:
         return _fail("interrupted", INTERRUPTED)
-    except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or exit flushes again
-        return PIPE_CLOSED
+    except OSError as error:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or exit would try to flush again
+        if isinstance(error, BrokenPipeError):
+            return PIPE_CLOSED
+        return _fail(f"{error}: make room, or check the path", BAD_INPUT)
     return status
 
 
@@ -57,8 +62,12 @@ def _fail(message: str, status: int, label: str = "error: ") -> int:
     import ranks
 
     launcher = ranks.launcher()
-    if launcher and launcher.rank:
-        time.sleep(1)  # a launcher ends the job at the first exit, and rank 0 has yet to speak
+    return _speak(f"{label}{message}", status, is_leader=not (launcher and launcher.rank))
+
+
+def _speak(message: str, status: int, *, is_leader: bool) -> int:
+    if is_leader:
+        print(message, file=sys.stderr)
     else:
-        print(f"{label}{message}", file=sys.stderr)
+        time.sleep(1)  # a launcher ends the job at the first exit, and rank 0 has yet to speak
     return status

@@ -17,11 +17,16 @@ SCHEMA_VERSION = 1
 _SECONDS_BETWEEN_LOG_LINES = 15
 
 
+class _Screen(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError  # rich would exit with 1, which here means a fault
+
+
 def console() -> Console:
     if hasattr(sys.stdout, "reconfigure"):
         sys.stdout.reconfigure(errors="backslashreplace")  # a file's name can hold anything
     # A pipe has no width to respect.
-    return Console(highlight=False, markup=False, width=None if sys.stdout.isatty() else 120)
+    return _Screen(highlight=False, markup=False, width=None if sys.stdout.isatty() else 120)
 
 
 def print_json(result: Mapping[str, Any]) -> None:

@@ -71,13 +71,15 @@ class Exchange:
         self._rank = rank
         self._slots = Slots(spec, rank.size)
         self._wire = Wire(spec.quant, spec.hidden, spec.dtype)
+        # An allocation is collective, so this one fails if the ranks' specs differ.
+        rank.signal(f"{name}: {spec._terms()}", 0)
         self._protocol = protocol_class(spec.protocol)(rank, spec, name)
         self._open: _OpenRound | None = None
         self.experts = self._slots.experts_of(rank.id)
 
     def dispatch(
         self,
-        x: Array,
+        x: Rows,
         expert_ids: ArrayLike,
         weights: ArrayLike | None = None,
         *,
@@ -87,6 +89,7 @@ class Exchange:
 
         Args:
             x: [tokens, hidden] in the spec's dtype. Ranks may hold different numbers, or none.
+                A `quant.Quantized` in the spec's format travels as it is.
             expert_ids: [tokens, top_k] integers; -1 names no expert.
             weights: [tokens, top_k]. Give them here or to `combine`.
             smooth: float32 [num_experts, hidden], multiplied in before int8 or int4 quantisation.
@@ -147,9 +150,15 @@ class Exchange:
         return out
 
     def _prepare(
-        self, x: Array, expert_ids: ArrayLike, weights: ArrayLike | None, smooth: Floats | None
+        self, x: Rows, expert_ids: ArrayLike, weights: ArrayLike | None, smooth: Floats | None
     ) -> Outgoing:
-        self._require_rows("x", x, None)
+        if not isinstance(x, quant.Quantized):
+            self._require_rows("x", x, None)
+        elif not self._wire.carries(x) or smooth is not None:
+            raise self._error(
+                f"x is already quantised, as {x.format} {x.shape}, so it must be in the format "
+                f"{self.spec.quant!r} and cannot be smoothed: pass the 16-bit tokens instead"
+            )
         tokens = x.shape[0]
         if tokens > self.spec.max_tokens:
             raise self._error(
@@ -160,7 +169,9 @@ class Exchange:
         factors = None if weights is None else self._weights(weights, tokens)
         route = self._slots.route(ids, self._rank.id)
         rows = route.pairs // self.spec.top_k
-        if smooth is None:
+        if isinstance(x, quant.Quantized):
+            encoded: Rows = x
+        elif smooth is None:
             encoded = quantize(x, self.spec.quant)
         else:
             encoded, rows = self._smoothed(x[rows], route, smooth), np.arange(len(rows))
@@ -198,7 +209,13 @@ class Exchange:
         return weights.astype(np.float32, order="C")
 
     def _per_pair(self, name: str, given: ArrayLike, tokens: int) -> Array:
-        array, shape = np.asarray(given), (tokens, self.spec.top_k)
+        shape = (tokens, self.spec.top_k)
+        try:
+            array = np.asarray(given)
+        except ValueError:
+            raise self._error(
+                f"{name} is ragged, but must be {shape}: fill short rows, with id -1 for no expert"
+            ) from None
         if array.shape != shape and not (tokens == 0 and array.shape == (0,)):
             raise self._error(f"{name} has shape {array.shape}, but [tokens, top_k] is {shape}")
         return array.reshape(shape)

@@ -63,7 +63,7 @@ class Slots:
         self._places = places[np.argsort(listed, kind="stable")]
 
     def experts_of(self, rank: int) -> Ints:
-        return self.experts[rank, self.experts[rank] != NO_EXPERT]
+        return np.extract(self.experts[rank] != NO_EXPERT, self.experts[rank])
 
     def place(self, experts: Ints, sender: int | Ints) -> Ints:
         """`rank * per_rank + slot` of the copy of each expert that a sender picks."""

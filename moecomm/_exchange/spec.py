@@ -1,5 +1,6 @@
 """What all ranks of an exchange must agree on."""
 
+import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -67,11 +68,19 @@ class ExchangeSpec:
         if self.placement is not None:
             object.__setattr__(self, "placement", _placement(self.placement, self.num_experts))
 
+    def _terms(self) -> str:
+        """What the ranks must agree on beyond the shapes of their windows."""
+        placement = f", placement {zlib.crc32(repr(self.placement).encode()):x}"
+        return (
+            f"{self.num_experts} experts, top-{self.top_k}, {self.dtype}, quant {self.quant}"
+            f"{placement * bool(self.placement)}"
+        )
+
 
 def _token_dtype(given: Any) -> np.dtype[Any]:
     try:
         name = np.dtype(given).name
-    except TypeError:
+    except (TypeError, ValueError, SyntaxError):
         name = repr(given)
     if name not in DTYPES:
         raise InputError(f"dtype is {name}, but tokens are 16-bit: use bfloat16 or float16")

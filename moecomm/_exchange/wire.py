@@ -12,13 +12,16 @@ from moecomm._arrays import Array, Bytes, row_bytes
 
 Rows = Array | quant.Quantized
 
+MX_ELEMENTS = {"mxfp8": "e4m3", "mxfp8-e5m2": "e5m2", "mxfp4": "e2m1", "mxfp4-e1m2": "e1m2"}
 QUANTIZERS: dict[str, Callable[..., quant.Quantized] | None] = {
     "none": None,
     "int8": partial(quant.dynamic_quant, format="int8"),
     "int4": partial(quant.dynamic_quant, format="int4"),
+    "fp8": partial(quant.block_quant, format="e4m3", block=128),
+    **{name: partial(quant.mx_quant, format=element) for name, element in MX_ELEMENTS.items()},
 }
 SMOOTHABLE = ("int8", "int4")
-FOUR_BIT = ("int4",)
+FOUR_BIT = ("int4", "mxfp4", "mxfp4-e1m2")
 
 
 def quantize(x: Array, name: str) -> Rows:
@@ -33,6 +36,11 @@ class Wire:
     def __init__(self, name: str, hidden: int, dtype: np.dtype[Any]) -> None:
         self.blank = quantize(np.empty((0, hidden), dtype), name)
         self.code_bytes, self.scale_bytes = (part.shape[1] for part in self.encode(self.blank))
+
+    def carries(self, rows: quant.Quantized) -> bool:
+        """Whether rows that were quantised elsewhere are in this very format."""
+        blank = self.blank
+        return isinstance(blank, quant.Quantized) and _layout(rows) == _layout(blank)
 
     @staticmethod
     def encode(rows: Rows) -> tuple[Bytes, Bytes]:
@@ -50,6 +58,10 @@ class Wire:
             scale=_typed_like(blank.scale, scales),
             shape=(len(codes), blank.shape[1]),
         )
+
+
+def _layout(rows: quant.Quantized) -> tuple[object, ...]:
+    return rows.format, rows.block, rows.scale.dtype, rows.shape[1:], rows.offset is None
 
 
 def _typed_like(blank: Array, data: Bytes) -> Array:

@@ -1,6 +1,7 @@
 """Everything that the ranks and the reference need to know about a run."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
@@ -9,7 +10,7 @@ from moecomm._arrays import Ints, block_sizes
 from moecomm._exchange.spec import ExchangeSpec
 from moecomm._files.tensors import Batch
 from moecomm._layer.model import Model, Weights
-from moecomm._layer.seeded import seeded_tokens
+from moecomm._layer.seeded import RESIDUAL, seeded_tokens
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -29,6 +30,7 @@ class Experiment:
     ranks: int
     tokens: int
     batch: Batch | None = None
+    norm: bool = False
     rounds: int = 1
     seed: int = 0
 
@@ -45,5 +47,6 @@ class Experiment:
         start, stop = (0, self.tokens) if rank is None else ends[rank : rank + 2]
         if self.batch:
             return self.batch.take(slice(start, stop))
-        states = seeded_tokens(self.seed, start, stop, self.model.hidden)
-        return Batch(hidden_states=states.astype(self.spec.dtype))
+        seeded = partial(seeded_tokens, self.seed, start, stop, self.model.hidden)
+        batch = Batch(hidden_states=seeded(), residual=seeded(RESIDUAL) if self.norm else None)
+        return batch.narrowed(self.spec.dtype)

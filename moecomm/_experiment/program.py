@@ -26,17 +26,21 @@ def run_rank(rank: ranks.Rank, experiment: Experiment, blas_threads: int | None)
     if blas_threads:
         threadpool_limits(blas_threads)
     with rank.phase("setup"):
-        layer = Layer(rank, experiment.spec, model=experiment.model, weights=experiment.weights)
-        batch = experiment.tokens_of(rank.id)
+        model, weights, norm = experiment.model, experiment.weights, experiment.norm
+        layer = Layer(rank, experiment.spec, model=model, weights=weights, norm=norm)
+        batch = experiment.tokens_of(rank.id).narrowed(experiment.spec.dtype)
         rank.barrier()  # so that waiting for a slow loader does not count as dispatch
     first, differing_round = None, None
     for number in range(experiment.rounds):
         # Each round has the tokens in another order, so that a stale row cannot pass for a new one.
         order = np.roll(np.arange(len(batch.hidden_states)), number)
         turned = batch.take(order)
-        with np.errstate(over="ignore"):
-            x = turned.hidden_states.astype(experiment.spec.dtype)
-        result = layer(x, expert_ids=turned.topk_ids, weights=turned.topk_weights)
+        result = layer(
+            turned.hidden_states,
+            residual=turned.residual if norm else None,
+            expert_ids=turned.topk_ids,
+            weights=turned.topk_weights,
+        )
         first = first or result
         if differing_round is None and differing_rows(result.output, first.output[order]).size:
             differing_round = number

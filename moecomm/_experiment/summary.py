@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from moecomm._arrays import Ints
+from moecomm._exchange.wire import Wire
 from moecomm._experiment.experiment import Experiment
 from moecomm._experiment.program import RankResult
 from moecomm._experiment.verify import Verdict
@@ -17,6 +18,7 @@ def summarize(
     experiment: Experiment, backend: str, results: list[RankResult], verdict: Verdict
 ) -> Summary:
     spec, nodes, ids = experiment.spec, results[0].nodes, verdict.expert_ids
+    wire = Wire(spec.quant, spec.hidden, spec.dtype)
     return {
         "verified": verdict.mismatch is None,
         "mismatch": verdict.mismatch,
@@ -30,10 +32,12 @@ def summarize(
         "seed": experiment.seed,
         "dtype": spec.dtype.name,
         "quant": spec.quant,
+        "norm": experiment.norm,
         "protocol": spec.protocol,
         "rounding": spec.rounding,
         "relative_error": verdict.errors,
         "host_seconds": _seconds(results, experiment.rounds),
+        "dispatch_row_bytes": wire.code_bytes + wire.scale_bytes,
         "dispatch": traffic(_bytes(results, "dispatch") // experiment.rounds, nodes),
         "combine": traffic(_bytes(results, "combine") // experiment.rounds, nodes),
         "rank_load": load(np.array([result.counts.sum() for result in results])),
@@ -79,6 +83,6 @@ def _seconds(results: list[RankResult], rounds: int) -> dict[str, list[float]]:
     """For each phase, each rank's mean time in a round."""
     return {
         phase: [result.profile[phase].seconds / rounds for result in results]
-        for phase in ("router", "dispatch", "experts", "combine")
+        for phase in ("norm", "router", "dispatch", "experts", "combine")
         if phase in results[0].profile
     }

@@ -6,8 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from moecomm._arrays import Array, Ints, locate
+from moecomm._exchange.wire import Rows, quantize
 from moecomm._experiment.experiment import Experiment
 from moecomm._experiment.program import RankResult, differing_rows
+from moecomm._layer.norm import Norm
 from moecomm._layer.reference import reference_layer
 from moecomm._layer.router import Router
 
@@ -30,13 +32,20 @@ def verify(
     experiment: Experiment, results: list[RankResult], advance: Callable[[], None] = lambda: None
 ) -> Verdict:
     batch, spec = experiment.tokens_of(), experiment.spec
-    x, ids, factors = batch.hidden_states, batch.topk_ids, batch.topk_weights
+    model, weights, narrow = experiment.model, experiment.weights, batch.narrowed(spec.dtype)
+    if experiment.norm:
+        norm = Norm(spec, model, weights)
+        x = norm.in_float32(batch.hidden_states, batch.residual)
+        wire: Rows = norm(narrow.hidden_states, narrow.residual)[0]
+    else:
+        x, wire = batch.hidden_states.astype(np.float32), quantize(narrow.hidden_states, spec.quant)
+    ids, factors = batch.topk_ids, batch.topk_weights
     if ids is None or factors is None:
-        ids, factors = Router(experiment.model, experiment.weights)(x.astype(spec.dtype))
-    reference = reference_layer(spec, experiment.weights, x, ids, factors, advance=advance)
+        ids, factors = Router(model, weights)(wire if experiment.norm else narrow.hidden_states)
+    reference = reference_layer(spec, weights, x, wire, ids, factors, advance=advance)
     output = np.concatenate([result.output for result in results])
     errors = {"float32": relative_error(output, reference.float32)}
-    if batch.output is not None:
+    if batch.output is not None and (batch.residual is not None) == experiment.norm:
         errors["input_file"] = relative_error(output, batch.output)
     return Verdict(_mismatch(experiment, results, output, reference.bits), errors, ids)
 

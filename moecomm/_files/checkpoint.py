@@ -16,6 +16,7 @@ from moecomm._layer.model import Model
 
 _SINGLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
+_NORM = "model.layers.{layer}.post_attention_layernorm.weight"
 _FLOATS = ("BF16", "F16", "F32", "F64")
 
 
@@ -26,11 +27,20 @@ class CheckpointWeights:
     family: Family
     layer: int
     files: dict[str, Path]  # by tensor name
+    place: Folder | HubRepo
+    model: Model
 
     def router(self) -> NDArray[Any]:
         """[E, H], as stored."""
         name = self.family.router.format(layer=self.layer)
         with open_safetensors(self.files[name]) as file:
+            return np.asarray(file.get_tensor(name))
+
+    def norm(self) -> NDArray[Any]:
+        """[H], as stored. Found only when asked for, since few runs need it."""
+        name = _NORM.format(layer=self.layer)
+        files = _checked_files(self.place, {name: [self.model.hidden]}, self.model.name)
+        with open_safetensors(files[name]) as file:
             return np.asarray(file.get_tensor(name))
 
     def expert(self, number: int) -> tuple[NDArray[Any], NDArray[Any]]:
@@ -50,8 +60,14 @@ def open_layer(
     place: Folder | HubRepo, family: Family, model: Model, *, layer: int
 ) -> CheckpointWeights:
     """Fetch the files that hold a layer, and check its tensors' names, shapes and dtypes."""
-    shapes = _expected_shapes(family, model, layer)
-    files = _locate(place, shapes, model.name)
+    files = _checked_files(place, _expected_shapes(family, model, layer), model.name)
+    return CheckpointWeights(family=family, layer=layer, files=files, place=place, model=model)
+
+
+def _checked_files(
+    place: Folder | HubRepo, shapes: dict[str, list[int]], source: str
+) -> dict[str, Path]:
+    files = _locate(place, shapes, source)
     for path in dict.fromkeys(files.values()):
         with open_safetensors(path) as file:
             stored = set(file.keys())
@@ -59,7 +75,7 @@ def open_layer(
                 if name not in stored:
                     raise _no_tensor(path, name)
                 _check_tensor(path, name, file.get_slice(name), shapes[name])
-    return CheckpointWeights(family=family, layer=layer, files=files)
+    return files
 
 
 def _is_stacked(template: str) -> bool:

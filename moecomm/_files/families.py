@@ -66,6 +66,12 @@ def model_from(config: dict[str, Any], source: str) -> Model:
             )
         return value
 
+    epsilon = config.get("rms_norm_eps", Model.norm_epsilon)
+    if type(epsilon) not in (int, float) or not 0 <= epsilon < 1:
+        raise InputError(
+            f"{source!r}: rms_norm_eps is {epsilon!r:.40}, but must be a number from 0 to 1; "
+            "correct the config"
+        )
     model = Model(
         name=source,
         hidden=size("hidden_size"),
@@ -73,6 +79,7 @@ def model_from(config: dict[str, Any], source: str) -> Model:
         top_k=size("num_experts_per_tok"),
         width=size(family.width_key),
         layers=size("num_hidden_layers"),
+        norm_epsilon=epsilon,
     )
     if model.top_k > model.num_experts:
         raise InputError(

@@ -1,5 +1,6 @@
 """A layer's input and output, as .safetensors or .npz files."""
 
+import dataclasses
 import os
 import zipfile
 from dataclasses import dataclass
@@ -21,7 +22,7 @@ from moecomm._layer.model import Model
 FORMAT_VERSION = "1"
 
 _VERSION_KEY = "moecomm_format_version"
-_INPUT_NAMES = ("hidden_states", "topk_ids", "topk_weights", "output")
+_INPUT_NAMES = ("hidden_states", "topk_ids", "topk_weights", "residual", "output")
 _FLOATS = ("bfloat16", "float16", "float32", "float64")
 _Arrays = dict[str, NDArray[Any]]
 
@@ -30,17 +31,25 @@ _Arrays = dict[str, NDArray[Any]]
 class Batch:
     """Tokens [T, H] in their stored dtype, with both of ids and weights [T, K] or neither.
 
-    `output` is what the layer is expected to make of them, if the file says.
+    If the file has them, `residual` is for the norm to add, and `output` is the expected result.
     """
 
     hidden_states: NDArray[Any]
     topk_ids: NDArray[np.int64] | None = None
     topk_weights: NDArray[np.float32] | None = None
+    residual: NDArray[Any] | None = None
     output: NDArray[Any] | None = None
 
     def take(self, tokens: slice | NDArray[np.int64]) -> "Batch":
         parts = {name: part[tokens] for name, part in vars(self).items() if part is not None}
         return Batch(**parts)
+
+    def narrowed(self, dtype: np.dtype[Any]) -> "Batch":
+        """With the tokens and the residual in the layer's 16-bit type."""
+        with np.errstate(over="ignore"):
+            states = self.hidden_states.astype(dtype, copy=False)
+            residual = None if self.residual is None else self.residual.astype(dtype, copy=False)
+        return dataclasses.replace(self, hidden_states=states, residual=residual)
 
 
 def read_input(path: PathLike, model: Model, *, ranks: int = 1) -> Batch:
@@ -57,15 +66,24 @@ def read_input(path: PathLike, model: Model, *, ranks: int = 1) -> Batch:
             f"{where}: hidden_states has shape {list(states.shape)}, but {model.name!r} takes "
             f"[tokens, {model.hidden}]; reshape it, or pass the model that it came from"
         )
-    tokens, output = states.reshape(-1, model.hidden), arrays.get("output")
-    comparable = (
-        output is not None and output.shape == states.shape and output.dtype.name in _FLOATS
-    )
-    output = arrays["output"].reshape(tokens.shape) if comparable else None
+    tokens = states.reshape(-1, model.hidden)
+    # An `output` of another shape is not this layer's, and nothing needs it.
+    if "output" in arrays and arrays["output"].shape not in (states.shape, tokens.shape):
+        del arrays["output"]
+    companions: _Arrays = {name: arrays[name] for name in ("residual", "output") if name in arrays}
+    for name, array in companions.items():
+        _require_floats(where, name, array)
+        if array.shape not in (states.shape, tokens.shape):
+            raise InputError(
+                f"{where}: {name} has shape {list(array.shape)}, but must have that of "
+                f"hidden_states, {list(states.shape)}; correct it, or leave it out"
+            )
+        companions[name] = array.reshape(tokens.shape)
+    batch = Batch(hidden_states=tokens, **companions)
     if "topk_ids" not in arrays:
         if "topk_weights" in arrays:
             raise InputError(f"{where} has topk_weights but no topk_ids; save both, or neither")
-        return Batch(hidden_states=tokens, output=output)
+        return batch
 
     shape = (len(tokens), model.top_k)
     for name in ("topk_ids", "topk_weights"):
@@ -85,7 +103,27 @@ def read_input(path: PathLike, model: Model, *, ranks: int = 1) -> Batch:
     ids = ids.astype(np.int64)
     weights = arrays.get("topk_weights", np.full(shape, 1 / model.top_k)).reshape(shape)
     weights = _checked_weights(where, weights, ids)
-    return Batch(hidden_states=tokens, topk_ids=ids, topk_weights=weights, output=output)
+    return dataclasses.replace(batch, topk_ids=ids, topk_weights=weights)
+
+
+def require_finite(path: PathLike, batch: Batch, dtype: np.dtype[Any], *, ranks: int) -> None:
+    """Refuse a token that would make the output NaN. One that names no expert may hold anything."""
+    narrow, tokens = batch.narrowed(dtype), len(batch.hidden_states)
+    used = batch.topk_ids is None or (batch.topk_ids >= 0).any(axis=1, keepdims=True)
+    for name in ("hidden_states", "residual"):
+        if getattr(batch, name) is None:
+            continue
+        with np.errstate(invalid="ignore"):
+            bad = np.argwhere(~np.isfinite(getattr(narrow, name)) & used)
+        if len(bad):
+            value = float(getattr(batch, name)[tuple(bad[0])])
+            rank, token = locate(bad[0, 0], block_sizes(tokens, ranks))
+            problem = f"is too large for {dtype}: scale it down, or use bfloat16"
+            raise InputError(
+                f"{os.fspath(path)!r}: token {bad[0, 0]} (rank {rank}'s token {token}) has "
+                f"{str(value).replace('nan', 'NaN')} in {name}, which "
+                f"{problem if np.isfinite(value) else 'must be finite: correct or remove it'}"
+            )
 
 
 def check_output(path: PathLike) -> None:

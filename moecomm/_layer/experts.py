@@ -8,7 +8,10 @@ import numpy as np
 
 import quant
 from moecomm._arrays import Array, Ints
-from moecomm._exchange.wire import Rows, quantize
+from moecomm._errors import InputError
+from moecomm._exchange.spec import ExchangeSpec
+from moecomm._exchange.wire import FOUR_BIT, Rows, quantize
+from moecomm._layer.model import Model
 
 
 class Experts:
@@ -33,6 +36,14 @@ class Experts:
         projected = quant.grouped_matmul(rows, gate_up, counts=counts, dtype=self._dtype)
         activated = quantize(quant.swiglu(projected), self._format)
         return quant.grouped_matmul(activated, down, counts=counts, dtype=self._dtype)
+
+
+def require_packable(model: Model, spec: ExchangeSpec) -> None:
+    if spec.quant in FOUR_BIT and model.width % 2:
+        raise InputError(
+            f"{model.name!r} has experts of width {model.width}, but {spec.quant} packs two "
+            "elements to a byte: use an 8-bit format"
+        )
 
 
 def _stacked(matrices: tuple[Any, ...]) -> Rows:

@@ -2,15 +2,15 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 import ranks
 from moecomm._arrays import Array, Floats, Ints
 from moecomm._errors import InputError
 from moecomm._exchange.exchange import Exchange
 from moecomm._exchange.spec import ExchangeSpec
-from moecomm._layer.experts import Experts
+from moecomm._exchange.wire import Rows
+from moecomm._layer.experts import Experts, require_packable
 from moecomm._layer.model import Model, Weights
+from moecomm._layer.norm import Norm
 from moecomm._layer.router import Router
 
 
@@ -22,18 +22,22 @@ class LayerOutput:
         output: [tokens, hidden]
         expert_ids, weights: [tokens, top_k], the routing that was used.
         counts: The rows that each of this rank's slots received.
+        residual: With the norm, x plus the residual: the next layer's residual.
     """
 
     output: Array
     expert_ids: Ints
     weights: Floats
     counts: Ints
+    residual: Array | None = None
 
 
 class Layer:
     """Router, dispatch, experts and combine. Making one is collective.
 
     A rank reads only its own experts from `weights`, and keeps them in the format `spec.quant`.
+    With `norm`, the layer starts with the fused residual add and RMS norm, whose MX codes are
+    dispatched as they are. The router then sees what those codes stand for.
     """
 
     def __init__(
@@ -43,6 +47,7 @@ class Layer:
         *,
         model: Model,
         weights: Weights,
+        norm: bool = False,
         name: str = "moe",
     ) -> None:
         for size in ("hidden", "num_experts", "top_k"):
@@ -51,33 +56,42 @@ class Layer:
                     f"the spec has {size} {getattr(spec, size)}, but {model.name} has "
                     f"{getattr(model, size)}: take the spec's sizes from the model"
                 )
+        require_packable(model, spec)
         self._rank = rank
+        self._norm = Norm(spec, model, weights) if norm else None
         self.exchange = Exchange(rank, spec, name=name)
         self._router = Router(model, weights)
         own = map(weights.expert, self.exchange.experts.tolist())
         self._experts = Experts(own, spec.quant, spec.dtype)
 
     def __call__(
-        self, x: Array, *, expert_ids: Ints | None = None, weights: Floats | None = None
+        self,
+        x: Array,
+        *,
+        residual: Array | None = None,
+        expert_ids: Ints | None = None,
+        weights: Floats | None = None,
     ) -> LayerOutput:
         """Runs one round on this rank's tokens. `expert_ids` and `weights` replace the router."""
         if (expert_ids is None) != (weights is None):
             raise InputError("only one of expert_ids and weights was given: give both or neither")
+        rows: Rows = x
+        if self._norm:
+            with self._rank.phase("norm"):
+                rows, residual = self._norm(x, residual)
+        elif residual is not None:
+            raise InputError("a residual was given, but only the norm adds it: pass norm=True")
         if expert_ids is None or weights is None:
-            expert_ids, weights = self._route(x)
-        got = self.exchange.dispatch(x, expert_ids, weights)
+            expert_ids, weights = self._route(rows)
+        got = self.exchange.dispatch(rows, expert_ids, weights)
         with self._rank.phase("experts"):
             y = self._experts(got.quantized or got.x, got.counts)
-        return LayerOutput(self.exchange.combine(y, got), expert_ids, weights, got.counts)
+        output = self.exchange.combine(y, got)
+        return LayerOutput(output, expert_ids, weights, got.counts, residual)
 
-    def _route(self, x: Array) -> tuple[Ints, Floats]:
+    def _route(self, x: Rows) -> tuple[Ints, Floats]:
         with self._rank.phase("router"):
             try:
-                if np.shape(x)[1:] != (self.exchange.spec.hidden,):
-                    hidden = self.exchange.spec.hidden
-                    raise InputError(
-                        f"x has shape {np.shape(x)}, but it must be (tokens, {hidden})"
-                    )
                 return self._router(x)
             except InputError as error:
                 raise InputError(f"rank {self._rank.id}: {error}") from None

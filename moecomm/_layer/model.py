@@ -16,6 +16,7 @@ class Model:
     top_k: int
     width: int
     layers: int
+    norm_epsilon: float = 1e-6
 
 
 class Weights(Protocol):
@@ -23,6 +24,9 @@ class Weights(Protocol):
 
     def router(self) -> NDArray[Any]:
         """[num_experts, hidden]"""
+
+    def norm(self) -> NDArray[Any]:
+        """[hidden], the gain of the RMS norm before the layer."""
 
     def expert(self, number: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """Gate and up, [2 * width, hidden] with the gate first; and down, [hidden, width]."""

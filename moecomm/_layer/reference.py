@@ -1,15 +1,16 @@
 """The same layer in one process, with plain loops. It shares no exchange code with the ranks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import ml_dtypes
 import numpy as np
 
+import quant
 from moecomm._arrays import Array, Floats, Ints
 from moecomm._exchange.spec import ExchangeSpec
-from moecomm._exchange.wire import quantize
+from moecomm._exchange.wire import Rows
 from moecomm._layer.experts import Experts
 from moecomm._layer.model import Weights
 
@@ -25,13 +26,17 @@ class Reference:
 def reference_layer(
     spec: ExchangeSpec,
     weights: Weights,
-    x: Array,
+    x: Floats,
+    wire: Rows,
     expert_ids: Ints,
     factors: Floats,
     *,
     advance: Callable[[], None] = lambda: None,
 ) -> Reference:
-    """Works through one expert at a time, and calls `advance` after each."""
+    """Works through one expert at a time, and calls `advance` after each.
+
+    `x` is the tokens as they are, and `wire` the same tokens in the format `spec.quant`.
+    """
     results = np.zeros((*expert_ids.shape, spec.hidden), spec.dtype)
     precise = np.zeros(x.shape, np.float32)
     with np.errstate(all="ignore"):
@@ -40,8 +45,7 @@ def reference_layer(
             if len(tokens):
                 matrices = weights.expert(number)
                 expert = Experts([matrices], spec.quant, spec.dtype)
-                rows = quantize(x[tokens].astype(spec.dtype), spec.quant)
-                results[tokens, ks] = expert(rows, np.array([len(tokens)]))
+                results[tokens, ks] = expert(_take(wire, tokens), np.array([len(tokens)]))
                 precise[tokens] += factors[tokens, ks, None] * _swiglu(x[tokens], *matrices)
             advance()
         total = np.zeros(x.shape, np.float32)
@@ -51,8 +55,15 @@ def reference_layer(
         return Reference(_round(total, spec.dtype, spec.rounding), precise)
 
 
-def _swiglu(x: Array, gate_up: Array, down: Array) -> Floats:
-    gate, up = np.split(x.astype(np.float32) @ gate_up.astype(np.float32).T, 2, axis=1)
+def _take(rows: Rows, tokens: Ints) -> Rows:
+    if not isinstance(rows, quant.Quantized):
+        return rows[tokens]
+    shape = (len(tokens), rows.shape[1])
+    return replace(rows, codes=rows.codes[tokens], scale=rows.scale[tokens], shape=shape)
+
+
+def _swiglu(x: Floats, gate_up: Array, down: Array) -> Floats:
+    gate, up = np.split(x @ gate_up.astype(np.float32).T, 2, axis=1)
     return np.asarray((gate / (1 + np.exp(-gate)) * up) @ down.astype(np.float32).T)
 
 

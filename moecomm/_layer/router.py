@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from moecomm._arrays import Array, Floats, Ints
+import quant
+from moecomm._arrays import Floats, Ints
 from moecomm._errors import InputError
+from moecomm._exchange.wire import Rows
 from moecomm._layer.model import Model, Weights
 
 
@@ -14,8 +16,11 @@ class Router:
         self._top_k = model.top_k
         self._matrix = weights.router().astype(np.float64).T
 
-    def __call__(self, x: Array) -> tuple[Ints, Floats]:
+    def __call__(self, x: Rows) -> tuple[Ints, Floats]:
         """Each token's experts, best first, and their weights: both [tokens, top_k]."""
+        x = x.dequantize() if isinstance(x, quant.Quantized) else np.asarray(x)
+        if x.shape[1:] != self._matrix.shape[:1]:
+            raise InputError(f"x has shape {x.shape}, but it must be (tokens, {len(self._matrix)})")
         with np.errstate(all="ignore"):
             logits = x.astype(np.float64) @ self._matrix
         if (bad := np.flatnonzero(~np.isfinite(logits).all(axis=1))).size:

@@ -8,7 +8,7 @@ import numpy as np
 from moecomm._arrays import Array, Floats
 from moecomm._layer.model import Model
 
-_ROUTER, _EXPERT, _TOKENS = range(3)  # independent streams of one seed
+_ROUTER, _EXPERT, TOKENS, RESIDUAL, _NORM = range(5)  # independent streams of one seed
 _TOKENS_PER_STREAM = 16
 
 
@@ -22,6 +22,9 @@ class SeededWeights:
     def router(self) -> Array:
         return _matrix(self._stream(_ROUTER), self.model.num_experts, self.model.hidden)
 
+    def norm(self) -> Array:
+        return self._stream(_NORM).uniform(0.5, 1.5, self.model.hidden).astype(ml_dtypes.bfloat16)
+
     def expert(self, number: int) -> tuple[Array, Array]:
         stream, hidden, width = self._stream(_EXPERT, number), self.model.hidden, self.model.width
         return _matrix(stream, 2 * width, hidden), _matrix(stream, hidden, width)
@@ -30,11 +33,11 @@ class SeededWeights:
         return np.random.default_rng([self.seed, *name])
 
 
-def seeded_tokens(seed: int, start: int, stop: int, hidden: int) -> Floats:
+def seeded_tokens(seed: int, start: int, stop: int, hidden: int, stream: int = TOKENS) -> Floats:
     """Rows `start` to `stop` of an endless normal matrix, the same however it is split."""
     first, skipped = divmod(start, _TOKENS_PER_STREAM)
     blocks = [
-        np.random.default_rng([seed, _TOKENS, block]).standard_normal(
+        np.random.default_rng([seed, stream, block]).standard_normal(
             (_TOKENS_PER_STREAM, hidden), np.float32
         )
         for block in range(first, stop // _TOKENS_PER_STREAM + 1)

@@ -22,15 +22,61 @@ def print_run(console: Console, run: Summary) -> None:
         _bytes(run),
     ]
     heat_map = charts.heat_map("Dispatch", run["dispatch"]["matrix"])
-    side_by_side = Table.grid(padding=(0, 2))
-    side_by_side.add_row(Text("\n\n").join(facts), heat_map)
-    print_trimmed(console, side_by_side)
+    print_columns(console, Text("\n\n").join(facts), heat_map)
     console.print()
     errors = ", ".join(
         f"{as_error(error)} against {_COMPARED_WITH[name]}"
         for name, error in run["relative_error"].items()
     )
     console.print(Text.assemble(("Relative L2 error ", "bold"), errors), soft_wrap=True)
+
+
+def print_formats(console: Console, runs: list[Summary]) -> None:
+    """Bytes on the wire against error, a row for each format."""
+    first = runs[0]
+    formats = f"{len(runs)} formats"
+    console.print(
+        Text(f"{describe_model(first)}\n{describe_job(first, formats)}\n"), soft_wrap=True
+    )
+    table = plain_table("quant", "dispatch", "bytes a row", "of 16-bit", "error", "verified")
+    for run in runs:
+        row_bytes = run["dispatch_row_bytes"]
+        table.add_row(
+            run["quant"],
+            in_bytes(run["dispatch"]["bytes"]),
+            f"{row_bytes:,}",
+            f"{row_bytes / (2 * run['model']['hidden']):.0%}",
+            as_error(run["relative_error"]["float32"]),
+            Text("yes", "green") if run["verified"] else Text("NO", "bold red"),
+        )
+    print_trimmed(console, table)
+    console.print(
+        f"\nThe error is relative L2 against float32, over {counted(first['tokens'], 'token')}. "
+        f"Combine sends {in_bytes(first['combine']['bytes'])}.",
+        soft_wrap=True,
+    )
+    for run in runs:
+        if not run["verified"]:
+            console.print(Text.assemble(f"{run['quant']} ", verdict(run)), soft_wrap=True)
+
+
+def print_columns(console: Console, left: Text, right: Text) -> None:
+    """Side by side, or one above the other where the screen is too narrow."""
+    width = sum(max(line.cell_len for line in block.split()) + 2 for block in (left, right)) - 2
+    if width > console.width:
+        console.print(left, right, sep="\n\n", soft_wrap=True)
+        return
+    grid = Table.grid(padding=(0, 2))
+    grid.add_row(left, right)
+    print_trimmed(console, grid)
+
+
+def plain_table(*headers: str) -> Table:
+    """A table with no rules, whose first column is a name and whose others are figures."""
+    table = Table(box=None, pad_edge=False)
+    for number, header in enumerate(headers):
+        table.add_column(header, justify="right" if number else "left", overflow="fold")
+    return table
 
 
 def print_trimmed(console: Console, renderable: RenderableType) -> None:
@@ -55,14 +101,15 @@ def describe_model(run: Summary) -> str:
     weights = "seeded weights" if run["layer"] is None else f"layer {run['layer']}"
     return (
         f"{model['name']}, {weights}: hidden {model['hidden']}, {model['num_experts']} experts, "
-        f"top-{model['top_k']}, width {model['width']}"
+        f"top-{model['top_k']}, width {model['width']}{', after the norm' * run['norm']}"
     )
 
 
-def describe_job(run: Summary) -> str:
+def describe_job(run: Summary, formats: str = "") -> str:
     ranks = counted(run["ranks"], "MPI rank" if run["backend"] == "mpi" else "simulated rank")
+    formats = formats or f"quant {run['quant']}"
     return (
-        f"{ranks} on {counted(run['nodes'], 'node')}, {run['dtype']}, quant {run['quant']}, "
+        f"{ranks} on {counted(run['nodes'], 'node')}, {run['dtype']}, {formats}, "
         f"protocol {run['protocol']}, {counted(run['rounds'], 'round')}"
     )
 

@@ -88,6 +88,7 @@ def test_callers_arrays_may_change_after_dispatch():
         ({"expert_ids": [[-2, 1]] * 3}, "token 0 names expert -2"),
         ({"expert_ids": IDS * 1.0}, "expert_ids is float64"),
         ({"expert_ids": IDS[:2]}, r"expert_ids has shape \(2, 2\)"),
+        ({"expert_ids": [[0, 1], [2], [0, 1]]}, "expert_ids is ragged"),
         ({"weights": HALVES[:, :1]}, r"weights has shape \(3, 1\)"),
         ({"x": np.tile(X, (2, 1))}, "6 tokens, but max_tokens is 3"),
         ({"x": X.astype(np.float32)}, r"x is float32 \(3, 4\), but it must be bfloat16"),
@@ -101,6 +102,15 @@ def test_refused_dispatch_leaves_the_exchange_usable(arguments, message):
         return echo(exchange)[0].tolist()
 
     assert on_ranks(2, program) == [X.tolist()] * 2
+
+
+@pytest.mark.parametrize("other", [{"placement": [[2, 3], [0, 1]]}, {"num_experts": 3}])
+def test_ranks_must_agree_on_the_spec(other):
+    def program(rank):
+        moecomm.Exchange(rank, moecomm.ExchangeSpec(**(SIZES | (other if rank.id else {}))))
+
+    with pytest.raises(ranks.ProtocolError, match=r"rank 0 calls .*4 experts.* but rank 1"):
+        ranks.run(program, 2)
 
 
 def test_calls_alternate_and_weights_go_to_one():

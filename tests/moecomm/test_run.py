@@ -2,15 +2,15 @@
 
 import os
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
+from safetensors.numpy import load_file, save_file
 
 import moecomm
 from moecomm._protocols.counter import Counter
 from tests.moecomm.cli import BIN, spawn
+from tests.moecomm.files.support import save_checkpoint, tensor_name
 
 STATES = np.random.default_rng(0).standard_normal((7, 64)).astype(np.float32)
 
@@ -88,6 +88,8 @@ def test_no_tokens_at_all(run_tiny):
     [
         (["-n", "0"], "'0' must be a whole number, at least 1"),
         (["--quant", "int7"], "quant is 'int7', which is not known: use one of none, int8"),
+        (["-n", "99999999999"], "at most 1024 ranks"),
+        (["--dtype", "f8,,"], "use bfloat16 or float16"),
         (["--layer", "3"], "layer 3 is out of range"),
         (["--input", "absent.npz"], "absent.npz"),
         (["--output", "no/folder/out.npz"], "there is no folder"),
@@ -100,13 +102,23 @@ def test_bad_flags(run_tiny, arguments, message):
 
 @pytest.mark.parametrize("backend", ["sim", pytest.param("mpi", marks=pytest.mark.mpi)])
 def test_nan_router_row_names_rank_and_token(run_tiny, tmp_path, backend):
+    tensors = save_checkpoint(tmp_path)
+    tensors[tensor_name(0, "router.layer")][:] = np.nan
+    save_file(tensors, tmp_path / "model.safetensors")
+    done = run_tiny("-n", 2, "--backend", backend, "--model", tmp_path)
+    assert "rank 0: token 0 has router scores that are NaN" in done.refusal()
+
+
+@pytest.mark.parametrize("routing", [{}, {"topk_ids": [[0, 1]] * 7}])
+@pytest.mark.parametrize(
+    ("value", "message"), [(np.nan, "has NaN in hidden_states"), (1e5, "too large for float16")]
+)
+def test_a_token_that_is_not_finite(run_tiny, tmp_path, routing, value, message):
     states = STATES.copy()
-    states[5] = np.nan
-    np.savez(tmp_path / "in.npz", hidden_states=states)
-    before = set(Path("/dev/shm").glob("*"))
-    done = run_tiny("-n", 2, "--backend", backend, "--input", tmp_path / "in.npz")
-    assert "rank 1: token 1 has router scores that are NaN" in done.refusal()
-    assert set(Path("/dev/shm").glob("*")) <= before
+    states[5, 3] = value
+    np.savez(tmp_path / "in.npz", hidden_states=states, **routing)
+    line = run_tiny("-n", 2, "--dtype", "fp16", "--input", tmp_path / "in.npz").refusal()
+    assert "rank 1's token 1" in line and message in line
 
 
 def test_an_expert_named_twice_names_rank_and_token(run_tiny, tmp_path):
@@ -127,6 +139,13 @@ def test_a_users_file_that_hides_our_package(tmp_path, name):
     (tmp_path / f"{name}.py").write_text("raise SystemExit('it was run')")
     line = spawn(sys.executable, "-m", "moecomm", "run", cwd=tmp_path).refusal()
     assert f"{name}.py hides moecomm's own package" in line
+    assert "hides moecomm's own" in spawn(sys.executable, "-c", "import moecomm", cwd=tmp_path).err
+
+
+def test_a_closed_pipe_is_not_a_failed_verification(tiny_model):
+    script = '"$0" run --backend sim --model "$1" | true; exit ${PIPESTATUS[0]}'
+    done = spawn("bash", "-c", script, BIN / "moecomm", tiny_model)
+    assert (done.status, done.err) == (141, "")
 
 
 def test_version():
