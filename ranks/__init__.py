@@ -1,7 +1,7 @@
 """Run one function on many ranks that share windows and signals, on MPI or in a simulator."""
 
-from ranks._entry import run
-from ranks._findings import Finding, ProtocolError, SetupError
+from ranks._entry import check, replay, run
+from ranks._findings import Finding, ProtocolError, ReplayError, Report, SetupError
 from ranks._mpi.doctor import Diagnosis, diagnose
 from ranks._mpi.environment import Launcher, launcher
 from ranks._profile import Profile
@@ -16,10 +16,14 @@ __all__ = [
     "Profile",
     "ProtocolError",
     "Rank",
+    "ReplayError",
+    "Report",
     "SetupError",
     "Signal",
     "Window",
+    "check",
     "diagnose",
     "launcher",
+    "replay",
     "run",
 ]

@@ -4,12 +4,20 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
 from ranks._arguments import whole_number
-from ranks._findings import ProtocolError
-from ranks._job import Job
-from ranks._sim.policies import sampled
-from ranks._sim.run import run_schedule
+from ranks._findings import ProtocolError, Report
+from ranks._job import DEFAULT_MAX_STEPS, Job
+from ranks._search import search
+from ranks._search.attempt import attempt
+from ranks._search.schedules import Sampled
 
 Result = TypeVar("Result")
+
+
+class _Unless(int):
+    """A default that can be told from the same number given on purpose."""
+
+
+_USUAL_SCHEDULES = _Unless(200)
 
 
 def run(
@@ -20,17 +28,79 @@ def run(
     backend: Literal["sim", "mpi"] = "sim",
     seed: int = 0,
     ranks_per_node: int | None = None,
-    max_steps: int = 1_000_000,
+    max_steps: int = DEFAULT_MAX_STEPS,
 ) -> list[Result]:
-    """Runs `program(rank, *args)` on `size` ranks, and returns the results in rank order."""
-    job = Job(program, size, args, ranks_per_node)
+    """Runs `program(rank, *args)` on `size` ranks, and returns the results in rank order.
+
+    Args:
+        backend: "sim" runs one checked schedule, chosen by `seed`, in this process. "mpi" joins
+            the launcher's job if there is one, and else starts its own.
+        ranks_per_node: Splits a machine into nodes of this many ranks.
+        max_steps: In the simulator, a run of more calls than this counts as a deadlock.
+
+    Raises:
+        ProtocolError: The run showed a fault. A program's own exception is its `__cause__`.
+        SetupError: The launcher is wrong, or there is too little memory.
+    """
+    job = Job(program, size, args, ranks_per_node, max_steps)
     if backend == "mpi":
         from ranks._mpi import launch
 
         return launch.run(job)
     if backend != "sim":
         raise ValueError(f"backend is {backend!r}, but it must be 'sim' or 'mpi'")
-    outcome = run_schedule(job, sampled(whole_number("seed", seed), 0), max_steps)
-    if outcome.findings:
-        raise ProtocolError(outcome.findings) from outcome.cause
+    schedule = Sampled(whole_number("seed", seed), 0)
+    outcome = attempt(job, schedule.scheduler())
+    if outcome.faults:
+        raise ProtocolError(search.findings_of(job, schedule, outcome)) from outcome.exception
     return outcome.results
+
+
+def check(
+    program: Callable[..., Any],
+    size: int,
+    *,
+    args: tuple[Any, ...] = (),
+    schedules: int = _USUAL_SCHEDULES,
+    seed: int = 0,
+    exhaustive: bool = False,
+    ranks_per_node: int | None = None,
+    max_steps: int = DEFAULT_MAX_STEPS,
+    progress: Callable[[], None] | None = None,
+) -> Report:
+    """Runs the program under many schedules, and reports every fault that one of them shows.
+
+    Args:
+        schedules: How many to sample. If given with `exhaustive`, the most to try.
+        exhaustive: Try every distinct behaviour instead. If that proves too many, the report's
+            `exhaustive` is false, and the usual sample is taken as well.
+        progress: Called after each schedule.
+    """
+    found = search.Search(Job(program, size, args, ranks_per_node, max_steps), progress or _nothing)
+    seed, count = whole_number("seed", seed), whole_number("schedules", schedules, least=1)
+    if exhaustive and schedules is not _USUAL_SCHEDULES:
+        found.explore(count)
+    elif not (exhaustive and found.explore(None)):
+        found.sample(seed, count)
+    return found.report()
+
+
+def replay(
+    program: Callable[..., Any],
+    size: int,
+    token: str,
+    *,
+    args: tuple[Any, ...] = (),
+    ranks_per_node: int | None = None,
+) -> Report:
+    """Runs the schedule of a finding's `replay` token again.
+
+    Raises:
+        ReplayError: The token is damaged or another program's, or the program has changed or is
+            not deterministic.
+    """
+    return search.replay(Job(program, size, args, ranks_per_node), token)
+
+
+def _nothing() -> None:
+    pass

@@ -15,14 +15,48 @@ class Finding:
         kind: Which rule of the memory model was broken.
         message: What happened, where, and the likely fix. The first line stands alone.
         replay: A token for `ranks.replay`, or None on the mpi backend.
+        steps: The few steps of that token's schedule that lead to the fault, in order.
     """
 
     kind: Kind
     message: str
     replay: str | None = None
+    steps: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        return f"{self.kind}: {self.message}"
+        steps = [f"    {number}. {step}" for number, step in enumerate(self.steps, 1)]
+        replay = [f"  replay: {self.replay}"] if self.replay else []
+        return "\n".join([f"{self.kind}: {self.message}", *steps, *replay])
+
+
+@dataclass(frozen=True)
+class Report:
+    """The result of a search.
+
+    Attributes:
+        findings: Merged by kind and source lines, in the order that they arose.
+        schedules: How many were run.
+        exhaustive: True only if they covered every distinct behaviour.
+    """
+
+    findings: list[Finding]
+    schedules: int
+    exhaustive: bool
+
+    @property
+    def ok(self) -> bool:
+        return not self.findings
+
+    def __str__(self) -> str:
+        """The findings, then a last line that says whether this is a proof or a sample."""
+        count = len(self.findings)
+        found = f"{count} finding{'s' * (count > 1)}" if count else "no fault"
+        runs = f"{self.schedules:,} schedule{'s' * (self.schedules != 1)}"
+        if self.exhaustive:
+            verdict = f"{'exhaustive' if count else 'proved'}: {found} in any behaviour ({runs})"
+        else:
+            verdict = f"sampled: {found} in {runs}{'' if count else ', which is not a proof'}"
+        return "\n\n".join([*map(str, self.findings), verdict])
 
 
 class ProtocolError(Exception):
@@ -34,6 +68,10 @@ class ProtocolError(Exception):
 
     def __str__(self) -> str:
         return "\n".join(map(str, self.findings))
+
+
+class ReplayError(ValueError):
+    """A replay token does not fit the program, or the program is not deterministic."""
 
 
 class SetupError(Exception):

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from ranks._arguments import whole_number
+
+DEFAULT_MAX_STEPS = 1_000_000
 
 
 @dataclass(frozen=True)
@@ -13,6 +16,7 @@ class Job:
     size: int
     args: tuple[Any, ...] = ()
     ranks_per_node: int | None = None
+    max_steps: int = DEFAULT_MAX_STEPS
 
     def __post_init__(self) -> None:
         if not callable(self.program):
@@ -20,5 +24,13 @@ class Job:
         if not isinstance(self.args, tuple | list):
             raise TypeError(f"args is a {type(self.args).__name__}: pass a tuple, as in args=(x,)")
         object.__setattr__(self, "size", whole_number("size", self.size, least=1))
+        object.__setattr__(self, "max_steps", whole_number("max_steps", self.max_steps, least=1))
         if self.ranks_per_node is not None:
             whole_number("ranks_per_node", self.ranks_per_node, least=1)
+
+    @property
+    def name(self) -> str:
+        program = self.program
+        while isinstance(program, partial):
+            program = program.func
+        return getattr(program, "__name__", type(program).__name__)

@@ -29,6 +29,15 @@ class Region(NamedTuple):
         rows = self.rows
         return np.arange(rows.start, rows.stop, rows.step) if isinstance(rows, slice) else rows
 
+    def column_masks(self) -> tuple[int, ...]:
+        """For each further axis, the positions in the region as the bits of an int."""
+        return tuple(
+            int(("0" * (part.step - 1) + "1") * length, 2) << part.start
+            if part.step > 1 and length > 1
+            else (1 << length) - 1 << part.start
+            for part, length in zip(self.columns, self.block[1:], strict=True)
+        )
+
     def copy_from(self, window: NDArray[Any], out: NDArray[Any]) -> None:
         """out[...] = window[key]"""
         if isinstance(self.rows, slice):

@@ -25,6 +25,10 @@ class Site(NamedTuple):
         return f"{self.source_line}, phase {self.phase}" if self.phase else self.source_line
 
 
+def is_ours(file: str) -> bool:
+    return file.startswith(_OUR_FOLDER)
+
+
 def user_frame() -> FrameType:
     """The innermost frame of the call stack that is outside this package."""
     frame = sys._getframe(1)
@@ -42,5 +46,5 @@ def user_traceback(error: BaseException) -> traceback.StackSummary:
     """The frames of an exception, outermost first, without this package's."""
     frames = traceback.extract_tb(error.__traceback__)
     return traceback.StackSummary.from_list(
-        [frame for frame in frames if not frame.filename.startswith(_OUR_FOLDER)]
+        [frame for frame in frames if not is_ours(frame.filename)]
     )

@@ -81,11 +81,11 @@ class MpiBackend(Backend):
         if free is None or self._free_at_start is None:
             return None
         # Pages are committed on first use, so earlier windows may not show in `free` yet.
-        free = max(0, min(free, self._free_at_start - self._reserved))
-        if needed <= free:
+        free = min(free + self._reserved, self._free_at_start)
+        if (total := self._reserved + needed) <= free:
             return None
-        what = f"{request.kind} {request.name!r} on {self._ranks_here} ranks"
-        return space.shortage(what, needed, free, "use smaller windows or fewer ranks")
+        what = f"{request.kind} {request.name!r} on {self._ranks_here} ranks, with those before it,"
+        return space.shortage(what, total, free, "use smaller windows or fewer ranks")
 
     def _site(self) -> Site:
         return caller(self.phase)

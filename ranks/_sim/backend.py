@@ -33,6 +33,12 @@ class Heap:
         self.copies: dict[str, list[Copy]] = {}
         self.slots: dict[tuple[str, int, int], Slot] = {}
 
+    def release(self) -> None:
+        """Frees the windows now, though findings and reference cycles still reach their copies."""
+        for copies in self.copies.values():
+            for copy in copies:
+                del copy.array
+
     def make_copies(self, request: Allocation) -> list[Copy]:
         if request.name not in self.copies:
             try:
@@ -112,16 +118,21 @@ class _SimMemory(Memory):
         self._copies = copies
 
     def load(self, peer: int, region: Region, out: Array) -> None:
-        self._backend.perform(self._access("load", peer, region, out))
+        load = self._access("load", peer, region, out)
+        load.call = "read" if peer == load.rank else "get"
+        self._backend.perform(load)
 
     def store(self, region: Region, payload: Payload) -> None:
-        self._backend.perform(self._access("store", self._backend.rank, region, payload.snapshot()))
+        store = self._access("store", self._backend.rank, region, payload.snapshot())
+        store.call = "write"
+        self._backend.perform(store)
 
     def put(
         self, peer: int, region: Region, payload: Payload, queue: int, then: Update | None
     ) -> None:
         put = self._access("put", peer, region, payload.snapshot())
         put.queue = queue
+        put.call = "put_signal" if then else "put"
         self._backend.machine.issue(self._backend.thread, put)
         if then:
             assert isinstance(then.counters, _SimCounters)
@@ -151,7 +162,8 @@ class _SimCounters(Counters):
     ) -> None:
         for operation in self._operations(update.op, site, peer, update.slots, update.values):
             operation.queue = queue
-            operation.carrier = carrier
+            if carrier:
+                operation.carrier, operation.call = carrier, carrier.call
             self._backend.machine.issue(self._backend.thread, operation)
 
     def fetch_add(self, peer: int, slots: Slots, values: Values) -> Array:

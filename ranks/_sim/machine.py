@@ -45,15 +45,13 @@ class Thread:
 class Machine:
     """Runs every rank of a job to the end under one scheduler, and tells the listeners."""
 
-    def __init__(
-        self, job: Job, scheduler: Scheduler, listeners: Sequence[Listener], max_steps: int
-    ) -> None:
+    def __init__(self, job: Job, scheduler: Scheduler, listeners: Sequence[Listener]) -> None:
         self.job = job
         self.threads = [Thread(rank, scheduler.poller()) for rank in range(job.size)]
-        self.max_steps = max_steps
+        self.max_steps = job.max_steps
         self.calls = 0
         self.now = 0
-        self.errors: list[Thread] = []
+        self.errors: list[tuple[int, int, BaseException]] = []  # rank, time and exception
         self._scheduler = scheduler
         self._listeners = listeners
         self._enabled: dict[Key, Operation] = {}
@@ -111,6 +109,8 @@ class Machine:
 
     def perform(self, thread: Thread, operations: list[Operation]) -> None:
         """Blocks the calling rank until all the operations have happened, in any order."""
+        for listener in self._listeners:
+            listener.blocked(operations)
         for operation in operations:
             thread.pending[operation] = None
             if operation.verb in self._gathering:
@@ -165,7 +165,7 @@ class Machine:
         else:
             thread.poller.record(operation)
             del thread.pending[operation]
-        operation.data = None
+        operation.data = operation.carrier = None  # findings keep operations, but not these
         if not operation.lands_later and not thread.pending:
             self._resume(thread)
 
@@ -219,7 +219,7 @@ class Machine:
         except BaseException as error:
             if not self._over:
                 thread.error = error
-                self.errors.append(thread)
+                self.errors.append((thread.rank, self.now, error))
         else:
             thread.finished = not self._over
 

@@ -34,7 +34,7 @@ class Ranked(Scheduler):
     def __init__(self) -> None:
         self._heap: list[tuple[float, int, Operation]] = []
         self._offers = itertools.count()
-        self._picks = 0
+        self.picks = 0
         self._oldest: tuple[Operation | None, int] = (None, 0)
         self._last_priority = 0.0
 
@@ -45,21 +45,22 @@ class Ranked(Scheduler):
         heapq.heappush(self._heap, (self.priority(operation), next(self._offers), operation))
 
     def pick(self, enabled: dict[Key, Operation]) -> Operation:
-        self._picks += 1
-        if self._picks % 16 == 0 and (starved := self._starved(enabled)):
+        self.picks += 1
+        if self.picks % 16 == 0 and (starved := self._starved(enabled)):
             return starved
         while True:
-            self._last_priority, _, operation = heapq.heappop(self._heap)
+            self._last_priority, _, operation = self._heap[0]
             if operation.key in enabled:
                 return operation
+            heapq.heappop(self._heap)
 
     def _starved(self, enabled: dict[Key, Operation]) -> Operation | None:
         if len(self._heap) > 2 * len(enabled) + 64:
             self._heap = sorted(entry for entry in self._heap if entry[2].key in enabled)
         oldest = next(iter(enabled.values()))
         if self._oldest[0] is not oldest:
-            self._oldest = (oldest, self._picks)
-        return oldest if self._picks - self._oldest[1] > _LONGEST_WAIT else None
+            self._oldest = (oldest, self.picks)
+        return oldest if self.picks - self._oldest[1] > _LONGEST_WAIT else None
 
 
 class _Seeded(Ranked):

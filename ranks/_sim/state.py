@@ -1,13 +1,16 @@
 """The simulator's nouns: operations, and the places that they act on."""
 
 from collections import deque
-from typing import Any, Literal, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 import numpy as np
 
 from ranks._backend import COMPARISONS, Allocation, Array
 from ranks._region import Region
 from ranks._site import Site
+
+if TYPE_CHECKING:
+    from ranks._checker.hearsay import Context
 
 # fmt: off
 Verb = Literal[
@@ -32,7 +35,6 @@ class Copy:
         self.request = request
         self.name = request.name
         self.rank = rank
-        self.address = (request.name, rank, -1)
         self.array = array
         self.value = 0  # the number of writes so far, by which a poller notices news
         self.watchers: dict[Operation, None] = {}
@@ -52,7 +54,6 @@ class Slot:
         self.dtype: np.dtype[Any] = request.dtype
         self.rank = rank
         self.index = index
-        self.address = (request.name, rank, index)
         self.value = value
         self.changes: deque[Change] = deque(maxlen=_REMEMBERED_CHANGES)
         self.seen_at = 0  # when a wait on it last returned
@@ -105,12 +106,18 @@ class Operation:
     # A repeated poll, held back until one of these places no longer has the value beside it.
     awaited_news: tuple[tuple[Place, int], ...] = ()
 
+    # The checker's notes.
+    event: int = -1
+    syncs: int = 0
+    context: "Context"
+
     def __init__(self, verb: Verb, key: Key, site: Site, time: int) -> None:
         self.verb = verb
         self.key = key
         self.rank = key[0]
         self.site = site
         self.called = time
+        self.call: str = verb  # the user's name for it
 
     @property
     def lands_later(self) -> bool:
@@ -130,6 +137,9 @@ class Listener:
 
     def issued(self, operation: Operation) -> None:
         """A put, add or set has left its rank."""
+
+    def blocked(self, operations: list[Operation]) -> None:
+        """A rank has stopped until these operations have happened."""
 
     def happened(self, operation: Operation) -> None:
         """An operation has landed or has been carried out."""

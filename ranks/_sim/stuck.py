@@ -8,9 +8,8 @@ _MOST_RANKS = 8
 
 
 def describe_deadlock(machine: Machine) -> str:
-    """Each stuck rank, with those that wait for a signal first: the others only wait for them."""
-    stuck = [thread for thread in machine.threads if not thread.finished]
-    stuck.sort(key=lambda thread: (not _was_satisfied(thread), not _blocker(thread).places))
+    """Each stuck rank, beginning with those whose waits say the most."""
+    stuck = _stuck(machine)
     lines = [line for thread in stuck[:_MOST_RANKS] for line in _describe(machine, thread)]
     if rest := stuck[_MOST_RANKS:]:
         lines.append(f"also stuck: {numbered('rank', (thread.rank for thread in rest))}")
@@ -29,6 +28,25 @@ def describe_step_limit(machine: Machine) -> str:
             "fix: look for a loop that never ends; if the program is just long, raise max_steps",
         ]
     )
+
+
+def insight(machine: Machine) -> int:
+    """Higher if the report can name the update that is to blame."""
+    return _was_satisfied(_stuck(machine)[0])
+
+
+def cast(machine: Machine) -> list[Operation]:
+    """The operations that tell how the first rank got stuck."""
+    thread = _stuck(machine)[0]
+    lost = (wait for wait in thread.pending if any(map(_lost_by, wait.conditions)))
+    blocker = next(lost, _blocker(thread))
+    slots = [place for place in blocker.places[:1] if isinstance(place, Slot)]
+    return [blocker, *(change.operation for slot in slots for change in list(slot.changes)[-3:])]
+
+
+def _stuck(machine: Machine) -> list[Thread]:
+    stuck = [thread for thread in machine.threads if not thread.finished]
+    return sorted(stuck, key=lambda t: (not _was_satisfied(t), not _blocker(t).places))
 
 
 def _blocker(thread: Thread) -> Operation:

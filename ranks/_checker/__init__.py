@@ -1,0 +1,1 @@
+"""Listens to one simulated run, and finds what the memory model forbids."""

@@ -1,0 +1,62 @@
+"""What each rank has last heard from the others. It decides nothing, and explains much."""
+
+from collections import Counter, defaultdict
+from typing import NamedTuple
+
+from ranks._sim.state import Operation, Slot
+
+
+class Heard(NamedTuple):
+    """A wait or a poll, and the updates that it observed: the last issued by each rank."""
+
+    observer: Operation
+    slot: Slot
+    updates: dict[int, Operation]
+    stale: dict[int, int]  # the round of each update that had already released the same wait
+
+
+class Context(NamedTuple):
+    """What a rank had heard when it made an access."""
+
+    latest: Heard | None
+    by_sender: dict[int, Heard]
+    syncs: int
+
+
+class Hearsay:
+    def __init__(self, size: int) -> None:
+        self.contexts = [Context(None, {}, 0) for _ in range(size)]
+        self._updates: defaultdict[Slot, dict[int, Operation]] = defaultdict(dict)
+        self._rounds: defaultdict[Slot, Counter[int]] = defaultdict(Counter)
+        self._last_wait: dict[Slot, Heard] = {}
+
+    def publish(self, update: Operation) -> None:
+        slot, sender = update.slot, update.rank
+        updates = {} if update.verb in ("set", "write") else self._updates[slot]
+        if sender not in updates or updates[sender].key < update.key:
+            updates = {**updates, sender: update}
+        self._updates[slot] = updates
+        self._rounds[slot][sender] += 1
+
+    def observe(self, observer: Operation, slot: Slot) -> None:
+        updates, stale = self._updates[slot], {}
+        last = self._last_wait.get(slot)
+        if last and observer.conditions == last.observer.conditions:
+            stale = {
+                sender: self._rounds[slot][sender]
+                for sender, update in updates.items()
+                if last.updates.get(sender) is update
+            }
+        heard = Heard(observer, slot, updates, stale)
+        if observer.conditions:
+            self._last_wait[slot] = heard
+        _, by_sender, syncs = self.contexts[observer.rank]
+        newest = {
+            sender: heard
+            for sender, update in updates.items()
+            if sender not in by_sender or by_sender[sender].updates[sender].key <= update.key
+        }
+        self.contexts[observer.rank] = Context(heard, by_sender | newest, syncs)
+
+    def sync(self, rank: int) -> None:
+        self.contexts[rank] = self.contexts[rank]._replace(syncs=self.contexts[rank].syncs + 1)

@@ -1,0 +1,67 @@
+"""Tells a schedule as a few steps: only those that lead to one finding."""
+
+from collections.abc import Iterable
+
+from ranks._checker.checker import Violation
+from ranks._sim.state import Operation
+from ranks._wording import numbered
+
+
+def story_of(violation: Violation) -> tuple[str, ...]:
+    cast, cause = list(violation.operations), violation.cause
+    if cause:
+        cast += [cause.first, cause.second]
+    if cause and (heard := cause.heard):
+        own = [heard.updates[op.rank] for op in cast if op.rank in heard.updates]
+        cast += [heard.observer, *(own or list(heard.updates.values())[:3])]
+    return tell(cast)
+
+
+def tell(operations: Iterable[Operation]) -> tuple[str, ...]:
+    steps = []
+    for operation in set(operations):
+        if operation.lands_later:
+            steps.append((operation.called, _call(operation)))
+            if operation.time >= 0:
+                steps.append((operation.time, _landing(operation)))
+        else:
+            steps.append((max(operation.called, operation.time), _call(operation)))
+    return tuple(text for _, text in sorted(steps))
+
+
+def _call(operation: Operation) -> str:
+    return f"rank {operation.rank} {_action(operation)} ({operation.site.source_line})"
+
+
+def _action(operation: Operation) -> str:
+    verb, happened = operation.verb, operation.time >= 0
+    where = "" if operation.peer == operation.rank else f" on rank {operation.peer}"
+    if verb in ("put", "load", "store"):
+        does = {"put": "issues a put to", "load": "reads", "store": "writes"}[verb]
+        return f"{does} {_rows(operation)}{where}"
+    if operation.conditions:
+        met = [c for c in operation.conditions if c.slot in operation.observed]
+        slot, cmp, wanted = (met or operation.conditions)[0]
+        return f"{'passes its wait' if happened else 'waits'} for {slot} {cmp} {wanted}"
+    if not operation.places:
+        return f"{'passes' if happened else 'waits in'} its {operation.call}"
+    slot, value = operation.slot, operation.value
+    if operation.lands_later:
+        return f"issues {'an add of' if verb == 'add' else 'a set of'} {value} to {slot}{where}"
+    if verb == "write":
+        return f"writes {value} to {slot}, which held {operation.before}"
+    if not happened:
+        return f"keeps polling {slot}{where}"
+    return f"finds {operation.before} in {slot}{where} by {operation.call}"
+
+
+def _landing(operation: Operation) -> str:
+    if operation.verb == "put":
+        return f"rank {operation.rank}'s put lands in {_rows(operation)}"
+    slot, before = operation.slot, operation.before
+    after = slot.wrapped(operation.value + before * (operation.verb == "add"))
+    return f"rank {operation.rank}'s {operation.verb} lands: {slot} goes from {before} to {after}"
+
+
+def _rows(operation: Operation) -> str:
+    return f"{numbered('row', operation.region.row_numbers().tolist())} of {operation.copy.name!r}"

@@ -1,0 +1,1 @@
+"""Runs a program under many schedules: sampled, exhaustive, shrunk or replayed."""

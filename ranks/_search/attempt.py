@@ -1,0 +1,115 @@
+"""One checked run of a job under one schedule."""
+
+import traceback
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from ranks._backend import require_agreement
+from ranks._checker.checker import Checker
+from ranks._checker.messages import message
+from ranks._checker.story import story_of, tell
+from ranks._findings import Finding, Kind
+from ranks._job import Job
+from ranks._rank import Rank
+from ranks._sim import stuck
+from ranks._sim.backend import Heap, SimBackend
+from ranks._sim.machine import Ending, Machine
+from ranks._sim.policies import Scheduler
+from ranks._sim.state import Listener, Operation
+from ranks._site import user_traceback
+from ranks._wording import raised
+
+
+@dataclass(frozen=True)
+class Fault:
+    """A finding whose words are made only if they are wanted."""
+
+    kind: Kind
+    time: int
+    insight: int
+    message: Callable[[], str]
+    steps: Callable[[], tuple[str, ...]] = tuple
+
+    def finding(self, token: str) -> Finding:
+        return Finding(self.kind, self.message(), token, self.steps())
+
+
+@dataclass(frozen=True)
+class Attempt:
+    """What came of one run.
+
+    Attributes:
+        faults: In the order that they arose, keyed by their kind and source lines.
+        digest: A hash of all that the ranks did, which a faithful replay repeats.
+    """
+
+    results: list[Any]
+    faults: dict[Hashable, Fault]
+    exception: BaseException | None
+    ending: Ending
+    steps: int
+    digest: int
+
+
+class _Digest(Listener):
+    """Leaves out source lines, so that a token outlives a new comment."""
+
+    value = 0
+
+    def happened(self, operation: Operation) -> None:
+        rank, number = operation.key
+        mixed = ((rank * 31 + number) * 31 + operation.peer) * 31 + len(operation.verb)
+        if operation.verb in ("put", "load", "store"):
+            rows = operation.region.rows
+            mixed += 961 * operation.region.size + int(rows.start if type(rows) is slice else 0)
+        elif operation.peer >= 0:
+            mixed += 961 * (operation.value + 31 * operation.before) + operation.slot.index
+        self.value = (self.value * 40_503 + mixed) % 16_777_213
+
+
+def attempt(job: Job, scheduler: Scheduler, listeners: Sequence[Listener] = ()) -> Attempt:
+    checker, digest, heap = Checker(job.size), _Digest(), Heap(job.size)
+    machine = Machine(job, scheduler, [checker, digest, *listeners])
+    try:
+        ending = machine.run(lambda thread: Rank(SimBackend(machine, thread, heap)))
+    finally:
+        heap.release()
+    faults = {
+        key: Fault(v.kind, v.time, v.insight, partial(message, v), partial(story_of, v))
+        for key, v in checker.violations.items()
+    }
+    for rank, time, error in machine.errors:
+        fault = Fault("error", time, 0, partial(raised, rank, error))
+        faults.setdefault(("error", _origin(error)), fault)
+    # Ranks left waiting for one that raised are no deadlock.
+    if ending in ("stuck", "step limit") and not machine.errors:
+        faults |= _deadlock(machine, ending)
+    return Attempt(
+        results=[thread.result for thread in machine.threads],
+        faults=dict(sorted(faults.items(), key=lambda item: item[1].time)),
+        exception=machine.errors[0][2] if machine.errors else None,
+        ending=ending,
+        steps=machine.now,
+        digest=digest.value,
+    )
+
+
+def _origin(error: BaseException) -> Hashable:
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if require_agreement.__code__ in codes:
+        return "mismatch"  # one fault, though each rank raises it at a line of its own
+    return tuple((frame.filename, frame.lineno) for frame in user_traceback(error)[-1:])
+
+
+def _deadlock(machine: Machine, ending: Ending) -> dict[Hashable, Fault]:
+    end = machine.now + 1
+    if ending == "step limit":
+        return {ending: Fault("deadlock", end, 0, partial(stuck.describe_step_limit, machine))}
+    lines = frozenset(thread.last_site[:2] for thread in machine.threads if not thread.finished)
+    describe = partial(stuck.describe_deadlock, machine)
+    fault = Fault(
+        "deadlock", end, stuck.insight(machine), describe, lambda: tell(stuck.cast(machine))
+    )
+    return {("deadlock", lines): fault}

@@ -1,0 +1,93 @@
+"""The search for faults, and the replay of one."""
+
+import dataclasses
+from collections.abc import Callable, Hashable, Sequence
+
+from ranks._findings import Finding, ReplayError, Report
+from ranks._job import Job
+from ranks._search import tokens
+from ranks._search.attempt import Attempt, attempt
+from ranks._search.exhaustive import Exploration
+from ranks._search.schedules import Sampled, Schedule
+from ranks._search.shrink import Shrinker, Witness
+from ranks._sim.state import Key, Listener
+
+# Once the verdict is in, more runs only add detail, so they get this many steps in all.
+_STEPS_AFTER_A_FAULT = 200_000
+_STEPS_FOR_A_PROOF = 3_000_000
+
+
+class Search:
+    """Gathers the faults of many runs of one job."""
+
+    def __init__(self, job: Job, progress: Callable[[], None]) -> None:
+        self._job = job
+        self._progress = progress
+        self._witnesses: dict[Hashable, Witness] = {}
+        self._schedules = 0
+        self._steps_since_a_fault = 0
+        self._exhaustive = False
+
+    def sample(self, seed: int, schedules: int) -> None:
+        for number in range(schedules):
+            if self._steps_since_a_fault > _STEPS_AFTER_A_FAULT:
+                return
+            schedule = Sampled(seed, number)
+            self._record(attempt(self._job, schedule.scheduler()), schedule)
+
+    def explore(self, most_schedules: int | None) -> bool:
+        """Tries every distinct behaviour, within bounds, and says whether it got to the end."""
+        exploration, steps = Exploration(self._job), 0
+        for run, order in exploration:
+            self._record(run, order)
+            steps += run.steps
+            if (
+                self._schedules == most_schedules
+                or self._steps_since_a_fault > _STEPS_AFTER_A_FAULT
+                or (exploration.cut_short and steps > _STEPS_AFTER_A_FAULT)
+                or (most_schedules is None and steps > _STEPS_FOR_A_PROOF)
+            ):
+                break
+        self._exhaustive = exploration.complete
+        return self._exhaustive
+
+    def report(self) -> Report:
+        shrinker, findings = Shrinker(self._job), []
+        for key, witness in self._witnesses.items():
+            schedule, fault, digest = shrinker.shrink(key, witness)
+            findings.append(fault.finding(tokens.encode(self._job, schedule, digest)))
+        return Report(findings, self._schedules, self._exhaustive)
+
+    def _record(self, run: Attempt, schedule: Schedule | Sequence[Key]) -> None:
+        self._schedules += 1
+        for key, fault in run.faults.items():
+            known = self._witnesses.get(key)
+            if not known or fault.insight > known.fault.insight:
+                self._witnesses[key] = Witness(schedule, fault, run.digest, max(run.steps, 1))
+        if self._witnesses:
+            self._steps_since_a_fault += run.steps
+        self._progress()
+
+
+def findings_of(job: Job, schedule: Schedule, run: Attempt) -> list[Finding]:
+    token = tokens.encode(job, schedule, run.digest)
+    return [fault.finding(token) for fault in run.faults.values()]
+
+
+def replay(job: Job, text: str, listeners: Sequence[Listener] = ()) -> Report:
+    token = tokens.decode(job, text)
+    job = dataclasses.replace(job, max_steps=token.max_steps)
+    run = attempt(job, token.schedule.scheduler(), listeners)
+    if run.digest != token.digest:
+        again = attempt(job, token.schedule.scheduler())
+        problem = (
+            "is not deterministic: two runs of one schedule differed"
+            if again.digest != run.digest
+            else "does not do what it did when the token was made: it has changed, has other "
+            "arguments, is another program or is not deterministic"
+        )
+        raise ReplayError(
+            f"{job.name} {problem}; a program may depend only on its rank, its args and what "
+            "operations return, so seed any randomness, and check it again for a new token"
+        )
+    return Report(findings_of(job, token.schedule, run), schedules=1, exhaustive=False)

@@ -1,0 +1,81 @@
+"""Lets an exhaustive search past polling loops, which otherwise have no end of schedules."""
+
+import contextlib
+import zlib
+from collections import deque
+from collections.abc import Hashable
+from types import FrameType
+
+import numpy as np
+
+from ranks._sim.polling import Poller, Sighting, is_poll, question, sighting
+from ranks._sim.state import Operation
+from ranks._site import is_ours, user_frame
+
+_DEPTH = 4
+
+
+class StutterPoller(Poller):
+    """Holds a rank back when it asks the same again, with the same local variables.
+
+    Until an answer changes it could only go round once more, so nothing is lost. A loop whose
+    variables do change, as when it counts its turns, is held back after `patience` like any
+    other, and then the search has missed something: `gave_up` says so.
+    """
+
+    def __init__(self, patience: int) -> None:
+        super().__init__(patience)
+        self.gave_up = False
+        self._answers_in_a_row: list[Sighting] = []
+        self._asked: set[Hashable] = set()
+        self._turns: dict[Hashable, int] = {}
+
+    def awaited_news(self, poll: Operation) -> Sighting:
+        asked = question(poll)
+        if asked in self._asked:
+            turn = asked, _local_variables()
+            began = self._turns.get(turn)
+            self._turns[turn] = len(self._answers_in_a_row)
+            if began is not None:
+                return tuple(seen for answer in self._answers_in_a_row[began:] for seen in answer)
+        self._asked.add(asked)
+        news = super().awaited_news(poll)
+        self.gave_up |= bool(news)
+        return news
+
+    def record(self, operation: Operation) -> None:
+        super().record(operation)
+        if is_poll(operation) and not operation.changed:
+            self._answers_in_a_row.append(sighting(operation))
+        elif self._asked:
+            self._answers_in_a_row.clear()
+            self._asked.clear()
+            self._turns.clear()
+
+
+def _local_variables() -> Hashable:
+    frames = []
+    frame: FrameType | None = user_frame()
+    while frame:
+        if not is_ours(frame.f_code.co_filename):
+            frames.append((frame.f_code, frame.f_lasti, _frozen(dict(frame.f_locals), _DEPTH)))
+        frame = frame.f_back
+    return tuple(frames)
+
+
+def _frozen(value: object, depth: int) -> Hashable:
+    """Equal for equal values, as far down as `depth`."""
+    if value is None or isinstance(value, int | float | str | bytes | np.generic):
+        return repr(value)
+    if isinstance(value, np.ndarray):
+        return value.shape, zlib.crc32(value.tobytes())
+    if not depth or type(value).__module__.partition(".")[0] == "ranks":
+        return id(value)
+    if isinstance(value, dict):
+        return tuple((repr(key), _frozen(item, depth - 1)) for key, item in value.items())
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return tuple(_frozen(item, depth - 1) for item in value)
+    with contextlib.suppress(TypeError):
+        if not callable(value) and type(value).__name__ != "module":
+            return _frozen(vars(value), depth)
+    return repr(value)
