@@ -6,9 +6,10 @@ from typing import NamedTuple
 from ranks._job import Job
 from ranks._search.attempt import Attempt, Fault, attempt
 from ranks._search.schedules import STYLES, Plain, Sampled, Schedule, Scripted
+from ranks._sim.policies import Scheduler
 from ranks._sim.state import Key, Listener, Operation
 
-_MOST_STEPS = 20_000  # spent on one finding
+_MOST_STEPS = 30_000  # spent on all of a job's findings, the first served first
 _MOST_DEPARTURES = 6  # beyond this a seed makes the shorter token
 
 
@@ -51,11 +52,12 @@ class Shrinker:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._plain_runs: dict[int, Attempt] = {}
+        self._steps_left = _MOST_STEPS
 
     def shrink(self, key: Hashable, found: Witness) -> tuple[Schedule, Fault, int]:
         """The plainest schedule found, the fault as it shows there, and that run's digest."""
         best = None
-        if found.steps < _MOST_STEPS / 2 or not isinstance(found.schedule, Sampled):
+        if found.steps < self._steps_left / 4 or not isinstance(found.schedule, Sampled):
             best = self._plain(key, found) or self._pruned(key, found)
         if isinstance(found.schedule, Sampled):
             if not best or len(best[0].departures) > _MOST_DEPARTURES:
@@ -65,10 +67,15 @@ class Shrinker:
         assert best
         return best[0], best[1].faults[key], best[1].digest
 
+    def _run(self, scheduler: Scheduler, *listeners: Listener) -> Attempt:
+        run = attempt(self._job, scheduler, listeners)
+        self._steps_left -= run.steps
+        return run
+
     def _plain(self, key: Hashable, found: Witness) -> tuple[Scripted, Attempt] | None:
         for style in STYLES:
             if style not in self._plain_runs:
-                self._plain_runs[style] = attempt(self._job, Scripted(style).scheduler())
+                self._plain_runs[style] = self._run(Scripted(style).scheduler())
             if _shows(self._plain_runs[style], key, found):
                 return Scripted(style), self._plain_runs[style]
         return None
@@ -79,19 +86,19 @@ class Shrinker:
         best = None
         for style in STYLES[:2]:
             imitation = _Imitating(style, order)
-            run = attempt(self._job, imitation)
+            run = self._run(imitation)
             script = Scripted(style, tuple(imitation.departures))
             if _shows(run, key, found) and (not best or len(script[1]) < len(best[0].departures)):
                 best = script, run
         if not best:
             return None
-        tries, span = _MOST_STEPS // found.steps, len(best[0].departures)
+        tries, span = self._steps_left // 3 // found.steps, len(best[0].departures)
         while span and tries > 0:
             # From the end, since dropping a departure renumbers the picks after it.
             for start in reversed(range(0, len(best[0].departures), span)[-tries:]):
                 style, departures = best[0]
                 script = Scripted(style, departures[:start] + departures[start + span :])
-                run, tries = attempt(self._job, script.scheduler()), tries - 1
+                run, tries = self._run(script.scheduler()), tries - 1
                 if _shows(run, key, found):
                     best = script, run
             span //= 2
@@ -101,7 +108,7 @@ class Shrinker:
         if not isinstance(schedule, Sampled | Scripted):
             return schedule
         steps = _Steps()
-        attempt(self._job, schedule.scheduler(), [steps])
+        self._run(schedule.scheduler(), steps)
         return steps.keys
 
 

@@ -29,6 +29,22 @@ def random_code(seed):
     return code, rng.random() < 0.7
 
 
+def crowded_code(seed):
+    """Three ranks that all work on rank 0's counters: many orders, and few that matter."""
+    rng = random.Random(seed)
+    code = [[], [], []]
+    for _ in range(rng.randint(6, 10)):
+        rank, slot, value = rng.randrange(3), rng.randrange(4) // 3, rng.randint(1, 3)
+        wait = ("wait", slot, rng.choice(["==", ">=", ">=", "!="]), value)
+        updates = [("add", 0, slot, rng.randint(1, 2), 0)] * 4 + [("add", 1, 0, 1, 0), ("fence", 0)]
+        updates += [("set", 0, slot, value, 0), ("fetch_add", 0, slot, value % 2), ("quiet", 0)]
+        updates += [("compare_swap", 0, slot, value - 1, value), ("skip_if_zero",)]
+        own = [wait, wait, ("wait_any", ">=", value), ("read", slot), ("add", 1, 0, 1, 0)]
+        choices = (own, [*updates, ("wait", 0, ">=", 1)], updates)
+        code[rank].append(rng.choice(choices[rank]))
+    return code, True
+
+
 def _random_instruction(rng, size):
     peer, slot, queue = rng.randrange(size) // 2, rng.randrange(3) // 2, rng.randrange(5) // 4
     cells, value = rng.choice(list(CELLS)), rng.choice([1, 1, 2, 0])
@@ -115,9 +131,7 @@ class _State:
 
     def __init__(self, code, filled):
         expanded = {"barrier": (("quiet", None), ("sync",))}
-        self.todo = [
-            tuple((i,) if i[0] not in expanded else expanded[i[0]] for i in c) for c in code
-        ]
+        self.todo = [tuple(expanded.get(i[0], (i,)) for i in c) for c in code]
         self.seen = [()] * len(code)
         self.known = [frozenset()] * len(code)
         self.sent = [()] * len(code)  # (event, queue, peer), or (None, queue, None) for a fence
