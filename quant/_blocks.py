@@ -35,17 +35,18 @@ def padded(tile: Array, multiple: int) -> Array:
 
 
 def block_maxima(sizes: Array, block: int) -> Array:
-    """The maximum of each block of small unsigned integers, as a flat array. Overwrites `sizes`.
+    """The maximum of each block of small unsigned integers, as a flat array.
 
     NumPy is slow along a short axis. So this takes the maximum of the whole array and itself
     shifted, until the first integer of each word is the word's largest, and keeps only those.
     """
     sizes = sizes.ravel()
     while (per_word := gcd(block, 8 // sizes.itemsize)) > 1:
-        spare, shift = np.empty_like(sizes), 1
-        while shift < per_word:
+        spares = np.empty((2, len(sizes)), sizes.dtype)
+        for step in range(per_word.bit_length() - 1):
+            shift, spare = 1 << step, spares[step % 2]
             np.maximum(sizes[:-shift], sizes[shift:], out=spare[:-shift])
-            sizes, spare, shift = spare, sizes, 2 * shift
+            sizes = spare
         sizes = sizes.view(f"<u{per_word * sizes.itemsize}").astype(sizes.dtype)
         block //= per_word
     return sizes if block == 1 else np.asarray(sizes.reshape(-1, block).max(axis=1))

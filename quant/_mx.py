@@ -13,10 +13,10 @@ from quant._formats import FLOAT_FORMATS, FloatFormat, format_among
 from quant._quantized import MX_BLOCK, Quantized, mx_scale_shape
 
 _PAIR = 2 * MX_BLOCK  # the device stores scales in pairs
-_TILE_ELEMENTS = 2 * CACHE_ELEMENTS  # they stay 16 bits wide
 _FRACTION_BITS = 7  # of a bfloat16
 _BIAS = 127
 _NAN_SCALE = 255
+_MOST_SUBNORMAL = 1 / 16  # the share of a tile beyond which it is faster to look up every code
 # From this scale byte on, a bfloat16 zero or subnormal is nearest to 0 in every format even when
 # it is read as a normal number: 2**(1 - 18) is half of e5m2's smallest value.
 _SMALLEST_ORDINARY_SCALE = 18
@@ -41,7 +41,9 @@ def mx_quant(
     rule = MxRule.checked(format, scale_alg, rounding)
     out = rule.allocate(x.shape)
     source = as_rows(x)
-    for rows, columns in tiles(len(source), x.shape[-1], _PAIR, _TILE_ELEMENTS):
+    # Each tile costs some sixty NumPy calls, and only "floor" widens its elements to 32 bits.
+    elements = CACHE_ELEMENTS * (2 if rounding == "floor" else 4)
+    for rows, columns in tiles(len(source), x.shape[-1], _PAIR, elements):
         rule.fill(out, rows, columns, source[rows, columns])
     return out
 
@@ -88,21 +90,23 @@ class MxRule:
 
     def _quantize(self, blocks: Bits) -> tuple[Codes, Codes]:
         """A byte per element and a scale byte per block, from bfloat16 bits [blocks, 32]."""
-        largest = self._largest(blocks)
+        exponents = _shifted_bytes(blocks, _FRACTION_BITS)
+        largest = self._largest(blocks, exponents)
         scale = look_up(_scale_table(self), largest)
         if self.rounding == "floor":  # tells -0 from a tiny negative, which shifting does not
             return self._by_multiplying(blocks, largest, scale), scale
-        codes = self._by_shifting(blocks, largest)
+        codes = self._by_rounding(blocks, exponents, largest, scale)
+        if codes is None:
+            codes = self._by_shifting(blocks, _spread(_shift_table(self).take(largest)))
         unusual = ((scale < _SMALLEST_ORDINARY_SCALE) & (largest > 0)) | (scale == _NAN_SCALE)
         if unusual.any():
             codes[unusual] = self._by_multiplying(blocks[unusual], largest[unusual], scale[unusual])
         return codes, scale
 
-    def _largest(self, blocks: Bits) -> Array:
+    def _largest(self, blocks: Bits, exponents: Codes) -> Array:
         """The bits of each block's largest magnitude, as far as the scale rule reads them."""
         if self.scale_alg == "cublas":
             return block_maxima(blocks & MAGNITUDE, MX_BLOCK).astype(np.intp)
-        exponents = (blocks >> _FRACTION_BITS).astype(np.uint8)  # half the bytes to compare
         return block_maxima(exponents, MX_BLOCK).astype(np.intp) << _FRACTION_BITS
 
     def _by_multiplying(self, blocks: Bits, largest: Array, scale: Codes) -> Codes:
@@ -114,11 +118,66 @@ class MxRule:
             scaled = (widen(blocks.view(BFLOAT16)) * multiplier[:, None]).astype(BFLOAT16)
         return look_up(code_table(self.element, self.rounding), scaled.view(np.uint16))
 
-    def _by_shifting(self, blocks: Bits, largest: Array) -> Codes:
+    def _by_shifting(self, bits: Bits, shifts: Bits) -> Codes:
         """Scale by adding to the exponent fields, until the format's top binade is field 255."""
-        shifted = look_up(_shift_table(self), largest).repeat(MX_BLOCK // 4).view(np.uint16)
-        shifted += blocks.ravel()
-        return look_up(_shifted_code_table(self), shifted).reshape(blocks.shape)
+        shifts += bits
+        return look_up(_shifted_code_table(self), shifts)
+
+    def _by_rounding(
+        self, blocks: Bits, exponents: Codes, largest: Array, scale: Codes
+    ) -> Codes | None:
+        """Faster than a table, where nearly every code is a normal number. None elsewhere.
+
+        Such a code is the bfloat16 itself, rounded to fewer bits, with another exponent bias.
+        """
+        if self.element.bits < 8:
+            return None
+        bias, fraction_bits, top_code = _fields(self.element)
+        lowest_normal = np.maximum(scale, bias) - np.uint8(bias - 1)
+        small = np.flatnonzero(exponents < _spread(lowest_normal))
+        if len(small) > blocks.size * _MOST_SUBNORMAL:
+            return None
+        dropped = _FRACTION_BITS - fraction_bits
+        rounded = blocks >> dropped
+        rounded &= 1  # so that a tie goes to even
+        rounded += blocks
+        rounded += (1 << dropped - 1) - 1
+        codes = _shifted_bytes(rounded, dropped)  # lost exponent bits cancel below
+        del rounded  # so that the next temporary takes its place in the cache
+        spare = _spread((np.uint8(bias) - scale) * np.uint8(1 << fraction_bits))
+        codes += spare
+        spare.fill(top_code)  # a minimum with a scalar is ten times slower
+        np.minimum(codes, spare, out=codes)
+        np.less(blocks.view(np.int16), 0, out=spare.view(bool))
+        spare *= 0x80
+        codes |= spare
+        shifts = _shift_table(self).take(largest[small // MX_BLOCK])
+        codes.put(small, self._by_shifting(blocks.take(small), shifts))
+        return codes
+
+
+def _shifted_bytes(bits: Bits, by: int) -> Codes:
+    """The low byte of `bits >> by`. NumPy casts through a buffer that stays in the cache."""
+    return np.right_shift(bits, by, out=np.empty(bits.shape, np.uint8), casting="unsafe")
+
+
+def _spread(per_block: Array) -> Array:
+    """[blocks, 32] of bytes or shifts. Copying rows of a table is much faster than `repeat`."""
+    if per_block.dtype == np.uint8:
+        return _rows_of(np.uint8, 1).take(per_block, axis=0)
+    return _rows_of(np.uint16, 1 << _FRACTION_BITS).take(per_block >> _FRACTION_BITS, axis=0)
+
+
+@cache
+def _rows_of(dtype: type, step: int) -> Array:
+    return (np.arange(256) * step).astype(dtype).repeat(MX_BLOCK).reshape(256, MX_BLOCK)
+
+
+@cache
+def _fields(element: FloatFormat) -> tuple[int, int, int]:
+    """An 8-bit format's exponent bias, its number of fraction bits, and its largest code."""
+    one, two, top = encode(np.array([1.0, 2.0, element.highest]), element, "rint").tolist()
+    return one // (two - one), (two - one).bit_length() - 1, top
 
 
 @cache
@@ -134,10 +193,10 @@ def _scale_table(rule: MxRule) -> Codes:
 
 @cache
 def _shift_table(rule: MxRule) -> Array:
-    """What `_by_shifting` adds, indexed like the scales, four times over to be quick to repeat."""
+    """What `_by_shifting` adds, indexed like the scales."""
     fields = np.maximum(255 - rule.element.emax - _scale_table(rule).astype(np.int32), 0)
     fields[0] = 0  # a block that counts as zero stays as it is
-    return (fields << _FRACTION_BITS).astype(np.uint16).repeat(4).view(np.uint64)
+    return (fields << _FRACTION_BITS).astype(np.uint16)
 
 
 @cache

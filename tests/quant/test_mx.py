@@ -77,6 +77,16 @@ def test_every_bit_pattern_matches_the_twin(dtype, format, scale_alg, rounding):
     assert_mx_matches_twin(q, x, scale_alg, rounding)
 
 
+@pytest.mark.parametrize("share", [-1, 1], ids=["by table", "by rounding"])
+@pytest.mark.parametrize(("format", "scale_alg", "rounding"), MX_RULES[:4])
+@pytest.mark.parametrize("dtype", SIXTEEN_BIT)
+def test_both_routes_to_fp8_match_the_twin(dtype, format, scale_alg, rounding, share, monkeypatch):
+    monkeypatch.setattr("quant._mx._MOST_SUBNORMAL", share)
+    x = every_pattern_in_blocks(dtype, 32).reshape(-1, 64)
+    q = mx_quant(x, format=format, scale_alg=scale_alg, rounding=rounding)
+    assert_mx_matches_twin(q, x, scale_alg, rounding)
+
+
 @pytest.mark.parametrize(("format", "scale_alg", "rounding"), MX_RULES[:5] + MX_RULES[7:8])
 @pytest.mark.parametrize("dtype", SIXTEEN_BIT)
 def test_every_block_maximum_matches_the_twin(dtype, format, scale_alg, rounding):

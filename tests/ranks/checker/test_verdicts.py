@@ -1,4 +1,4 @@
-"""Hard cases in both directions. Each is a function of one choice, which makes it right or wrong."""
+"""Hard cases in both directions. Each has one choice to make, which is right or wrong."""
 
 import numpy as np
 import pytest
