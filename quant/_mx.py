@@ -138,7 +138,7 @@ class MxRule:
         if len(small) > blocks.size * _MOST_SUBNORMAL:
             return None
         dropped = _FRACTION_BITS - fraction_bits
-        rounded = blocks >> dropped
+        rounded: Array = blocks >> dropped
         rounded &= 1  # so that a tie goes to even
         rounded += blocks
         rounded += (1 << dropped - 1) - 1
