@@ -9,6 +9,10 @@ if TYPE_CHECKING:
     from moecomm._errors import InputError as InputError
     from moecomm._exchange.exchange import Dispatched as Dispatched
     from moecomm._exchange.exchange import Exchange as Exchange
+    from moecomm._exchange.mailbox import Incoming as Incoming
+    from moecomm._exchange.mailbox import Mailbox as Mailbox
+    from moecomm._exchange.mailbox import Outgoing as Outgoing
+    from moecomm._exchange.mailbox import Results as Results
     from moecomm._exchange.spec import ExchangeSpec as ExchangeSpec
     from moecomm._files.models import load_model as load_model
     from moecomm._files.models import load_weights as load_weights
@@ -16,6 +20,7 @@ if TYPE_CHECKING:
     from moecomm._layer.layer import LayerOutput as LayerOutput
     from moecomm._layer.model import Model as Model
     from moecomm._layer.seeded import SeededWeights as SeededWeights
+    from moecomm._protocols.base import Protocol as Protocol
 
 __version__ = "0.1.0"
 
@@ -26,10 +31,15 @@ _HOMES = {
     "Dispatched": "_exchange.exchange",
     "Exchange": "_exchange.exchange",
     "ExchangeSpec": "_exchange.spec",
+    "Incoming": "_exchange.mailbox",
     "InputError": "_errors",
     "Layer": "_layer.layer",
     "LayerOutput": "_layer.layer",
+    "Mailbox": "_exchange.mailbox",
     "Model": "_layer.model",
+    "Outgoing": "_exchange.mailbox",
+    "Protocol": "_protocols.base",
+    "Results": "_exchange.mailbox",
     "SeededWeights": "_layer.seeded",
     "load_model": "_files.models",
     "load_weights": "_files.models",

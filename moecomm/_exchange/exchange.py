@@ -159,6 +159,13 @@ class Exchange:
                 f"x is already quantised, as {x.format} {x.shape}, so it must be in the format "
                 f"{self.spec.quant!r} and cannot be smoothed: pass the 16-bit tokens instead"
             )
+        if self._protocol.sums_by_node and (weights is None or smooth is not None):
+            needs = "needs weights: pass them to dispatch, not to combine"
+            rule = needs if weights is None else "cannot smooth by expert: leave smooth out"
+            raise self._error(
+                f"protocol {self.spec.protocol!r} sends a token to a node once and sums there, so "
+                f"it {rule}"
+            )
         tokens = x.shape[0]
         if tokens > self.spec.max_tokens:
             raise self._error(

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 import numpy as np
 
 import ranks
-from moecomm._arrays import Bytes, Floats, Ints, joined_ranges, row_bytes, starts_of
+from moecomm._arrays import Array, Bytes, Floats, Ints, joined_ranges, row_bytes, starts_of
 from moecomm._exchange.routing import Route, Slots
 from moecomm._exchange.spec import ExchangeSpec
+from moecomm._exchange.summing import sum_rows
 from moecomm._exchange.wire import Wire
 
 INDEX = np.dtype(np.int32)  # of counts and origins on the wire
@@ -63,13 +64,13 @@ def region_rows(spec: ExchangeSpec, slots: Slots) -> int:
 
 
 class Mailbox:
-    """Dispatch's windows: `halves` times a region for each source, with its rows and counts."""
+    """Dispatch's windows: two halves of a region for each source, with its rows and counts."""
 
-    def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str, *, halves: int = 2) -> None:
+    def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
         slots, wire = Slots(spec, rank.size), Wire(spec.quant, spec.hidden, spec.dtype)
         self._rank = rank
         self._capacity = region_rows(spec, slots)
-        regions = halves * rank.size
+        regions = 2 * rank.size
         rows, tag_bytes = regions * self._capacity, INDEX.itemsize + wire.scale_bytes
         self._codes = rank.window(f"{name}.rows", (rows, wire.code_bytes), np.uint8)
         # A row's origin and scales lie apart from it, so that rows are copied as whole blocks.
@@ -108,9 +109,19 @@ class Mailbox:
         )
 
 
-def results_window(
-    rank: ranks.Rank, spec: ExchangeSpec, name: str, copies: int = 1
-) -> ranks.Window:
-    """Combine's window: row `token * top_k + k` takes that pair's result."""
-    rows = copies * spec.max_tokens * spec.top_k
-    return rank.window(f"{name}.results", (rows, spec.hidden), spec.dtype)
+class Results:
+    """Combine's window, in which row `token * top_k + k` takes that pair's result."""
+
+    def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
+        shape = (spec.max_tokens * spec.top_k, spec.hidden)
+        self.window = rank.window(f"{name}.results", shape, spec.dtype)
+        self._rounding = spec.rounding
+
+    def put(self, peer: int, pairs: Ints, y: Array, rows: Ints) -> None:
+        """Issues `y[rows]` as the results of the peer's `pairs`."""
+        self.window.put(peer, pairs, y, take=rows)
+
+    def sum(self, outgoing: Outgoing, weights: Floats, shared: Array | None) -> Array:
+        """Combine's result for this rank's tokens. Every active pair's row must have landed."""
+        active, rounding = outgoing.route.active, self._rounding
+        return sum_rows(self.window, active, weights=weights, shared=shared, rounding=rounding)

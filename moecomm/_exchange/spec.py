@@ -3,13 +3,16 @@
 import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import ml_dtypes
 import numpy as np
 
 from moecomm._errors import InputError, require_choice, require_count
 from moecomm._exchange.wire import FOUR_BIT, QUANTIZERS
+
+if TYPE_CHECKING:
+    from moecomm._protocols.base import Protocol
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "bfloat16": np.dtype(ml_dtypes.bfloat16),
@@ -29,7 +32,7 @@ class ExchangeSpec:
         max_tokens: The most tokens that one rank dispatches at a time.
         dtype: bfloat16 or float16.
         quant: Dispatch's wire format. Combine always sends `dtype`.
-        protocol: How arrival is known.
+        protocol: "counter", "flags" or "hierarchical"; or a `Protocol`, or its "file.py:Name".
         rounding: How combine's sum becomes `dtype`: ties away from zero ("round") or to even.
         placement: `placement[r]` lists the expert in each of rank r's slots. An expert may have
             copies. Without it experts lie in contiguous blocks, the first ranks taking one more.
@@ -41,7 +44,7 @@ class ExchangeSpec:
     max_tokens: int
     dtype: Any = ml_dtypes.bfloat16
     quant: str = "none"
-    protocol: str = "counter"
+    protocol: "str | type[Protocol]" = "counter"
     rounding: str = "round"
     placement: Sequence[Sequence[int]] | None = None
 

@@ -14,9 +14,9 @@ def sum_rows(
     window: ranks.Window,
     active: Array,
     *,
-    weights: Floats | None,
+    weights: Floats | None = None,
     shared: Array | None = None,
-    rounding: str,
+    rounding: str = "rint",
     first_row: int = 0,
 ) -> Array:
     """For each token t, the sum over k of `weights[t, k] * window[first_row + t * terms + k]`.

@@ -1,17 +1,15 @@
 """A run as plain data: what `--json` prints, and what every report is drawn from."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
 from moecomm._arrays import Ints
+from moecomm._exchange.figures import Summary, load, traffic
 from moecomm._exchange.wire import Wire
 from moecomm._experiment.experiment import Experiment
 from moecomm._experiment.program import RankResult
 from moecomm._experiment.verify import Verdict
-
-Summary = dict[str, Any]
 
 
 def summarize(
@@ -42,26 +40,6 @@ def summarize(
         "combine": traffic(_bytes(results, "combine") // experiment.rounds, nodes),
         "rank_load": load(np.array([result.counts.sum() for result in results])),
         "expert_load": load(np.bincount(ids[ids >= 0], minlength=spec.num_experts)),
-    }
-
-
-def traffic(matrix: Ints, nodes: tuple[int, ...]) -> Summary:
-    """`matrix[a, b]` is the bytes that rank a sends to rank b in one round."""
-    same_node = np.equal.outer(nodes, nodes)
-    return {
-        "bytes": int(matrix.sum()),
-        "bytes_to_self": int(matrix.trace()),
-        "bytes_within_nodes": int(matrix[same_node].sum() - matrix.trace()),
-        "bytes_between_nodes": int(matrix[~same_node].sum()),
-        "matrix": matrix.tolist(),
-    }
-
-
-def load(rows: Ints) -> Summary:
-    return {
-        "rows": rows.tolist(),
-        "hottest": int(rows.argmax()),
-        "imbalance": float(rows.max() / rows.mean()) if rows.any() else 1.0,
     }
 
 

@@ -1,6 +1,7 @@
 """What a protocol does."""
 
 from abc import ABC, abstractmethod
+from typing import ClassVar
 
 import ranks
 from moecomm._arrays import Array, Floats
@@ -16,7 +17,11 @@ class Protocol(ABC):
 
     Attributes:
         round: How many rounds this rank has completed. `Exchange` counts them.
+        sums_by_node: Set it if each node's part of a sum is rounded (to even) on its own. Weights
+            must then come with dispatch, and smoothing is refused, since a token travels once.
     """
+
+    sums_by_node: ClassVar[bool] = False
 
     def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
         """Collective. Subclasses allocate here, with names that begin with `name`."""

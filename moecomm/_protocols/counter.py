@@ -2,9 +2,8 @@
 
 import ranks
 from moecomm._arrays import Array, Floats
-from moecomm._exchange.mailbox import Incoming, Mailbox, Outgoing, results_window
+from moecomm._exchange.mailbox import Incoming, Mailbox, Outgoing, Results
 from moecomm._exchange.spec import ExchangeSpec
-from moecomm._exchange.summing import sum_rows
 from moecomm._protocols.base import Protocol
 
 
@@ -19,7 +18,7 @@ class Counter(Protocol):
     def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
         super().__init__(rank, spec, name)
         self.mailbox = Mailbox(rank, spec, name)
-        self.results = results_window(rank, spec, name)
+        self.results = Results(rank, spec, name)
         self.arrived = rank.signal(f"{name}.arrived", 2)
         self.returned = rank.signal(f"{name}.returned", spec.max_tokens)
 
@@ -42,7 +41,7 @@ class Counter(Protocol):
     def send_combine(self, y: Array, incoming: Incoming) -> None:
         for source, rows in incoming.by_source():
             pairs = incoming.pairs[rows]
-            self.results.put(source, pairs, y, take=rows)
+            self.results.put(source, pairs, y, rows)
             self.rank.fence()
             self.returned.add(source, pairs // self.spec.top_k)
 
@@ -51,6 +50,4 @@ class Counter(Protocol):
         tokens = slice(len(active))
         self.returned.wait(tokens, "==", active.sum(axis=1))
         self.returned.write(tokens, 0)
-        return sum_rows(
-            self.results, active, weights=weights, shared=shared, rounding=self.spec.rounding
-        )
+        return self.results.sum(outgoing, weights, shared)

@@ -6,12 +6,13 @@ import ranks
 from moecomm._arrays import Ints
 from moecomm._exchange.exchange import Exchange
 from moecomm._exchange.spec import ExchangeSpec
+from moecomm._protocols.base import Protocol
 
 _TOKENS, _TOP_K, _HIDDEN = 2, 2, 2
 _EXPERTS_PER_RANK = 2
 
 
-def trial(rank: ranks.Rank, protocol: str, rounds: int = 4) -> None:
+def trial(rank: ranks.Rank, protocol: str | type[Protocol], rounds: int = 4) -> None:
     """Exchanges whole numbers, so that every result is exact, and raises if one is wrong."""
     spec = ExchangeSpec(
         num_experts=_EXPERTS_PER_RANK * rank.size,

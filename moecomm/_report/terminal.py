@@ -4,7 +4,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from moecomm._experiment.summary import Summary
+from moecomm._exchange.figures import Summary
 from moecomm._report.charts import Charts
 from moecomm._report.units import as_error, counted, in_bytes, in_seconds
 

@@ -11,6 +11,7 @@ import ranks
 from tests.moecomm import plain
 
 BF16 = ml_dtypes.bfloat16
+PROTOCOLS = ("counter", "flags", "hierarchical")
 
 
 @dataclass
@@ -60,7 +61,7 @@ def random_case(seed, rounds=4, **fixed):
     }
     spec = moecomm.ExchangeSpec(**(options | fixed))
     smooth = None
-    if spec.quant in ("int8", "int4") and seed % 2:
+    if spec.quant in ("int8", "int4") and seed % 2 and spec.protocol != "hierarchical":
         smooth = rng.uniform(0.5, 2, (num_experts, spec.hidden)).astype(np.float32)
     return spec, smooth, [[random_round(rng, spec) for _ in range(size)] for _ in range(rounds)]
 
@@ -68,7 +69,7 @@ def random_case(seed, rounds=4, **fixed):
 def exchange_rounds(rank, spec, smooth, rounds):
     exchange, results = moecomm.Exchange(rank, spec), []
     for number, inputs in enumerate(rounds):
-        mine, early = inputs[rank.id], number % 2
+        mine, early = inputs[rank.id], number % 2 or spec.protocol == "hierarchical"
         got = exchange.dispatch(mine.x, mine.ids, mine.weights if early else None, smooth=smooth)
         y = expert_function(got.x, np.repeat(got.experts, got.counts))
         out = exchange.combine(y, got, None if early else mine.weights, shared=mine.shared)
@@ -97,7 +98,7 @@ def assert_dispatched(spec, smooth, inputs, rank, got):
     ]
 
 
-def assert_combined(spec, smooth, mine, out):
+def assert_combined(spec, smooth, mine, out, nodes, rank):
     assert (out.shape, out.dtype) == (mine.x.shape, spec.dtype)
     for token, row in enumerate(mine.x):
         terms = [
@@ -105,6 +106,14 @@ def assert_combined(spec, smooth, mine, out):
             for expert, weight in zip(mine.ids[token], mine.weights[token], strict=True)
             if expert != -1
         ]
+        if spec.protocol == "hierarchical":
+            experts = [expert for expert in mine.ids[token] if expert != -1]
+            homes = [nodes[plain.destination(spec, len(nodes), e, rank)[0]] for e in experts]
+            by_node = [
+                [term for term, home in zip(terms, homes, strict=True) if home == node]
+                for node in sorted(set(homes))
+            ]
+            terms = [(1, plain.weighted_sum(part, spec, "rint")) for part in by_node]
         terms += [] if mine.shared is None else [(1, mine.shared[token])]
         assert bits(out[token]) == bits(plain.weighted_sum(terms, spec, spec.rounding))
 
@@ -112,22 +121,30 @@ def assert_combined(spec, smooth, mine, out):
 def assert_equals_plain_loops(case, **options):
     spec, smooth, rounds = case
     results = ranks.run(exchange_rounds, len(rounds[0]), args=case, **options)
+    nodes = [
+        rank // (options.get("ranks_per_node") or len(results)) for rank in range(len(results))
+    ]
     for number, inputs in enumerate(rounds):
         for rank, mine in enumerate(inputs):
             got, out = results[rank][number]
             assert_dispatched(spec, smooth, inputs, rank, got)
-            assert_combined(spec, smooth, mine, out)
+            assert_combined(spec, smooth, mine, out, nodes, rank)
 
 
-@pytest.mark.parametrize("seed", range(60))
-def test_equals_plain_loops(seed):
-    assert_equals_plain_loops(random_case(seed), seed=seed)
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("seed", range(40))
+def test_equals_plain_loops(seed, protocol):
+    case = random_case(seed, protocol=protocol)
+    assert_equals_plain_loops(case, seed=seed, ranks_per_node=1 + seed % 4)
 
 
 @pytest.mark.mpi
-@pytest.mark.parametrize(("seed", "ranks_per_node"), [(0, None), (5, 2)])
-def test_equals_plain_loops_over_many_rounds_on_mpi(seed, ranks_per_node):
-    case = random_case(seed, rounds=60)
+@pytest.mark.parametrize(
+    ("seed", "protocol", "ranks_per_node"),
+    [(5, "counter", None), (5, "flags", 2), (0, "hierarchical", 2)],
+)
+def test_equals_plain_loops_over_many_rounds_on_mpi(seed, protocol, ranks_per_node):
+    case = random_case(seed, rounds=40, protocol=protocol)
     assert len(case[2][0]) > 2
     assert_equals_plain_loops(case, backend="mpi", ranks_per_node=ranks_per_node)
 

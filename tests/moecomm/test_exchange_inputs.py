@@ -113,6 +113,17 @@ def test_ranks_must_agree_on_the_spec(other):
         ranks.run(program, 2)
 
 
+def test_hierarchical_needs_weights_early_and_refuses_smoothing():
+    def program(exchange):
+        with pytest.raises(moecomm.InputError, match="pass them to dispatch"):
+            exchange.dispatch(X, IDS)
+        with pytest.raises(moecomm.InputError, match="leave smooth out"):
+            exchange.dispatch(X, IDS, HALVES, smooth=np.ones((4, 4), np.float32))
+        return echo(exchange)[1]
+
+    assert on_ranks(2, program, protocol="hierarchical", quant="int8") == [[4, 2], [2, 4]]
+
+
 def test_calls_alternate_and_weights_go_to_one():
     def program(exchange):
         def refused(message, call, *arguments):
