@@ -127,11 +127,17 @@ class Backend(ABC):
     def __init__(self, rank: int, nodes: tuple[int, ...]) -> None:
         self.rank = rank
         self.nodes = nodes
-        self.phase = ""  # nested names joined by "/"; `Rank.phase` keeps it current
+        self.phase = ""  # nested names joined by "/"
 
     def clock(self) -> float:
         """Seconds, for timing this rank's phases."""
         return time.perf_counter()
+
+    def begin_phase(self, path: str) -> None:
+        self.phase = path
+
+    def end_phase(self, outer: str) -> None:
+        self.phase = outer
 
     @abstractmethod
     def window(self, request: Allocation) -> Memory: ...

@@ -1,14 +1,16 @@
 """The ways to run a program."""
 
+import os
 from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
 from ranks._arguments import whole_number
 from ranks._findings import ProtocolError, Report
 from ranks._job import DEFAULT_MAX_STEPS, Job
-from ranks._search import search
-from ranks._search.attempt import attempt
+from ranks._search import search, tokens
+from ranks._search.attempt import traced_attempt
 from ranks._search.schedules import Sampled
+from ranks._trace.chrome import destination
 
 Result = TypeVar("Result")
 
@@ -29,6 +31,7 @@ def run(
     seed: int = 0,
     ranks_per_node: int | None = None,
     max_steps: int = DEFAULT_MAX_STEPS,
+    trace: str | os.PathLike[str] | None = None,
 ) -> list[Result]:
     """Runs `program(rank, *args)` on `size` ranks, and returns the results in rank order.
 
@@ -37,6 +40,8 @@ def run(
             the launcher's job if there is one, and else starts its own.
         ranks_per_node: Splits a machine into nodes of this many ranks.
         max_steps: In the simulator, a run of more calls than this counts as a deadlock.
+        trace: A file to write the run to, for Perfetto, also if it shows a fault. Under a
+            launcher, rank 0 writes it.
 
     Raises:
         ProtocolError: The run showed a fault. A program's own exception is its `__cause__`.
@@ -46,11 +51,11 @@ def run(
     if backend == "mpi":
         from ranks._mpi import launch
 
-        return launch.run(job)
+        return launch.run(job, trace)
     if backend != "sim":
         raise ValueError(f"backend is {backend!r}, but it must be 'sim' or 'mpi'")
     schedule = Sampled(whole_number("seed", seed), 0)
-    outcome = attempt(job, schedule.scheduler())
+    outcome = traced_attempt(job, schedule.scheduler(), destination(trace))
     if outcome.faults:
         raise ProtocolError(search.findings_of(job, schedule, outcome)) from outcome.exception
     return outcome.results
@@ -67,6 +72,7 @@ def check(
     ranks_per_node: int | None = None,
     max_steps: int = DEFAULT_MAX_STEPS,
     progress: Callable[[], None] | None = None,
+    trace: str | os.PathLike[str] | None = None,
 ) -> Report:
     """Runs the program under many schedules, and reports every fault that one of them shows.
 
@@ -75,14 +81,21 @@ def check(
         exhaustive: Try every distinct behaviour instead. If that proves too many, the report's
             `exhaustive` is false, and the usual sample is taken as well.
         progress: Called after each schedule.
+        trace: A file to write one schedule to, for Perfetto: the first finding's, or a clean one.
     """
-    found = search.Search(Job(program, size, args, ranks_per_node, max_steps), progress or _nothing)
+    job, path = Job(program, size, args, ranks_per_node, max_steps), destination(trace)
+    found = search.Search(job, progress or _nothing)
     seed, count = whole_number("seed", seed), whole_number("schedules", schedules, least=1)
     if exhaustive and schedules is not _USUAL_SCHEDULES:
         found.explore(count)
     elif not (exhaustive and found.explore(None)):
         found.sample(seed, count)
-    return found.report()
+    report = found.report()
+    if path:
+        token = report.findings[0].replay if report.findings else None
+        schedule = tokens.decode(job, token).schedule if token else Sampled(seed, 0)
+        traced_attempt(job, schedule.scheduler(), path)
+    return report
 
 
 def replay(
@@ -92,14 +105,15 @@ def replay(
     *,
     args: tuple[Any, ...] = (),
     ranks_per_node: int | None = None,
+    trace: str | os.PathLike[str] | None = None,
 ) -> Report:
-    """Runs the schedule of a finding's `replay` token again.
+    """Runs the schedule of a finding's `replay` token again, and writes it to `trace` if given.
 
     Raises:
         ReplayError: The token is damaged or another program's, or the program has changed or is
             not deterministic.
     """
-    return search.replay(Job(program, size, args, ranks_per_node), token)
+    return search.replay(Job(program, size, args, ranks_per_node), token, destination(trace))
 
 
 def _nothing() -> None:

@@ -17,6 +17,7 @@ class Job:
     args: tuple[Any, ...] = ()
     ranks_per_node: int | None = None
     max_steps: int = DEFAULT_MAX_STEPS
+    traced: bool = False  # whether MPI ranks record their calls
 
     def __post_init__(self) -> None:
         if not callable(self.program):

@@ -97,13 +97,13 @@ class Rank:
         if not isinstance(name, str):
             raise TypeError(f"a phase is named {name!r}, but a name must be a string")
         backend, outer = self._backend, self._backend.phase
-        backend.phase = f"{outer}/{name}" if outer else name
+        backend.begin_phase(f"{outer}/{name}" if outer else name)
         profile, start = self._profiles[backend.phase], backend.clock()
         try:
             yield
         finally:
             profile.seconds += backend.clock() - start
-            backend.phase = outer
+            backend.end_phase(outer)
 
     def profile(self) -> dict[str, Profile]:
         """Time and traffic so far, by phase. Nested names read "outer/inner"; none reads ""."""

@@ -36,7 +36,8 @@ class Folder:
                 f"the program or its args cannot be pickled ({error}): "
                 "pass plain data, and open files and locks inside the program"
             ) from error
-        (self.path / "shape.json").write_text(json.dumps([job.size, job.ranks_per_node]))
+        shape = [job.size, job.ranks_per_node, job.traced]
+        (self.path / "shape.json").write_text(json.dumps(shape))
         (self.path / "path.json").write_text(json.dumps(_import_path()))
         for name in (*STREAMS, keeper.LIFELINE, keeper.PRESENCE, keeper.DEATHS):
             (self.path / name).touch()
@@ -47,8 +48,8 @@ class Folder:
             function, args = pickle.loads((self.path / "call").read_bytes())
             return function(rank, *args)
 
-        size, ranks_per_node = json.loads((self.path / "shape.json").read_text())
-        return Job(program, size, (), ranks_per_node)
+        size, ranks_per_node, traced = json.loads((self.path / "shape.json").read_text())
+        return Job(program, size, (), ranks_per_node, traced=traced)
 
     def write_outcome(self, outcome: Outcome) -> None:
         draft = self.path / f"draft-{outcome.rank}"

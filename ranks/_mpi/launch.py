@@ -6,20 +6,41 @@ import dataclasses
 import os
 import sys
 import traceback
+from pathlib import Path
 from typing import Any
 
-from ranks._findings import SetupError
+from ranks._findings import ProtocolError, SetupError
 from ranks._job import Job
 from ranks._mpi import space, spawn
 from ranks._mpi.environment import Launcher, launcher, local_ranks, yield_settings
 from ranks._mpi.library import find_library
 from ranks._mpi.outcome import Outcome, conclude
+from ranks._trace import chrome
+from ranks._trace.inferred import infer_arrows
+from ranks._trace.timeline import Mark, Timeline
 
 
-def run(job: Job) -> list[Any]:
+def run(job: Job, trace: str | os.PathLike[str] | None = None) -> list[Any]:
     """Returns each rank's result, or raises ProtocolError or SetupError."""
-    started_by = launcher()
-    return conclude(_join(job, started_by) if started_by else spawn.run(job))
+    started_by, path = launcher(), chrome.destination(trace)
+    job = dataclasses.replace(job, traced=path is not None)
+    if started_by and started_by.rank > 0:
+        path = None
+    outcomes: list[Outcome] = []
+    try:
+        outcomes = _join(job, started_by) if started_by else spawn.run(job)
+        results = conclude(outcomes)
+    except ProtocolError as error:
+        _write_trace(path, job, outcomes, [Mark(f.kind, f.message) for f in error.findings])
+        raise
+    _write_trace(path, job, outcomes, [])
+    return results
+
+
+def _write_trace(path: Path | None, job: Job, outcomes: list[Outcome], marks: list[Mark]) -> None:
+    if path:
+        tracks = [outcome.track for outcome in outcomes if outcome.track]
+        chrome.write(path, Timeline(job.name, job.size, "mpi", tracks, infer_arrows(tracks), marks))
 
 
 def _join(job: Job, started_by: Launcher) -> list[Outcome]:

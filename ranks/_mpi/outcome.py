@@ -5,7 +5,7 @@ import pickle
 import time
 import traceback
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import cloudpickle
@@ -13,18 +13,23 @@ import cloudpickle
 from ranks._backend import require_agreement
 from ranks._findings import Finding, ProtocolError, SetupError
 from ranks._site import user_traceback
+from ranks._trace.timeline import Track
 from ranks._wording import numbered, raised
 
 
 @dataclass(frozen=True)
-class Returned:
+class _Ended:
     rank: int
+    track: Track | None = field(default=None, kw_only=True)  # if the run is traced
+
+
+@dataclass(frozen=True)
+class Returned(_Ended):
     pickled: bytes
 
 
 @dataclass(frozen=True)
-class Raised:
-    rank: int
+class Raised(_Ended):
     pickled: bytes
     message: str
     origin: str  # errors of one origin are one finding
@@ -32,8 +37,7 @@ class Raised:
 
 
 @dataclass(frozen=True)
-class Blocked:
-    rank: int
+class Blocked(_Ended):
     message: str
 
 

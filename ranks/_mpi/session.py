@@ -1,6 +1,8 @@
 """Runs a program on this process, as one rank of an MPI job."""
 
+import dataclasses
 import os
+import time
 from collections.abc import Callable
 
 from mpi4py import MPI
@@ -8,11 +10,12 @@ from mpi4py.util import pkl5
 
 from ranks._findings import SetupError
 from ranks._job import Job
-from ranks._mpi import outcome
+from ranks._mpi import clock, outcome
 from ranks._mpi.backend import MpiBackend
 from ranks._mpi.keeper import unlink_segments
 from ranks._mpi.outcome import Blocked, Outcome, Raised
 from ranks._rank import Rank
+from ranks._trace.recorder import Recorder
 
 
 def execute(job: Job, report: Callable[[Outcome], None]) -> None:
@@ -20,8 +23,9 @@ def execute(job: Job, report: Callable[[Outcome], None]) -> None:
     backend = MpiBackend(MPI.COMM_WORLD, job.ranks_per_node)
     # Every rank has attached by now, and MPICH would leave these files behind after a kill.
     unlink_segments(os.getpid(), ("mpich_shm_",))
+    recorder = _recorder(backend) if job.traced else None
     try:
-        result = job.program(Rank(backend), *job.args)
+        result = job.program(Rank(recorder or backend), *job.args)
         backend.link.require_running()  # the program may have swallowed Stopped
         ended = outcome.of_result(backend.rank, result)
     except BaseException as error:
@@ -31,8 +35,15 @@ def execute(job: Job, report: Callable[[Outcome], None]) -> None:
             ended = outcome.of_error(backend.rank, error)
     if isinstance(ended, Raised):
         backend.link.raise_alarm()
+    if recorder:
+        ended = dataclasses.replace(ended, track=recorder.track)
     report(ended)
     backend.close()
+
+
+def _recorder(backend: MpiBackend) -> Recorder:
+    offset = clock.offset_seconds(backend.link.comm)
+    return Recorder(backend, lambda: 1e6 * (time.perf_counter() + offset))
 
 
 def join(job: Job, launched: int) -> list[Outcome]:
@@ -52,6 +63,8 @@ def join(job: Job, launched: int) -> list[Outcome]:
             f"the run asks for {job.size} ranks, but the launcher started {size}: "
             "make the two equal, or leave out the launcher"
         )
+    # One rank's wish is enough, so that `trace=path if rank == 0 else None` hangs nothing.
+    job = dataclasses.replace(job, traced=any(MPI.COMM_WORLD.allgather(job.traced)))
     own: list[Outcome] = []
     execute(job, own.append)
     comm = MPI.COMM_WORLD.Dup()  # pkl5 has no 2 GB limit, but sends messages of its own

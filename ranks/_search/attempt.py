@@ -4,9 +4,10 @@ import traceback
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any
 
-from ranks._backend import require_agreement
+from ranks._backend import Backend, require_agreement
 from ranks._checker.checker import Checker
 from ranks._checker.messages import message
 from ranks._checker.story import story_of, tell
@@ -19,6 +20,9 @@ from ranks._sim.machine import Ending, Machine
 from ranks._sim.policies import Scheduler
 from ranks._sim.state import Listener, Operation
 from ranks._site import user_traceback
+from ranks._trace import chrome
+from ranks._trace.simulated import Tracer
+from ranks._trace.timeline import Mark
 from ranks._wording import raised
 
 
@@ -69,11 +73,16 @@ class _Digest(Listener):
         self.value = (self.value * 40_503 + mixed) % 16_777_213
 
 
-def attempt(job: Job, scheduler: Scheduler, listeners: Sequence[Listener] = ()) -> Attempt:
+def attempt(
+    job: Job,
+    scheduler: Scheduler,
+    listeners: Sequence[Listener] = (),
+    wrap: Callable[[SimBackend], Backend] = lambda backend: backend,
+) -> Attempt:
     checker, digest, heap = Checker(job.size), _Digest(), Heap(job.size)
     machine = Machine(job, scheduler, [checker, digest, *listeners])
     try:
-        ending = machine.run(lambda thread: Rank(SimBackend(machine, thread, heap)))
+        ending = machine.run(lambda thread: Rank(wrap(SimBackend(machine, thread, heap))))
     finally:
         heap.release()
     faults = {
@@ -94,6 +103,17 @@ def attempt(job: Job, scheduler: Scheduler, listeners: Sequence[Listener] = ()) 
         steps=machine.now,
         digest=digest.value,
     )
+
+
+def traced_attempt(job: Job, scheduler: Scheduler, trace: Path | None) -> Attempt:
+    """An attempt that writes its trace to `trace`, if there is one."""
+    if trace is None:
+        return attempt(job, scheduler)
+    tracer = Tracer()
+    run = attempt(job, scheduler, [tracer], tracer.attach)
+    marks = [Mark(fault.kind, fault.message(), fault.time) for fault in run.faults.values()]
+    chrome.write(trace, tracer.timeline(job, marks))
+    return run
 
 
 def _origin(error: BaseException) -> Hashable:

@@ -2,15 +2,16 @@
 
 import dataclasses
 from collections.abc import Callable, Hashable, Sequence
+from pathlib import Path
 
 from ranks._findings import Finding, ReplayError, Report
 from ranks._job import Job
 from ranks._search import tokens
-from ranks._search.attempt import Attempt, attempt
+from ranks._search.attempt import Attempt, attempt, traced_attempt
 from ranks._search.exhaustive import Exploration
 from ranks._search.schedules import Sampled, Schedule
 from ranks._search.shrink import Shrinker, Witness
-from ranks._sim.state import Key, Listener
+from ranks._sim.state import Key
 
 # Once the verdict is in, more runs only add detail, so they get this many steps in all.
 _STEPS_AFTER_A_FAULT = 200_000
@@ -74,10 +75,10 @@ def findings_of(job: Job, schedule: Schedule, run: Attempt) -> list[Finding]:
     return [fault.finding(token) for fault in run.faults.values()]
 
 
-def replay(job: Job, text: str, listeners: Sequence[Listener] = ()) -> Report:
+def replay(job: Job, text: str, trace: Path | None = None) -> Report:
     token = tokens.decode(job, text)
     job = dataclasses.replace(job, max_steps=token.max_steps)
-    run = attempt(job, token.schedule.scheduler(), listeners)
+    run = traced_attempt(job, token.schedule.scheduler(), trace)
     if run.digest != token.digest:
         again = attempt(job, token.schedule.scheduler())
         problem = (
