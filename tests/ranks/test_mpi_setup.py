@@ -1,5 +1,6 @@
 """Launchers, libraries and shared memory."""
 
+import mmap
 import os
 import shutil
 import subprocess
@@ -117,7 +118,11 @@ def test_dockers_64_mb_of_shared_memory_give_one_line():
     start_up, untouched_windows, fitting = job.stdout.splitlines()
     assert start_up.startswith("starting 80 ")
     assert "has 67,108,864 bytes (64.0 MiB) free" in start_up
-    assert untouched_windows.startswith("window 'b' on 2 ranks needs 33,5")
+    # Each rank has 1 MiB of slack, and two windows of 16 MiB and a page: 69,222,400 in 4 KiB pages.
+    total = 2 * ((1 << 20) + 2 * ((16 << 20) + mmap.PAGESIZE))
+    assert untouched_windows.startswith(
+        f"window 'b' on 2 ranks, with those before it, needs {total:,} bytes"
+    )
     assert "--shm-size" in untouched_windows
     assert fitting == "[None, None]"
 
