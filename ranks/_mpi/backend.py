@@ -6,12 +6,14 @@ from collections.abc import Callable
 import numpy as np
 from mpi4py import MPI
 
-from ranks._backend import Allocation, Backend, Counters, Memory, Update, require_agreement
-from ranks._mpi import space
+from ranks._backend import Allocation, Backend, Counters, Memory, require_agreement
+from ranks._mpi import clock, space
 from ranks._mpi.counters import AtomicCounters
+from ranks._mpi.journal import Journal, Testimony
 from ranks._mpi.link import Link
 from ranks._mpi.memory import SharedMemory, padded
-from ranks._site import Site, caller
+from ranks._mpi.stuck import Wait, describe_deadlock
+from ranks._site import caller
 
 
 class MpiBackend(Backend):
@@ -30,8 +32,9 @@ class MpiBackend(Backend):
         machine.Free()
 
         self.link = Link(comm)
+        self._journals: list[Journal] = []
         arrivals = Allocation("signal", "arrivals", (2,), np.dtype(np.int64), None)
-        counters = AtomicCounters(self.link, arrivals, self._site)
+        counters = AtomicCounters(self.link, arrivals, self._journal(arrivals))
         self._sync_gate = _Gate(self.link, counters, 0)
         self._allocation_gate = _Gate(self.link, counters, 1)
         self._free_at_start = space.free_bytes()
@@ -46,7 +49,7 @@ class MpiBackend(Backend):
 
     def signal(self, request: Allocation) -> Counters:
         self._agree_on(request)
-        counters = AtomicCounters(self.link, request, self._site)
+        counters = AtomicCounters(self.link, request, self._journal(request))
         self.link.comm.Barrier()
         return counters
 
@@ -57,17 +60,20 @@ class MpiBackend(Backend):
         self.link.complete()
 
     def sync(self) -> None:
-        self.link.wait(self._sync_gate.arrive(), lambda: self._waits_in("sync() or barrier()"))
+        self.link.wait(self._sync_gate.arrive(), lambda: Wait("sync", caller(self.phase)))
 
-    def close(self) -> None:
+    def close(self) -> str | None:
+        """Waits until all ranks have ended or are stuck, and describes the deadlock if any are."""
         self.link.close()
+        deadlock = self._explain_deadlock()
         self._node.Free()
         self.link.comm.Free()
+        return deadlock
 
     def _agree_on(self, request: Allocation) -> None:
         """Nothing can end MPI's blocking collectives, so all must be known to enter and succeed."""
         arrived = self._allocation_gate.arrive()
-        self.link.wait(arrived, lambda: self._waits_in(str(request)), may_leave=False)
+        self.link.wait(arrived, lambda: Wait("allocate", caller(self.phase)), may_leave=False)
         needed = self._ranks_here * (padded(request.nbytes) + mmap.PAGESIZE)
         asked = self.link.comm.allgather((request, self._shortage(request, needed)))
         require_agreement([theirs for theirs, _ in asked])
@@ -87,11 +93,19 @@ class MpiBackend(Backend):
         what = f"{request.kind} {request.name!r} on {self._ranks_here} ranks, with those before it,"
         return space.shortage(what, total, free, "use smaller windows or fewer ranks")
 
-    def _site(self) -> Site:
-        return caller(self.phase)
+    def _journal(self, request: Allocation) -> Journal:
+        self._journals.append(Journal(request.name, self.rank, lambda: self.phase))
+        return self._journals[-1]
 
-    def _waits_in(self, call: str) -> str:
-        return f"rank {self.rank} waits in {call} for the other ranks ({self._site()})"
+    def _explain_deadlock(self) -> str | None:
+        waits: list[Wait | None] = self.link.comm.allgather(self.link.stuck_in)
+        if not any(waits):
+            return None
+        addresses = {unmet.address for wait in waits if wait for unmet in wait.unmet}
+        testimony, offset = Testimony([], {}), clock.offset_seconds(self.link.comm)
+        for journal in self._journals:
+            journal.testify(addresses, offset, testimony)
+        return describe_deadlock(waits, self.link.comm.allgather(testimony))
 
 
 class _Gate:
@@ -100,13 +114,13 @@ class _Gate:
     def __init__(self, link: Link, counters: AtomicCounters, slot: int) -> None:
         self._size = link.comm.size
         self._counters = counters
-        self._arrival = Update(counters, "add", np.array([slot], np.intp), np.array([1]))
-        self._load = counters.loader(self._arrival.slots)
+        self._slot, self._one = np.array([slot], np.intp), np.ones(1, np.int64)
+        self._load = counters.loader(self._slot)
         self._expected = 0
 
     def arrive(self) -> Callable[[], bool]:
         """Returns a test of whether all ranks have arrived."""
         self._expected += self._size
         for peer in range(self._size):
-            self._counters.update(peer, self._arrival, 0)
+            self._counters.send(peer, "add", self._slot, self._one)
         return lambda: bool(self._load()[0] >= self._expected)

@@ -11,10 +11,10 @@ from mpi4py import MPI
 
 from ranks._backend import COMPARISONS, Allocation, Array, Counters, Slots, Update, Values
 from ranks._mpi.environment import OPEN_MPI
+from ranks._mpi.journal import Address, Journal
 from ranks._mpi.link import Link
 from ranks._mpi.memory import as_array, padded
-from ranks._site import Site
-from ranks._wording import numbered, unmet_wait
+from ranks._mpi.stuck import Unmet, Wait
 
 _DATATYPES = {
     "int8": MPI.INT8_T,
@@ -31,9 +31,9 @@ _DATATYPES = {
 class AtomicCounters(Counters):
     """Creation is collective, and a barrier must follow it."""
 
-    def __init__(self, link: Link, request: Allocation, site: Callable[[], Site]) -> None:
+    def __init__(self, link: Link, request: Allocation, journal: Journal) -> None:
         self._link = link
-        self._site = site
+        self._journal = journal
         self._name = request.name
         self._rank = link.comm.rank
         self._dtype = request.dtype
@@ -44,15 +44,21 @@ class AtomicCounters(Counters):
         window = MPI.Win.Allocate(padded(request.nbytes), self._dtype.itemsize, comm=link.comm)
         self._window = link.open(window, data=False)
         own = as_array(window.tomemory(), request)
-        own[:] = 0 if request.fill is None else request.fill
+        self._initial = np.broadcast_to(0 if request.fill is None else request.fill, request.shape)
+        own[:] = self._initial
         window.Sync()
 
     def update(self, peer: int, update: Update, queue: int) -> None:
+        values = self._wrapped(update.values)
+        self._journal.note(update.op, peer, update.slots, values)
+        self.send(peer, update.op, update.slots, values)
+
+    def send(self, peer: int, op: str, slots: Slots, values: Array) -> None:
+        """Issues an "add" or a "set" of values in the signal's dtype, which must not change."""
         self._link.release()
-        slots, values = update.slots, self._wrapped(update.values)
         if len(slots) > 1 and not (slots[1:] > slots[:-1]).all():
             slots, values = _merged(slots, values)
-        if update.op == "set":
+        if op == "set":
             self._accumulate(peer, slots, values, MPI.REPLACE)
             return
         # Adding zero reads and writes back, which could undo the owner's store.
@@ -68,6 +74,8 @@ class AtomicCounters(Counters):
     def fetch_add(self, peer: int, slots: Slots, values: Values) -> Array:
         self._link.poll()
         values, old = self._wrapped(values), np.empty(len(slots), self._dtype)
+        if np.count_nonzero(values):
+            self._journal.note("fetch_add", peer, slots, values)
         for i, slot in enumerate(slots.tolist()):
             op = MPI.SUM if values[i] else MPI.NO_OP
             self._window.Fetch_and_op(self._one(values, i), self._one(old, i), peer, slot, op)
@@ -86,6 +94,9 @@ class AtomicCounters(Counters):
                 self._one(values, i), self._one(wanted, i), self._one(old, i), peer, slot
             )
         self._window.Flush(peer)
+        if np.count_nonzero(swapped := (old == wanted) & (old != values)):
+            steps = values[swapped].astype(object) - old[swapped].astype(object)
+            self._journal.note("compare_swap", peer, slots[swapped], steps)
         self._link.acquire()
         return old
 
@@ -96,7 +107,9 @@ class AtomicCounters(Counters):
         return held
 
     def write(self, slots: Slots, values: Values) -> None:
-        self.update(self._rank, Update(self, "set", slots, values), 0)
+        values = self._wrapped(values)
+        self._journal.note("write", self._rank, slots, values)
+        self.send(self._rank, "set", slots, values)
         self._window.Flush(self._rank)
 
     def wait(self, slots: Slots, cmp: str, values: Values) -> Array:
@@ -109,10 +122,11 @@ class AtomicCounters(Counters):
             np.logical_not(compare(seen, values), out=unmet)
             return not np.count_nonzero(unmet)
 
-        def describe() -> str:
-            return self._describe(slots[unmet], cmp, values[unmet], seen[unmet], "also for")
+        def describe() -> Wait:
+            return self._describe("wait", slots[unmet], cmp, values[unmet], seen[unmet])
 
         self._link.wait(ready, describe)
+        self._journal.note_wait(slots)
         return seen
 
     def wait_any(self, slots: Slots, cmp: str, values: Values) -> Slots:
@@ -123,8 +137,10 @@ class AtomicCounters(Counters):
             met[:] = compare(load(), values)
             return bool(np.count_nonzero(met))
 
-        self._link.wait(ready, lambda: self._describe(slots, cmp, values, load(), "or for"))
-        return np.unique(slots[met])
+        self._link.wait(ready, lambda: self._describe("wait_any", slots, cmp, values, load()))
+        observed = np.unique(slots[met])
+        self._journal.note_wait(observed)
+        return observed
 
     def loader(self, slots: Slots) -> Callable[[], Array]:
         """A function that loads own slots atomically. It reads their whole span in one call."""
@@ -163,10 +179,10 @@ class AtomicCounters(Counters):
     def _one(self, values: Array, index: int) -> tuple[Any, MPI.Datatype]:
         return values[index : index + 1], self._datatype
 
-    def _describe(self, slots: Slots, cmp: str, wanted: Values, held: Array, link: str) -> str:
-        first = unmet_wait(self._rank, self._name, int(slots[0]), cmp, int(wanted[0]), int(held[0]))
-        others = f"; {link} {numbered('slot', slots[1:].tolist())}" if len(slots) > 1 else ""
-        return f"{first} ({self._site()}){others}"
+    def _describe(self, verb: str, slots: Slots, cmp: str, wanted: Values, held: Array) -> Wait:
+        rows = np.stack([slots, wanted, held, self._initial[slots]], axis=1, dtype=object).tolist()
+        unmet = (Unmet(Address(self._name, self._rank, slot), cmp, *rest) for slot, *rest in rows)
+        return Wait(verb, self._journal.site(), tuple(unmet))
 
 
 def _merged(slots: Slots, values: Array) -> tuple[Slots, Array]:

@@ -12,6 +12,8 @@ from collections.abc import Callable
 import numpy as np
 from mpi4py import MPI
 
+from ranks._mpi.stuck import Wait
+
 _YIELD_SECONDS = 1e-3  # a wait yields for this long, then sleeps
 _LONGEST_SLEEP_SECONDS = 1e-3
 _GRACE_SECONDS = 0.1  # after another rank's error, time to reach one's own
@@ -21,7 +23,7 @@ _BYTES_PER_OPERATION = 1 << 16  # charged on top, which bounds their number too
 
 
 class Stopped(BaseException):
-    """Unwinds a program that cannot go on. Its text says what the rank was waiting for."""
+    """Unwinds a program that cannot go on."""
 
 
 class Link:
@@ -34,6 +36,7 @@ class Link:
         self.data_windows: list[MPI.Win] = []
         self.stored: list[MPI.Win] = []  # data windows with plain stores since the last release
         self.stopped: Stopped | None = None
+        self.stuck_in: Wait | None = None  # set only once all ranks are at rest
         self._unflushed: list[MPI.Win] = []
         self._buffers: list[object] = []
         self._bytes_in_flight = 0
@@ -96,7 +99,7 @@ class Link:
             self._stop("was stopped by another rank's error")
 
     def wait(
-        self, ready: Callable[[], bool], describe: Callable[[], str], *, may_leave: bool = True
+        self, ready: Callable[[], bool], describe: Callable[[], Wait], *, may_leave: bool = True
     ) -> None:
         """Blocks until `ready()`, or raises Stopped.
 
@@ -107,7 +110,8 @@ class Link:
         if may_leave:
             self.heed_alarm()
         if not ready() and not self._block(ready, may_leave):
-            self._stop(describe())
+            self.stuck_in = describe() if self._at_rest else None
+            self._stop("cannot go on")
         self.acquire()
 
     def raise_alarm(self) -> None:

@@ -14,7 +14,7 @@ from ranks._backend import require_agreement
 from ranks._findings import Finding, ProtocolError, SetupError
 from ranks._site import user_traceback
 from ranks._trace.timeline import Track
-from ranks._wording import numbered, raised
+from ranks._wording import raised
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Raised(_Ended):
 
 @dataclass(frozen=True)
 class Blocked(_Ended):
-    message: str
+    message: str  # after a deadlock, the report on all ranks
 
 
 Outcome = Returned | Raised | Blocked
@@ -63,13 +63,9 @@ def conclude(outcomes: Sequence[Outcome]) -> list[Any]:
     """The results in rank order, or the exception that the job ends with."""
     if errors := [outcome for outcome in outcomes if isinstance(outcome, Raised)]:
         raise _failure(errors)
-    returned = [outcome for outcome in outcomes if isinstance(outcome, Returned)]
-    if lines := [outcome.message for outcome in outcomes if isinstance(outcome, Blocked)]:
-        if returned:
-            verb = "has" if len(returned) == 1 else "have"
-            lines.append(f"{numbered('rank', (done.rank for done in returned))} {verb} finished")
-        raise ProtocolError([Finding("deadlock", "\n".join(lines))])
-    return [_load_result(outcome) for outcome in returned]
+    if blocked := [outcome for outcome in outcomes if isinstance(outcome, Blocked)]:
+        raise ProtocolError([Finding("deadlock", blocked[0].message)])
+    return [_load_result(outcome) for outcome in outcomes if isinstance(outcome, Returned)]
 
 
 def _failure(errors: list[Raised]) -> BaseException:

@@ -19,7 +19,10 @@ from ranks._trace.recorder import Recorder
 
 
 def execute(job: Job, report: Callable[[Outcome], None]) -> None:
-    """Reports this rank's outcome as soon as it is known, and returns once all ranks have one."""
+    """Reports this rank's outcome as soon as it is known, and returns once all ranks have one.
+
+    A stuck rank reports again, when the others have said what they know.
+    """
     backend = MpiBackend(MPI.COMM_WORLD, job.ranks_per_node)
     # Every rank has attached by now, and MPICH would leave these files behind after a kill.
     unlink_segments(os.getpid(), ("mpich_shm_",))
@@ -38,7 +41,8 @@ def execute(job: Job, report: Callable[[Outcome], None]) -> None:
     if recorder:
         ended = dataclasses.replace(ended, track=recorder.track)
     report(ended)
-    backend.close()
+    if (deadlock := backend.close()) and isinstance(ended, Blocked):
+        report(dataclasses.replace(ended, message=deadlock))
 
 
 def _recorder(backend: MpiBackend) -> Recorder:
@@ -69,6 +73,6 @@ def join(job: Job, launched: int) -> list[Outcome]:
     execute(job, own.append)
     comm = MPI.COMM_WORLD.Dup()  # pkl5 has no 2 GB limit, but sends messages of its own
     try:
-        return pkl5.Intracomm(comm).allgather(own[0])
+        return pkl5.Intracomm(comm).allgather(own[-1])
     finally:
         comm.Free()
