@@ -1,21 +1,18 @@
 """Says why a run could not finish."""
 
+from ranks import _wording as wording
 from ranks._sim.machine import MOST_FUTILE_LOADS, Machine, Thread
 from ranks._sim.state import Change, Condition, Operation, Slot
-from ranks._wording import numbered, unmet_wait
 
 _MOST_RANKS = 8
 
 
 def describe_deadlock(machine: Machine) -> str:
     """Each stuck rank, beginning with those whose waits say the most."""
-    stuck = _stuck(machine)
-    lines = [line for thread in stuck[:_MOST_RANKS] for line in _describe(machine, thread)]
-    if rest := stuck[_MOST_RANKS:]:
-        lines.append(f"also stuck: {numbered('rank', (thread.rank for thread in rest))}")
-    if finished := [thread.rank for thread in machine.threads if thread.finished]:
-        lines.append(f"{numbered('rank', finished)} finished")
-    return "\n  ".join(lines)
+    return wording.deadlock(
+        [(thread.rank, _describe(machine, thread)) for thread in _stuck(machine)],
+        [thread.rank for thread in machine.threads if thread.finished],
+    )
 
 
 def describe_step_limit(machine: Machine) -> str:
@@ -56,17 +53,18 @@ def _blocker(thread: Thread) -> Operation:
 def _describe(machine: Machine, thread: Thread) -> list[str]:
     operation, rank = _blocker(thread), thread.rank
     if operation.verb in ("sync", "allocate"):
-        what = "sync or barrier" if operation.verb == "sync" else "a window or signal allocation"
         absent = [
             other.rank
             for other in machine.threads
             if other.finished or _blocker(other).verb != operation.verb
         ]
-        return [f"rank {rank} waits in {what} for {numbered('rank', absent)} ({operation.site})"]
+        return [wording.unmet_gathering(rank, operation.verb, absent, operation.site)]
     if thread.futile_loads >= MOST_FUTILE_LOADS:
         place = operation.places[0]
         if not isinstance(place, Slot):
-            return [f"rank {rank} polls window {place.name!r}, which is still ({operation.site})"]
+            return [
+                f"rank {rank} polls window {place.name!r}, which no longer changes ({operation.site})"
+            ]
         return [
             f"rank {rank} polls {place} on rank {place.rank}, but it stays {place.value} "
             f"({operation.site})",
@@ -74,36 +72,27 @@ def _describe(machine: Machine, thread: Thread) -> list[str]:
         ]
     conditions = [condition for wait in thread.pending for condition in wait.conditions]
     slot, cmp, wanted = condition = next(filter(_lost_by, conditions), conditions[0])
-    lines = [
-        f"{unmet_wait(rank, slot.name, slot.index, cmp, wanted, slot.value)} ({operation.site})"
-    ]
+    unmet = wording.unmet_wait(rank, slot.name, slot.index, cmp, wanted, slot.value)
+    lines = [f"{unmet} ({operation.site})"]
     if others := {other.slot.index for other in conditions} - {slot.index}:
-        joint = "or any of" if operation.verb == "wait_any" else "and likewise for"
-        lines.append(f"  {joint} {numbered('slot', others)}")
-    return [*lines, f"  {_last_writers(machine, slot)}", *_what_became_of(condition)]
+        lines.append(wording.other_slots(operation.verb, others))
+    lines.append(f"  {_last_writers(machine, slot)}")
+    if lost := _lost_by(condition):
+        lines += wording.lost_value(_told(lost), wanted)
+    return lines
 
 
 def _last_writers(machine: Machine, slot: Slot) -> str:
-    adders: set[int] = set()
-    parts = []
-    for change in reversed(slot.changes):
-        operation = change.operation
-        if operation.verb in ("set", "write"):
-            how = "set" if operation.verb == "set" else "written"
-            parts.append(f"{how} to {change.after} by rank {operation.rank} ({operation.site})")
-            break
-        adders.add(operation.rank)
-    if adders:
-        last = slot.changes[-1].operation
-        parts.append(f"added to by {numbered('rank', adders)}")
-        parts[-1] += f", last by rank {last.rank}" * (len(adders) > 1) + f" ({last.site})"
-    text = ", then ".join(parts) or "nobody has written it"
-    writers = {change.operation.rank for change in _since_last_seen(slot)}
+    unseen = _since_last_seen(slot)
+    writers = {change.operation.rank for change in unseen}
     silent = [t.rank for t in machine.threads if t.finished and t.rank not in writers]
-    complete = len(slot.changes) != slot.changes.maxlen or bool(len(parts) > bool(adders))
-    if silent and complete:
-        text += f"; {numbered('rank', silent)} finished without signalling"
-    return text
+    some_forgotten = len(unseen) == slot.changes.maxlen
+    return wording.last_writers(list(map(_told, slot.changes)), [] if some_forgotten else silent)
+
+
+def _told(change: Change) -> wording.SlotChange:
+    operation, before, after = change
+    return wording.SlotChange(operation.rank, operation.verb, operation.site, before, after)
 
 
 def _since_last_seen(slot: Slot) -> list[Change]:
@@ -123,23 +112,3 @@ def _lost_by(condition: Condition) -> Change | None:
 
 def _was_satisfied(thread: Thread) -> bool:
     return any(_lost_by(condition) for wait in thread.pending for condition in wait.conditions)
-
-
-def _what_became_of(condition: Condition) -> list[str]:
-    change = _lost_by(condition)
-    if not change:
-        return []
-    operation, wanted = change.operation, condition.wanted
-    how = (
-        f"rank {operation.rank}'s {operation.verb} ({operation.site}) "
-        f"took it from {change.before} to {change.after}"
-    )
-    if change.after > change.before and operation.verb != "write":
-        return [
-            f"  it passed {wanted}: {how} before the wait saw {wanted}",
-            f"  fix: wait for >= {wanted}, or keep the sender from running ahead",
-        ]
-    return [
-        f"  an update was erased: {how}",
-        "  fix: clear a counter only when no update can be on its way, as before a barrier",
-    ]

@@ -15,6 +15,16 @@ def environment(**extra):
     return {**os.environ, "PYTHONPATH": str(ROOT), **extra}
 
 
+def two_nodes(hosts):
+    """Options for `under_mpiexec`. MPICH takes two loopback addresses for two machines."""
+    return {
+        "options": ("-iface", "lo", "-launcher", "fork", "-hosts", hosts),
+        "FI_PROVIDER": "tcp",
+        "FI_TCP_IFACE": "lo",
+        "UCX_NET_DEVICES": "lo",
+    }
+
+
 def under_mpiexec(size, *python_args, options=(), timeout=60, **variables):
     library = find_library()
     if library.family == OPEN_MPI:

@@ -10,15 +10,9 @@ from ranks._mpi.environment import MPICH
 from ranks._mpi.library import find_library
 from tests.ranks.conformance import CASES
 from tests.ranks.conformance.setups import SETUPS, SIZE
-from tests.ranks.mpi_support import under_mpiexec
+from tests.ranks.mpi_support import two_nodes, under_mpiexec
 
-# MPICH takes two loopback addresses for two machines, and deals the ranks out in turn.
-TWO_HOSTS = {
-    "options": ("-iface", "lo", "-launcher", "fork", "-hosts", "127.0.0.1,127.0.0.2"),
-    "FI_PROVIDER": "tcp",
-    "FI_TCP_IFACE": "lo",
-    "UCX_NET_DEVICES": "lo",
-}
+TWO_HOSTS = two_nodes("127.0.0.1,127.0.0.2")  # the ranks are dealt out in turn
 
 
 @pytest.fixture(scope="module")
