@@ -48,6 +48,9 @@ class CheckpointWeights:
         gate_up = np.concatenate([self._read(part, number) for part in self.family.gate_up])
         return gate_up, self._read(self.family.down, number)
 
+    def shared(self) -> None:
+        return None
+
     def _read(self, template: str, expert: int) -> NDArray[Any]:
         name = template.format(layer=self.layer, expert=expert)
         with open_safetensors(self.files[name]) as file:

@@ -6,16 +6,10 @@ from typing import Any
 from moecomm._errors import InputError
 from moecomm._files.checkpoint import open_layer
 from moecomm._files.families import family_of, model_from
+from moecomm._files.presets import PRESETS
 from moecomm._files.reading import read_json_object, reason
 from moecomm._files.sources import CONFIG, Folder, HubRepo, could_be_hub_id
 from moecomm._layer.model import Model, Weights
-
-PRESETS = {
-    model.name: model
-    for model in (
-        Model(name="granite-1b", hidden=1024, num_experts=32, top_k=8, width=512, layers=24),
-    )
-}
 
 
 def load_model(source: str) -> Model:

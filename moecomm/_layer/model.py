@@ -1,14 +1,46 @@
 """The shape of an MoE layer, and where its weights come from."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
 
 
 @dataclass(frozen=True, kw_only=True)
+class Gating:
+    """How a router's logits become experts and weights.
+
+    The default is softmax over the chosen logits, which equals softmax over all, then top-k, then
+    normalising.
+
+    Attributes:
+        scoring: Turns logits into scores.
+        normalize: Whether a token's chosen scores are divided by their sum.
+        scale: Multiplies the weights last.
+        bias: Where a learned bias is added: to the logits, or to the scores for the choice only.
+        groups, top_groups: Experts form `groups` equal blocks, and a token may use its best few.
+        group_best: A group is ranked on the sum of this many of its best scores.
+    """
+
+    scoring: Literal["softmax", "sigmoid"] = "softmax"
+    normalize: bool = True
+    scale: float = 1.0
+    bias: Literal["logits", "choice"] | None = None
+    groups: int = 1
+    top_groups: int = 1
+    group_best: int = 2
+
+
+@dataclass(frozen=True, kw_only=True)
 class Model:
-    """The sizes of a model's MoE layers. `width` is one expert's intermediate size."""
+    """The sizes and the routing rule of a model's MoE layers.
+
+    Attributes:
+        width: One expert's intermediate size.
+        shared_width: The total width of the shared experts, which every token passes locally.
+        moe_layers: Which of the `layers` are MoE layers. Left empty, it becomes all of them.
+        unsupported: Why the experts cannot be run, if so. The router and the exchange still can.
+    """
 
     name: str
     hidden: int
@@ -17,6 +49,13 @@ class Model:
     width: int
     layers: int
     norm_epsilon: float = 1e-6
+    shared_width: int = 0
+    moe_layers: tuple[int, ...] = ()
+    gating: Gating = Gating()
+    unsupported: str | None = None
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "moe_layers", tuple(self.moe_layers or range(self.layers)))
 
 
 class Weights(Protocol):
@@ -25,8 +64,14 @@ class Weights(Protocol):
     def router(self) -> NDArray[Any]:
         """[num_experts, hidden]"""
 
+    def router_bias(self) -> NDArray[Any]:
+        """[num_experts]. Asked for only if the model's gating has a bias."""
+
     def norm(self) -> NDArray[Any]:
         """[hidden], the gain of the RMS norm before the layer."""
 
     def expert(self, number: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """Gate and up, [2 * width, hidden] with the gate first; and down, [hidden, width]."""
+
+    def shared(self) -> tuple[NDArray[Any], NDArray[Any]] | None:
+        """The shared experts as one expert of `shared_width`, or None if there are none."""

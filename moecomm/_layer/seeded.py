@@ -8,7 +8,7 @@ import numpy as np
 from moecomm._arrays import Array, Floats
 from moecomm._layer.model import Model
 
-_ROUTER, _EXPERT, TOKENS, RESIDUAL, _NORM = range(5)  # independent streams of one seed
+_ROUTER, _EXPERT, TOKENS, RESIDUAL, _NORM, _BIAS, _SHARED = range(7)  # independent streams
 _TOKENS_PER_STREAM = 16
 
 
@@ -22,11 +22,22 @@ class SeededWeights:
     def router(self) -> Array:
         return _matrix(self._stream(_ROUTER), self.model.num_experts, self.model.hidden)
 
+    def router_bias(self) -> Array:
+        # Small beside the gaps between the best scores, so that the load stays about even.
+        return self._stream(_BIAS).uniform(-0.005, 0.005, self.model.num_experts).astype(np.float32)
+
     def norm(self) -> Array:
         return self._stream(_NORM).uniform(0.5, 1.5, self.model.hidden).astype(ml_dtypes.bfloat16)
 
     def expert(self, number: int) -> tuple[Array, Array]:
-        stream, hidden, width = self._stream(_EXPERT, number), self.model.hidden, self.model.width
+        return self._swiglu(self._stream(_EXPERT, number), self.model.width)
+
+    def shared(self) -> tuple[Array, Array] | None:
+        width = self.model.shared_width
+        return self._swiglu(self._stream(_SHARED), width) if width else None
+
+    def _swiglu(self, stream: np.random.Generator, width: int) -> tuple[Array, Array]:
+        hidden = self.model.hidden
         return _matrix(stream, 2 * width, hidden), _matrix(stream, hidden, width)
 
     def _stream(self, *name: int) -> np.random.Generator:
