@@ -1,0 +1,76 @@
+"""Places experts by their load: copy the hottest, then pack. Pure functions."""
+
+import heapq
+
+import numpy as np
+
+from moecomm._arrays import Array, Ints
+from moecomm._errors import InputError
+
+Placement = tuple[tuple[int, ...], ...]
+
+
+def balanced_placement(loads: Ints, *, ranks: int, spare: int = 0) -> Placement:
+    """The experts of each rank, given each expert's load.
+
+    All ranks get the same number of slots, and no rank holds an expert twice.
+    """
+    require_equal_slots(len(loads), ranks=ranks, spare=spare)
+    copies = _copy_hottest(loads, spare, ranks)
+    holds = _pack(loads / copies, copies, ranks)
+    return tuple(tuple(np.flatnonzero(experts).tolist()) for experts in holds)
+
+
+def require_equal_slots(num_experts: int, *, ranks: int, spare: int) -> None:
+    most = num_experts * (ranks - 1)
+    if spare > most:
+        raise InputError(
+            f"--spare is {spare}, but with {most} every rank already holds all "
+            f"{num_experts} experts: use at most {most}"
+        )
+    if over := (num_experts + spare) % ranks:
+        nearest = (n for n in (spare - over, spare - over + ranks) if n >= 0)
+        raise InputError(
+            f"{num_experts} experts and {spare} spare do not divide over {ranks} ranks, which "
+            f"must have equal slots: use --spare {' or '.join(map(str, nearest))}, "
+            f"or more in steps of {ranks}"
+        )
+
+
+def _copy_hottest(loads: Ints, spare: int, ranks: int) -> Ints:
+    """Each spare slot goes to the expert with the most load per copy."""
+    copies = np.ones(len(loads), np.int64)
+    hottest = sorted((-float(load), 1, expert) for expert, load in enumerate(loads))
+    for _ in range(spare):
+        _, count, expert = heapq.heappop(hottest)
+        copies[expert] = count = count + 1
+        if count < ranks:
+            heapq.heappush(hottest, (-float(loads[expert]) / count, count, expert))
+    return copies
+
+
+def _pack(shares: Array, copies: Ints, ranks: int) -> Array:
+    """[ranks, experts], true where held: the heaviest copies go to the lightest ranks with room."""
+    holds = np.zeros((ranks, len(shares)), bool)
+    carried, room = np.zeros(ranks), np.full(ranks, copies.sum() // ranks)
+
+    def move(expert: int, to: int | Array, change: int) -> None:
+        holds[to, expert] = change > 0
+        carried[to] += change * shares[expert]
+        room[to] -= change
+
+    def lightest(among: Array, count: int) -> Array:
+        candidates = np.flatnonzero(among)
+        return candidates[np.argsort(carried[candidates], kind="stable")[:count]]
+
+    for expert in np.argsort(-shares, kind="stable").tolist():
+        chosen = lightest(room > 0, copies[expert])
+        move(expert, chosen, +1)
+        # All ranks with room hold this expert now, so a full one hands them another.
+        for full in lightest(~holds[:, expert], copies[expert] - len(chosen)):
+            (roomy,) = lightest(room > 0, 1)
+            other = min(np.flatnonzero(holds[full] & ~holds[roomy]), key=lambda e: shares[e])
+            move(other, full, -1)
+            move(other, roomy, +1)
+            move(expert, full, +1)
+    return holds

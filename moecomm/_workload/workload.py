@@ -1,0 +1,196 @@
+"""Turns the routing and placement flags into expert ids and a placement."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from moecomm._arrays import Ints, block_sizes
+from moecomm._errors import InputError, require_count
+from moecomm._exchange.routing import NO_EXPERT, Slots
+from moecomm._exchange.spec import ExchangeSpec
+from moecomm._files.expert_map import read_expert_map
+from moecomm._files.layers import moe_layer
+from moecomm._files.reading import PathLike
+from moecomm._files.recordings import read_recording
+from moecomm._layer.model import Model
+from moecomm._workload.balancer import Placement, balanced_placement, require_equal_slots
+from moecomm._workload.synthetic import skewed_ids, uniform_ids
+
+DEFAULT_TOKENS_A_RANK = 128
+_MOST_IDS = 1 << 26  # 1,024 ranks of 8,192 tokens at top-8
+_MOST_SLOTS = 1 << 20
+_SKEW = re.compile(r"skew[:= ]\s*(.*)|([-+]?[\d.]+(?:e[-+]?\d+)?)", re.IGNORECASE)
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Workload:
+    """The tokens of all ranks, which take them in order, the first ranks one more.
+
+    Attributes:
+        tokens: The total.
+        routing: A label for where the ids come from.
+        expert_ids: [tokens, top_k], or None where the model's router is to choose.
+        placement: The experts of each rank, or None for contiguous blocks.
+        balance: If the balancer ran: max/mean rows a rank on held-out tokens, `before` and
+            `after`, with `spare`, `fitted_tokens` and `held_out_tokens`.
+        notes: What the user should be told.
+    """
+
+    tokens: int
+    routing: str
+    expert_ids: Ints | None = None
+    placement: Placement | None = None
+    balance: dict[str, Any] | None = None
+    notes: tuple[str, ...] = ()
+
+
+def build_workload(
+    model: Model,
+    *,
+    ranks: int,
+    tokens: int | None,
+    routing: str,
+    layer: int | None,
+    seed: int,
+    placement: PathLike | None = None,
+    spare: int = 0,
+    balance: bool = False,
+    own_ids: Callable[[int], Ints] | None = None,
+) -> Workload:
+    """Make or read the routing, and place the experts.
+
+    Args:
+        tokens: The total over all ranks. None is all of a recording, or else 128 a rank.
+        routing: "model", "uniform", a max/mean load such as "skew:2.5" or "2.5", or a file.
+        layer: The model's layer number. None is its first MoE layer.
+        placement: The path of an expert map. The balancer, if asked for, is compared with it.
+        spare: Redundant experts to add, which implies `balance`.
+        own_ids: Gives the router's choice for so many tokens. Called only to balance "model".
+    """
+    layer = moe_layer(model, layer)
+    given = None if placement is None else read_expert_map(placement, model, layer, ranks=ranks)
+    if balance := balance or require_count("--spare", spare, least=0) > 0:
+        if given and not spare:
+            spare = ranks * len(given[0]) - model.num_experts
+        require_equal_slots(model.num_experts, ranks=ranks, spare=spare)
+        if model.num_experts + spare > _MOST_SLOTS:
+            raise InputError(f"--spare is {spare:,}, but the limit is {_MOST_SLOTS:,} slots in all")
+    default = DEFAULT_TOKENS_A_RANK * ranks
+    routed = _made(model, routing, default if tokens is None else tokens, seed)
+    routed = replace(routed or _recorded(model, routing, layer, tokens), placement=given)
+    # Balancing comes before repeating, which would put fitted tokens among the held-out ones.
+    if balance:
+        ids = routed.expert_ids
+        if ids is None:
+            if own_ids is None:
+                raise InputError("balancing needs expert ids: give --routing a file or a skew")
+            _require_size(model, routed.tokens)
+            ids = own_ids(routed.tokens)
+        routed = _balanced(routed, model, ids, ranks, spare)
+    return _repeated(routed, model, tokens)
+
+
+def rank_imbalance(model: Model, ids: Ints, *, ranks: int, placement: Placement | None) -> float:
+    """Max/mean of the rows that ranks receive, when the tokens are split over all of them."""
+    spec = ExchangeSpec(
+        num_experts=model.num_experts,
+        hidden=model.hidden,
+        top_k=model.top_k,
+        max_tokens=len(ids),
+        placement=placement,
+    )
+    slots, active = Slots(spec, ranks), ids != NO_EXPERT
+    senders = np.repeat(np.arange(ranks), block_sizes(len(ids), ranks))
+    places = slots.place(ids[active], np.repeat(senders, active.sum(axis=1)))
+    return _max_over_mean(np.bincount(places // slots.per_rank, minlength=ranks))
+
+
+def _made(model: Model, routing: str, tokens: int, seed: int) -> Workload | None:
+    """The routing that a keyword or a number asks for; None for any other text."""
+    keyword, skew = routing.strip().lower(), _SKEW.fullmatch(routing.strip())
+    if keyword == "model":
+        return Workload(tokens=tokens, routing="model")
+    if keyword != "uniform" and not skew:
+        return None
+    _require_size(model, tokens)
+    sizes, rng = (tokens, model.num_experts, model.top_k), np.random.default_rng(seed)
+    if not skew:
+        return Workload(tokens=tokens, routing="uniform", expert_ids=uniform_ids(*sizes, rng))
+    try:
+        wanted = float(skew[skew.lastindex or 0])
+    except ValueError:
+        raise InputError(
+            f"--routing is {routing!r}, but a skew is a max/mean load: write it like skew:2.5"
+        ) from None
+    ids = skewed_ids(*sizes, wanted, rng)
+    reached = _max_over_mean(_expert_loads(model, ids))
+    missed = tokens and abs(reached / wanted - 1) > 0.02
+    notes = (f"The skew is {reached:.2f}: too few tokens to reach {wanted:g}.",) if missed else ()
+    return Workload(tokens=tokens, routing=f"skew:{wanted:g}", expert_ids=ids, notes=notes)
+
+
+def _recorded(model: Model, path: str, layer: int, tokens: int | None) -> Workload:
+    try:
+        recording = read_recording(path, model, layer)
+    except InputError as error:
+        if re.fullmatch(r"[\w:=-]{0,99}", path, re.ASCII) and "no such file" in str(error):
+            raise InputError(
+                f"--routing is {path!r}, which is not known and not a file: "
+                "use model, uniform, a skew such as skew:2.5, or the path of a recording"
+            ) from None
+        raise
+    ids, notes = recording.expert_ids[:tokens], recording.notes
+    if len(ids) < (recorded := len(recording.expert_ids)):
+        notes += (f"Only the first {len(ids):,} of the {recorded:,} recorded tokens are used.",)
+    label = Path(path).name + ("" if recording.layer is None else f", layer {recording.layer}")
+    return Workload(tokens=len(ids), routing=label, expert_ids=ids, notes=notes)
+
+
+def _repeated(workload: Workload, model: Model, tokens: int | None) -> Workload:
+    if workload.expert_ids is None or tokens is None or tokens == workload.tokens:
+        return workload
+    _require_size(model, tokens)
+    note = f"The {workload.tokens:,} recorded tokens are repeated to make {tokens:,}."
+    ids = np.resize(workload.expert_ids, (tokens, model.top_k))
+    return replace(workload, tokens=tokens, expert_ids=ids, notes=(*workload.notes, note))
+
+
+def _balanced(workload: Workload, model: Model, ids: Ints, ranks: int, spare: int) -> Workload:
+    if len(ids) < 2:
+        raise InputError(
+            "the balancer is fitted on half of the tokens and judged on the rest, "
+            f"so it needs at least 2, not {len(ids)}: give more tokens"
+        )
+    fitted, held_out = np.array_split(ids, 2)
+    placement = balanced_placement(_expert_loads(model, fitted), ranks=ranks, spare=spare)
+    before = rank_imbalance(model, held_out, ranks=ranks, placement=workload.placement)
+    after = rank_imbalance(model, held_out, ranks=ranks, placement=placement)
+    figures = {
+        "before": before,
+        "after": after,
+        "spare": spare,
+        "fitted_tokens": len(fitted),
+        "held_out_tokens": len(held_out),
+    }
+    worse = ("Balancing made the held-out tokens' load less even.",) if after > before else ()
+    return replace(workload, placement=placement, balance=figures, notes=workload.notes + worse)
+
+
+def _require_size(model: Model, tokens: int) -> None:
+    if tokens * model.top_k > _MOST_IDS:
+        raise InputError(
+            f"there are {tokens:,} tokens on all ranks together, but the limit at "
+            f"top-{model.top_k} is {_MOST_IDS // model.top_k:,}: use fewer --tokens"
+        )
+
+
+def _expert_loads(model: Model, ids: Ints) -> Ints:
+    return np.bincount(ids[ids != NO_EXPERT], minlength=model.num_experts)
+
+
+def _max_over_mean(loads: Ints) -> float:
+    return float(loads.max() / loads.mean()) if loads.any() else 1.0
