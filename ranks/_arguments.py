@@ -1,6 +1,7 @@
 """Checks what a program passes to an operation, and puts it in the form that backends take."""
 
 import operator
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -36,6 +37,9 @@ def peer_number(peer: Any, size: int) -> int:
 
 def region(index: Any, shape: tuple[int, ...], owner: str) -> Region:
     """The part of a window of `shape` that `index` selects."""
+    if type(index) is int and 0 <= index < shape[0]:
+        row = shape[1:]
+        return Region(slice(index, index + 1, 1), _whole(row), (1, *row), row)
     first, *rest = (index or (slice(None),)) if type(index) is tuple else (index,)
     if len(rest) >= len(shape):
         raise IndexError(f"{owner} has {len(shape)} axes, but the index {index!r} names more")
@@ -138,6 +142,8 @@ def broadcast(data: NDArray[Any], shape: tuple[int, ...], owner: str) -> NDArray
 def signal_values(value: Any, shape: tuple[int, ...], owner: str) -> NDArray[Any]:
     """One exact integer for each slot: int64, or Python ints if one does not fit."""
     if type(value) is int and -(2**63) <= value < 2**63:
+        if not shape:
+            return np.array((value,), np.int64)
         values = np.empty(shape, np.int64)
         values.fill(value)
         return values.reshape(-1)
@@ -153,6 +159,11 @@ def signal_values(value: Any, shape: tuple[int, ...], owner: str) -> NDArray[Any
     else:
         raise TypeError(f"{owner} counts in integers, but the values are {array.dtype}")
     return broadcast(array, shape, owner).reshape(-1)
+
+
+@lru_cache(maxsize=256)
+def _whole(row_shape: tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple(slice(0, extent, 1) for extent in row_shape)
 
 
 def _integer(what: str, value: Any) -> int:

@@ -55,7 +55,7 @@ class Payload(NamedTuple):
     def snapshot(self) -> NDArray[Any]:
         """A C-ordered copy."""
         if self.take is None:
-            return np.array(self.data, order="C")
+            return self.data.copy()
         return np.ascontiguousarray(self.data[self.take])
 
     def copy_to(self, window: NDArray[Any], region: Region) -> None:

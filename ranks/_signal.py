@@ -113,6 +113,8 @@ class Signal:
         return self._counters.wait_any(numbers, cmp, values) if numbers.size else numbers
 
     def _slots(self, slot: Positions) -> tuple[Slots, tuple[int, ...]]:
+        if type(slot) is int and 0 <= slot < self.slots:
+            return np.array((slot,), np.intp), ()
         chosen, shape = positions(slot, self.slots, "slot", self._label)
         if isinstance(chosen, slice):
             chosen = np.arange(chosen.start, chosen.stop, chosen.step)

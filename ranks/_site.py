@@ -1,5 +1,6 @@
 """Where in the user's program an operation was called."""
 
+import contextlib
 import os
 import sys
 import traceback
@@ -8,6 +9,7 @@ from types import FrameType
 from typing import NamedTuple
 
 _OUR_FOLDER = str(Path(__file__).parent) + os.sep
+_PLUMBING = (_OUR_FOLDER, contextlib.__file__)  # which stands between a `with` and our code
 
 
 class Site(NamedTuple):
@@ -29,16 +31,16 @@ def is_ours(file: str) -> bool:
     return file.startswith(_OUR_FOLDER)
 
 
-def user_frame() -> FrameType:
-    """The innermost frame of the call stack that is outside this package."""
-    frame = sys._getframe(1)
-    while frame.f_back and frame.f_code.co_filename.startswith(_OUR_FOLDER):
+def user_frame(ours: int = 0) -> FrameType:
+    """The innermost frame outside this package. Saying how many callers are `ours` saves time."""
+    frame = sys._getframe(1 + ours)
+    while frame.f_back and frame.f_code.co_filename.startswith(_PLUMBING):
         frame = frame.f_back
     return frame
 
 
-def caller(phase: str) -> Site:
-    frame = user_frame()
+def caller(phase: str, ours: int = 0) -> Site:
+    frame = user_frame(1 + ours)
     return Site(frame.f_code.co_filename, frame.f_lineno, phase)
 
 

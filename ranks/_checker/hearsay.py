@@ -1,6 +1,6 @@
 """What each rank has last heard from the others. It decides nothing, and explains much."""
 
-from collections import Counter, defaultdict
+from collections import defaultdict
 from typing import NamedTuple
 
 from ranks._sim.state import Operation, Slot
@@ -27,7 +27,7 @@ class Hearsay:
     def __init__(self, size: int) -> None:
         self.contexts = [Context(None, {}, 0) for _ in range(size)]
         self._updates: defaultdict[Slot, dict[int, Operation]] = defaultdict(dict)
-        self._rounds: defaultdict[Slot, Counter[int]] = defaultdict(Counter)
+        self._rounds: defaultdict[tuple[Slot, int], int] = defaultdict(int)
         self._last_wait: dict[Slot, Heard] = {}
 
     def publish(self, update: Operation) -> None:
@@ -36,14 +36,14 @@ class Hearsay:
         if sender not in updates or updates[sender].key < update.key:
             updates = {**updates, sender: update}
         self._updates[slot] = updates
-        self._rounds[slot][sender] += 1
+        self._rounds[slot, sender] += 1
 
     def observe(self, observer: Operation, slot: Slot) -> None:
         updates, stale = self._updates[slot], {}
         last = self._last_wait.get(slot)
         if last and observer.conditions == last.observer.conditions:
             stale = {
-                sender: self._rounds[slot][sender]
+                sender: self._rounds[slot, sender]
                 for sender, update in updates.items()
                 if last.updates.get(sender) is update
             }

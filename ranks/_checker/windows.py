@@ -40,6 +40,10 @@ class Shadow:
         columns = None if self._is_whole_rows(region) else region.column_masks()
         new = _Access(operation, operation.verb != "load", columns)
         rivals: dict[Operation, None] = {}
+        if region.block[0] == 1 and type(region.rows) is slice:  # the common case, made quick
+            row = region.rows.start
+            self._histories[row] = _extended(self._histories[row], new, past, rivals)
+            return list(rivals)
         before = self._histories[region.rows].tolist()
         after = {
             history: _extended(history, new, past, rivals) for history in dict.fromkeys(before)
@@ -59,7 +63,7 @@ class Shadow:
 
     def unwritten_rows(self, region: Region) -> list[int]:
         written = self._whole_rows_written[region.rows]
-        if written.all():
+        if np.count_nonzero(written) == len(written):
             return []
         if self._elements_written is not None:
             written = written | self._elements_written[region.key].reshape(len(written), -1).all(1)

@@ -95,6 +95,8 @@ def attempt(
     # Ranks left waiting for one that raised are no deadlock.
     if ending in ("stuck", "step limit") and not machine.errors:
         faults |= _deadlock(machine, ending)
+    else:
+        heap.forget_changes()
     return Attempt(
         results=[thread.result for thread in machine.threads],
         faults=dict(sorted(faults.items(), key=lambda item: item[1].time)),

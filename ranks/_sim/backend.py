@@ -39,6 +39,11 @@ class Heap:
             for copy in copies:
                 del copy.array
 
+    def forget_changes(self) -> None:
+        """Only a deadlock's report needs them, and they form cycles that are slow to collect."""
+        for slot in self.slots.values():
+            slot.changes.clear()
+
     def make_copies(self, request: Allocation) -> list[Copy]:
         if request.name not in self.copies:
             try:
@@ -90,7 +95,7 @@ class SimBackend(Backend):
 
     def enter(self) -> Site:
         """Begins a call."""
-        site = caller(self.phase)
+        site = caller(self.phase, ours=3)  # this, a backend's method, and the public one
         self.machine.count_call(self.thread, site)
         return site
 
@@ -209,7 +214,7 @@ class _SimCounters(Counters):
     def _operations(
         self, verb: Verb, site: Site, peer: int, slots: Slots, values: Values
     ) -> Iterator[Operation]:
-        for index, value in zip(slots.tolist(), values.tolist(), strict=True):
+        for index, value in zip(slots.tolist(), values.tolist()):  # noqa: B905  (strict is slow)
             operation = self._backend.operation(verb, site)
             operation.peer = peer
             operation.slot = self._slot(peer, index)
@@ -218,6 +223,6 @@ class _SimCounters(Counters):
 
     def _slot(self, rank: int, index: int) -> Slot:
         slots, address = self._backend.heap.slots, (self._request.name, rank, index)
-        if address not in slots:
-            slots[address] = Slot(self._request, rank, index, int(self._initial[index]))
-        return slots[address]
+        if not (slot := slots.get(address)):
+            slot = slots[address] = Slot(self._request, rank, index, int(self._initial[index]))
+        return slot

@@ -1,6 +1,7 @@
 """One run of a program: the loop that lets a scheduler choose each step."""
 
 import copy
+import gc
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -19,6 +20,7 @@ from ranks._site import Site
 MOST_FUTILE_LOADS = 1000
 # Reading a window again is seldom polling, so it takes many more to call that a deadlock.
 _WEIGHT_OF_WINDOW_LOAD = 1 / 16
+_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 Ending = Literal["finished", "stuck", "step limit", "abandoned"]
 
@@ -62,12 +64,16 @@ class Machine:
 
     def run(self, start: Callable[[Thread], Any]) -> Ending:
         """`start` makes the first argument of the program for one rank."""
+        thresholds = gc.get_threshold()
+        # Collecting as often as usual takes a quarter of the time, and finds nothing.
+        gc.set_threshold(thresholds[0] and max(thresholds[0], _OBJECTS_BETWEEN_COLLECTIONS))
         try:
             for thread in self.threads:
                 thread.greenlet = greenlet.greenlet(self._live)
                 self._resume(thread, thread, start(thread), copy.deepcopy(self.job.args))
             return self._take_steps()
         finally:
+            gc.set_threshold(*thresholds)
             self._unwind()
 
     # Called by ranks.
@@ -152,8 +158,9 @@ class Machine:
         thread = self.threads[operation.rank]
         self.now += 1
         operation.time = self.now
-        for place in _watched_by(operation):
-            place.watchers.pop(operation, None)
+        if operation.conditions or operation.awaited_news:
+            for place in _watched_by(operation):
+                place.watchers.pop(operation, None)
         changed = effects.apply(operation)
         for listener in self._listeners:
             listener.happened(operation)
@@ -162,10 +169,11 @@ class Machine:
                 self._reconsider(watcher)
         if operation.lands_later:
             self._after_landing(thread, operation)
+            operation.carrier = None  # or each would keep all its forerunners alive
         else:
             thread.poller.record(operation)
             del thread.pending[operation]
-        operation.data = operation.carrier = None  # findings keep operations, but not these
+        operation.data = None
         if not operation.lands_later and not thread.pending:
             self._resume(thread)
 

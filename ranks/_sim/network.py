@@ -1,6 +1,6 @@
 """Operations in flight, and the order in which the memory model lets them land."""
 
-from collections import Counter, deque
+from collections import defaultdict, deque
 from dataclasses import dataclass, field
 
 from ranks._sim.state import Operation
@@ -10,7 +10,7 @@ _MOST_OPERATIONS = 20_000
 _MOST_BYTES = 1 << 30
 
 
-@dataclass
+@dataclass(slots=True)
 class _Batch:
     """What one rank issued to one peer, on one queue, between two fences."""
 
@@ -23,9 +23,9 @@ class Outbox:
     """One rank's operations in flight."""
 
     def __init__(self) -> None:
-        self._channels: dict[tuple[int | None, int], deque[_Batch]] = {}
-        self._fences: Counter[int | None] = Counter()
-        self._unlanded: Counter[int | None] = Counter()  # by queue; None counts all
+        self._channels: defaultdict[tuple[int | None, int], deque[_Batch]] = defaultdict(deque)
+        self._fences: defaultdict[int | None, int] = defaultdict(int)
+        self._unlanded: defaultdict[int | None, int] = defaultdict(int)  # by queue; None counts all
         self._signals_behind: dict[Operation, list[Operation]] = {}
         self._bytes = 0
 
@@ -43,7 +43,7 @@ class Outbox:
         """Takes an operation, and says whether it may land right away."""
         queue, fences = operation.queue, self._fences[operation.queue]
         self._count(operation, 1)
-        batches = self._channels.setdefault((queue, operation.peer), deque())
+        batches = self._channels[queue, operation.peer]
         if not batches or batches[-1].fences_before != fences:
             batches.append(_Batch(fences))
         batches[-1].unlanded += 1

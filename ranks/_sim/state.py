@@ -52,6 +52,8 @@ class Slot:
     def __init__(self, request: Allocation, rank: int, index: int, value: int) -> None:
         self.name = request.name
         self.dtype: np.dtype[Any] = request.dtype
+        self._values = 1 << 8 * self.dtype.itemsize
+        self._lowest = -self._values // 2 if self.dtype.kind == "i" else 0
         self.rank = rank
         self.index = index
         self.value = value
@@ -63,9 +65,7 @@ class Slot:
         return f"{self.name}[{self.index}]"
 
     def wrapped(self, value: int) -> int:
-        bits = 8 * self.dtype.itemsize
-        lowest = -(1 << bits - 1) if self.dtype.kind == "i" else 0
-        return (value - lowest) % (1 << bits) + lowest
+        return (value - self._lowest) % self._values + self._lowest
 
 
 Place = Copy | Slot
@@ -118,10 +118,7 @@ class Operation:
         self.site = site
         self.called = time
         self.call: str = verb  # the user's name for it
-
-    @property
-    def lands_later(self) -> bool:
-        return self.verb in ("put", "add", "set")
+        self.lands_later = verb in ("put", "add", "set")
 
     @property
     def places(self) -> tuple[Place, ...]:

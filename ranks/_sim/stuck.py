@@ -63,7 +63,7 @@ def _describe(machine: Machine, thread: Thread) -> list[str]:
         place = operation.places[0]
         if not isinstance(place, Slot):
             return [
-                f"rank {rank} polls window {place.name!r}, which no longer changes ({operation.site})"
+                f"rank {rank} polls window {place.name!r}, which stays as it is ({operation.site})"
             ]
         return [
             f"rank {rank} polls {place} on rank {place.rank}, but it stays {place.value} "
