@@ -82,6 +82,10 @@ class Memory(ABC):
     def load(self, peer: int, region: Region, out: Array) -> None:
         """Fills `out`, of shape `region.block`, from any rank's copy, at once."""
 
+    def view(self, region: Region) -> Array | None:
+        """Part of this rank's own copy itself, or None if it must be loaded instead."""
+        return None
+
     @abstractmethod
     def store(self, region: Region, payload: Payload) -> None:
         """Writes this rank's own copy, at once."""

@@ -1,6 +1,7 @@
 """Arrays that every rank can reach."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Literal
 
 import numpy as np
@@ -48,6 +49,25 @@ class Window:
     def read(self, index: Index, *, out: Array | None = None) -> Array:
         """A copy of part of this rank's own window, in `out` if given."""
         return self._load(self._backend.rank, region(index, self.shape, self._label), out)
+
+    @contextmanager
+    def borrow(self, index: Index) -> Iterator[Array]:
+        """A `read` that makes no copy where it need not. It lasts as long as the `with` block.
+
+        The array is read-only, and must not be used after the block.
+        """
+        part, rank = region(index, self.shape, self._label), self._backend.rank
+        view = self._memory.view(part)
+        rows = (
+            np.asarray(self._load(rank, part, None)) if view is None else view.reshape(part.shape)
+        )
+        lent = rows.view()
+        lent.flags.writeable = False
+        yield lent
+        if view is None:
+            # So that the checker sees the read last until here, and a later use goes wrong.
+            self._load(rank, part, rows)
+            rows.reshape(-1).view(np.uint8).fill(0xFF)
 
     def get(self, peer: int, index: Index, *, out: Array | None = None) -> Array:
         """Reads the peer's copy, at once. No fence orders it after a put; `quiet` does."""

@@ -1,13 +1,14 @@
 """Combine's arithmetic: a weighted sum in float32, in order, rounded once."""
 
-from typing import Any
+from contextlib import AbstractContextManager, nullcontext
 
 import numpy as np
 
 import ranks
 from moecomm._arrays import Array, Floats
 
-_CHUNK_ELEMENTS = 1 << 16  # terms summed at a time, so that they stay in the cache
+_BLOCK_ELEMENTS = 1 << 17  # worked on at a time, so that they stay in the cache
+_BUFFER_ELEMENTS = 256  # NumPy copies rows shorter than its buffer through it, at twice the cost
 
 
 def sum_rows(
@@ -23,40 +24,79 @@ def sum_rows(
 
     Only the rows marked in `active`, [tokens, terms], are read. `shared` is added last.
     """
-    tokens, terms = active.shape
-    hidden = window.shape[1]
+    (tokens, terms), hidden = active.shape, window.shape[1]
     out = np.empty((tokens, hidden), window.dtype)
-    step = max(1, _CHUNK_ELEMENTS // (terms * hidden))
+    factors = None if weights is None else np.where(active, weights, np.float32(0))[..., None]
     with np.errstate(all="ignore"):
-        for start in range(0, tokens, step):
-            chunk = slice(start, start + step)
-            rows = _read(window, first_row + start * terms, active[chunk]).astype(np.float32)
-            if weights is not None:
-                rows *= np.where(active[chunk], weights[chunk], np.float32(0))[..., None]
-            total = np.zeros((len(rows), hidden), np.float32)
-            for k in range(terms):
-                total += rows[:, k]
+        np.setbufsize(_BUFFER_ELEMENTS)  # until the end of this block
+        for block in _blocks(tokens, hidden):
+            with _rows(window, first_row + block.start * terms, active[block]) as rows:
+                rows = rows.reshape(-1, terms, hidden)
+                total = _add_up(rows, None if factors is None else factors[block])
             if shared is not None:
-                total += shared[chunk].astype(np.float32)
-            out[chunk] = _rounded(total, window.dtype, rounding)
+                total += _widen(np.ascontiguousarray(shared[block]), np.empty_like(total))
+            _round(total, out[block], rounding)
     return out
 
 
-def _read(window: ranks.Window, first_row: int, active: Array) -> Array:
-    """[tokens, terms, hidden], with zeros for the rows that nobody sent."""
+def _blocks(count: int, elements_each: int) -> list[slice]:
+    step = max(1, _BLOCK_ELEMENTS // elements_each)
+    return [slice(start, start + step) for start in range(0, count, step)]
+
+
+def _rows(window: ranks.Window, first_row: int, active: Array) -> AbstractContextManager[Array]:
+    """Rows that nobody sent read as zeros."""
     if active.all():
-        rows = window.read(slice(first_row, first_row + active.size))
+        return window.borrow(slice(first_row, first_row + active.size))
+    rows, sent = np.zeros((active.size, window.shape[1]), window.dtype), np.flatnonzero(active)
+    rows[sent] = window.read(first_row + sent)
+    return nullcontext(rows)
+
+
+def _add_up(rows: Array, factors: Floats | None) -> Floats:
+    """From [tokens, terms, hidden] to [lanes, tokens, hidden / lanes]."""
+    tokens, terms, hidden = rows.shape
+    blocks = _blocks(tokens, terms * hidden)
+    total, scratch = _lanes(rows[:, 0]), _lanes(rows[blocks[0]])
+    for block in blocks:
+        narrow = rows[block]
+        products = _widen(narrow, scratch[:, : len(narrow)])
+        if factors is not None:
+            products *= factors[block]
+        if products.shape[-1] > 1:
+            np.add.reduce(products, axis=2, out=total[:, block], initial=0)
+        else:  # along its innermost axis, NumPy would add in pairs and not in order
+            total[:, block] = np.add.accumulate(products, axis=2)[:, :, -1] + np.float32(0)
+    return total
+
+
+def _lanes(narrow: Array) -> Floats:
+    """Room for `narrow` in float32: its even and its odd columns apart, where that is faster."""
+    *leading, hidden = narrow.shape
+    lanes = 2 if narrow.dtype.name == "bfloat16" and hidden % 2 == 0 and np.little_endian else 1
+    return np.empty((lanes, *leading, hidden // lanes), np.float32)
+
+
+def _widen(narrow: Array, lanes: Floats) -> Floats:
+    if len(lanes) == 1:
+        lanes[0] = narrow
     else:
-        rows = np.zeros((active.size, window.shape[1]), window.dtype)
-        sent = np.flatnonzero(active)
-        rows[sent] = window.read(first_row + sent)
-    return rows.reshape(*active.shape, -1)
+        # A bfloat16 is the top half of a float32. This is five times as fast as the cast.
+        pairs, (even, odd) = narrow.view(np.uint32), lanes.view(np.uint32)
+        np.left_shift(pairs, 16, out=even)
+        np.bitwise_and(pairs, 0xFFFF0000, out=odd)
+    return lanes
 
 
-def _rounded(total: Floats, dtype: np.dtype[Any], rounding: str) -> Array:
+def _round(total: Floats, out: Array, rounding: str) -> None:
+    bits = total.view(np.uint32)
+    if len(total) == 2 and not np.isnan(total).any():
+        bits += 0x8000 if rounding == "round" else 0x7FFF + (bits >> 16 & 1)
+        np.bitwise_or(bits[0] >> 16, bits[1] & 0xFFFF0000, out=out.view(np.uint32))
+        return
     if rounding == "round":
         # A tie has a clear last bit. Setting it moves the tie away from zero, and no other
         # number across one.
-        bits = total.view(np.uint32)
         bits |= np.isfinite(total)
-    return total.astype(dtype)
+    for lane, values in enumerate(total):
+        out[:, lane :: len(total)] = values

@@ -62,6 +62,11 @@ class SharedMemory(Memory):
         if landing is not out:
             out[...] = landing
 
+    def view(self, region: Region) -> Array | None:
+        self._link.require_running()
+        self._link.heed_alarm()
+        return self._own[region.key] if isinstance(region.rows, slice) else None
+
     def store(self, region: Region, payload: Payload) -> None:
         self.put(self._rank, region, payload, 0, None)
 

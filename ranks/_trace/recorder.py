@@ -101,6 +101,9 @@ class _Memory(Memory):
             self._inner.load(peer, region, out)
         self._recorder.fold_repeat()
 
+    def view(self, region: Region) -> Array | None:
+        return self._inner.view(region)
+
     def store(self, region: Region, payload: Payload) -> None:
         with self._call("write", self._recorder.rank, region):
             self._inner.store(region, payload)

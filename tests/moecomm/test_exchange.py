@@ -176,17 +176,32 @@ def test_row_order_of_the_device():
         (np.float16, 65520, np.inf, np.inf),
     ],
 )
-def test_ties(dtype, total, away, even):
+@pytest.mark.parametrize("hidden", [1, 2])
+def test_ties(dtype, total, away, even, hidden):
     def program(rank, rounding):
         spec = moecomm.ExchangeSpec(
-            num_experts=1, hidden=1, top_k=1, max_tokens=1, dtype=dtype, rounding=rounding
+            num_experts=1, hidden=hidden, top_k=1, max_tokens=1, dtype=dtype, rounding=rounding
         )
         exchange = moecomm.Exchange(rank, spec)
-        got = exchange.dispatch(np.ones((1, 1), dtype), [[0]], [[total]])
-        return float(exchange.combine(got.x, got)[0, 0])
+        got = exchange.dispatch(np.ones((1, hidden), dtype), [[0]], [[total]])
+        return float(exchange.combine(got.x, got)[0, -1])
 
     assert ranks.run(program, 1, args=("round",)) == [away]
     assert ranks.run(program, 1, args=("rint",)) == [even]
+
+
+@pytest.mark.parametrize("hidden", [1, 2, 3, 64, 40_000])
+def test_terms_are_added_in_order_of_k(hidden):
+    # In order, each 1 is lost against 2**24; added in pairs they would survive.
+    weights = [[2.0**24, *[1] * 14, -(2.0**24)], [*[1] * 14, 2.0**24, -(2.0**24)]] * 3
+
+    def program(rank):
+        spec = moecomm.ExchangeSpec(num_experts=16, hidden=hidden, top_k=16, max_tokens=6)
+        exchange = moecomm.Exchange(rank, spec)
+        got = exchange.dispatch(np.ones((6, hidden), BF16), [range(16)] * 6, weights)
+        return exchange.combine(got.x, got).astype(float)
+
+    np.testing.assert_array_equal(ranks.run(program, 1)[0].T, [[0, 14] * 3] * hidden)
 
 
 def test_two_exchanges_overlap():

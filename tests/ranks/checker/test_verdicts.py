@@ -132,6 +132,18 @@ def reusing_a_row(rank, choice):
         signal.add(0, 1, int(choice != "early"))
 
 
+@case(2, after="", inside="race")
+def acknowledging_a_borrowed_row(rank, choice):
+    window, signal = allocate(rank)
+    if rank.id == 0:
+        signal.wait(0, "==", 1)
+        window.put(1, 0, 1)
+        return
+    with window.borrow(0):
+        signal.add(0, 0, int(choice == "inside"))
+    signal.add(0, 0, int(choice == "after"))
+
+
 @case(2, fence="", nothing="race", queues="race", barrier="", sync="race")
 def two_puts(rank, choice):
     window, _ = allocate(rank)

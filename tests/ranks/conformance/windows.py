@@ -53,6 +53,19 @@ def each_rank_has_its_own_args(setup):
     assert original == [9]
 
 
+@cases.case
+def borrowing_reads_without_letting_anyone_write(setup):
+    def program(rank):
+        window = rank.window("window", SHAPE, np.int32, fill=numbers(0))
+        for index in INDEXES.values():
+            with window.borrow(index) as rows:
+                same(rows, np.asarray(numbers(0)[index]))
+                assert not rows.flags.writeable
+        return window.read(ALL)
+
+    same(setup.run(program)[1], numbers(0))
+
+
 def index_selects_as_numpy_does(rank, index):
     left, right = neighbours(rank)
     window = rank.window("window", SHAPE, np.int32, fill=-1)
