@@ -1,0 +1,132 @@
+"""Runs one marked test on its ranks, and turns the findings into pytest's outcome."""
+
+import contextlib
+import copy
+import dataclasses
+import inspect
+import os
+import re
+import shlex
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import cloudpickle
+import pytest
+
+from ranks._entry import check, replay, run
+from ranks._findings import Finding, ProtocolError, ReplayError, SetupError
+from ranks._mpi.environment import launcher
+from ranks._rank import Rank
+
+# Read from the message, since that is all that a finding keeps of an exception.
+_EARLY_END = re.compile(r"rank \d+ raised (Skipped|XFailed)\b:? ?(.*)")
+
+
+class _TimedOut(KeyboardInterrupt):
+    """Carries pytest-timeout's failure out of a search, which would take it for a finding."""
+
+
+def run_test(item: pytest.Function, size: int, options: dict[str, Any]) -> None:
+    names = inspect.signature(item.obj).parameters.keys() - {"rank"}
+    fixtures = {name: value for name, value in item.funcargs.items() if name in names}
+    try:
+        if item.config.getoption("ranks_mpi"):
+            findings, verdict = _on_mpi(item, fixtures, size, options), "on the mpi backend"
+        else:
+            findings, verdict = _simulated(item, fixtures, size, options)
+    except (ReplayError, SetupError, _TimedOut) as error:
+        raise pytest.fail.Exception(str(error), pytrace=False) from None
+    if faults := [finding for finding in findings if not _EARLY_END.match(finding.message)]:
+        told = [_with_replay_command(finding, item) for finding in faults]
+        pytest.fail("\n\n".join([*told, verdict]), pytrace=False)
+    if findings and (end := _EARLY_END.match(findings[0].message)):
+        if end[1] == "XFailed":
+            pytest.xfail(end[2])
+        raise pytest.skip.Exception(end[2], _use_item_location=True)
+
+
+def _simulated(
+    item: pytest.Function, fixtures: dict[str, Any], size: int, options: dict[str, Any]
+) -> tuple[list[Finding], str]:
+    own = {name: value for name, value in fixtures.items() if _can_be_copied(value)}
+    program = _program(item.obj, item.originalname, shared=fixtures)
+    if (token := item.config.getoption("ranks_replay")) is not None:
+        nodes = options.get("ranks_per_node")
+        return replay(program, size, token, args=(own,), ranks_per_node=nodes).findings, "replayed"
+    report = check(program, size, args=(own,), **options)
+    if report.ok and options.get("exhaustive") and not report.exhaustive:
+        pytest.fail(
+            f"no fault in {report.schedules:,} schedules, but the proof was cut short: "
+            "use fewer ranks or rounds, allow more schedules, or leave out exhaustive",
+            pytrace=False,
+        )
+    return report.findings, str(report).splitlines()[-1]
+
+
+def _on_mpi(
+    item: pytest.Function, fixtures: dict[str, Any], size: int, options: dict[str, Any]
+) -> list[Finding]:
+    program = _program(item.obj, item.originalname, shared=fixtures)
+    if job := launcher():
+        if job.size not in (None, size):
+            pytest.skip(f"it needs {size} ranks, but the launcher started {job.size}")
+    elif stuck := [name for name, value in fixtures.items() if not _can_travel(value)]:
+        pytest.skip(f"the fixture {stuck[0]!r} cannot be sent to other processes")
+    nodes = options.get("ranks_per_node")
+    try:
+        with _sent_by_value(item):
+            run(program, size, args=({},), backend="mpi", ranks_per_node=nodes)
+    except ProtocolError as error:
+        return error.findings
+    return []
+
+
+def _program(test: Callable[..., Any], name: str, shared: dict[str, Any]) -> Callable[..., None]:
+    def program(rank: Rank, own: dict[str, Any]) -> None:
+        try:
+            test(rank=rank, **shared | own)
+        except pytest.fail.Exception as error:
+            if "from pytest-timeout" in str(error) or str(error).startswith("Timeout >"):
+                raise _TimedOut(error) from None
+            raise
+
+    program.__name__ = name  # a replay token knows its program by name
+    return program
+
+
+@contextlib.contextmanager
+def _sent_by_value(item: pytest.Function) -> Iterator[None]:
+    """A rank that imported the test's module afresh would lose pytest's rewritten asserts."""
+    with contextlib.ExitStack() as registration:
+        cloudpickle.register_pickle_by_value(item.module)
+        registration.callback(cloudpickle.unregister_pickle_by_value, item.module)
+        if not _can_travel(item.obj):
+            registration.close()
+        yield
+
+
+def _can_be_copied(value: object) -> bool:
+    return _survives(copy.deepcopy, value)
+
+
+def _can_travel(value: object) -> bool:
+    return _survives(cloudpickle.dumps, value)
+
+
+def _survives(duplicate: Callable[[object], object], value: object) -> bool:
+    if type(value).__module__.startswith("_pytest."):  # a copy of capsys would capture nothing
+        return False
+    try:
+        duplicate(value)
+    except Exception:
+        return False
+    return True
+
+
+def _with_replay_command(finding: Finding, item: pytest.Function) -> str:
+    if finding.replay is None:
+        return str(finding)
+    file = os.path.relpath(item.path, item.config.invocation_params.dir)
+    test = f"{file}::{item.nodeid.partition('::')[2]}"
+    command = shlex.join(["pytest", test, f"--ranks-replay={finding.replay}"])
+    return str(dataclasses.replace(finding, replay=command))
