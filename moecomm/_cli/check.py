@@ -1,0 +1,149 @@
+"""`moecomm check`"""
+
+import shlex
+import sys
+from argparse import Namespace
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import ranks
+from moecomm._cli.guest import Sink, interruptible, output_to
+from moecomm._cli.leader import once
+from moecomm._cli.main import FAULT, FINE
+from moecomm._cli.output import console, print_json, progress
+from moecomm._cli.tracing import trace_file
+from moecomm._errors import InputError
+from moecomm._files.atomic import check_writable
+from moecomm._files.targets import as_program, load_object
+from moecomm._protocols import PROTOCOLS, protocol_class
+from moecomm._protocols.base import Protocol
+from moecomm._protocols.trial import trial
+from moecomm._report.findings import print_finding, verdict
+from moecomm._report.units import counted
+
+_DEFAULT_ROUNDS = 4
+_USUAL_SCHEDULES = 200  # only for the length of the progress bar
+_MOST_RANKS = 1024
+
+
+def main(options: Namespace) -> int:
+    return once(partial(_check, options))
+
+
+def _check(options: Namespace) -> int:
+    if options.ranks > _MOST_RANKS:
+        raise InputError(
+            f"-n is {options.ranks}, but the simulator runs at most {_MOST_RANKS} ranks: use fewer"
+        )
+    if options.trace is not None:
+        check_writable(options.trace)
+    with interruptible():
+        report = _search(options) if options.replay is None else _replay(options)
+    (_print_json if options.json else _print_text)(report, options)
+    return FINE if report.ok else FAULT
+
+
+def _program(options: Namespace) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+    """The function to run on each rank, and its arguments."""
+    target = options.target
+    if target in PROTOCOLS:
+        return trial, (target, options.rounds or _DEFAULT_ROUNDS)
+    if ":" not in target and not target.endswith(".py"):
+        raise InputError(
+            f"the target {target!r} is not known: give file.py:function, or a built-in protocol "
+            f"({', '.join(PROTOCOLS)})"
+        )
+    found = load_object(target)
+    if isinstance(found, type) and issubclass(found, Protocol):
+        return trial, (protocol_class(found), options.rounds or _DEFAULT_ROUNDS)
+    keywords = _given(options, "rounds")
+    return partial(as_program(found, target, *keywords), **keywords), ()
+
+
+def _search(options: Namespace) -> ranks.Report:
+    """The program runs hundreds of times, so what it prints would bury the findings."""
+    what = f"{'Proving' if options.exhaustive else 'Checking'} {_subject(options)}"
+    total = None if options.exhaustive else options.schedules or _USUAL_SCHEDULES
+    with Sink() as sink, output_to(sink, sink.fileno()):
+        program, args = _program(options)
+        with trace_file(options.trace) as trace, progress(what, total) as advance:
+            report = ranks.check(
+                program,
+                options.ranks,
+                args=args,
+                seed=options.seed,
+                exhaustive=options.exhaustive,
+                progress=advance,
+                trace=trace,
+                **_given(options, "schedules", "ranks_per_node", "max_steps"),
+            )
+    if sink.used:
+        print("note: a search hides what the program prints; --replay shows it", file=sys.stderr)
+    return report
+
+
+def _replay(options: Namespace) -> ranks.Report:
+    with output_to(sys.stderr, 2) if options.json else output_to(sys.stdout, 1):
+        program, args = _program(options)
+        with trace_file(options.trace) as trace:
+            try:
+                return ranks.replay(
+                    program,
+                    options.ranks,
+                    options.replay,
+                    args=args,
+                    ranks_per_node=options.ranks_per_node,
+                    trace=trace,
+                )
+            except ranks.ReplayError as error:
+                raise InputError(error) from None
+
+
+def _given(options: Namespace, *names: str) -> dict[str, Any]:
+    return {name: getattr(options, name) for name in names if getattr(options, name) is not None}
+
+
+def _subject(options: Namespace) -> str:
+    return f"{options.target} on {counted(options.ranks, 'rank')}"
+
+
+def _replay_command(finding: ranks.Finding, options: Namespace) -> str:
+    target = f"./{options.target}" if options.target.startswith("-") else options.target
+    words = ["moecomm", "check", target, "-n", str(options.ranks)]
+    for name, value in _given(options, "ranks_per_node", "rounds").items():
+        words += [f"--{name.replace('_', '-')}", str(value)]
+    return shlex.join([*words, "--replay", str(finding.replay)])
+
+
+def _print_text(report: ranks.Report, options: Namespace) -> None:
+    screen = console()
+    for finding in report.findings:
+        print_finding(screen, finding, _replay_command(finding, options))
+        screen.print()
+    replayed = options.replay is not None
+    last_line = verdict(report, _subject(options), replayed=replayed, proving=options.exhaustive)
+    screen.print(last_line, soft_wrap=True)
+
+
+def _print_json(report: ranks.Report, options: Namespace) -> None:
+    findings = [
+        {
+            "kind": finding.kind,
+            "message": finding.message,
+            "steps": finding.steps,
+            "replay": finding.replay,
+            "replay_command": _replay_command(finding, options),
+        }
+        for finding in report.findings
+    ]
+    print_json(
+        {
+            "ok": report.ok,
+            "target": options.target,
+            "ranks": options.ranks,
+            "findings": findings,
+            "schedules": report.schedules,
+            "exhaustive": report.exhaustive,
+        }
+    )
