@@ -1,0 +1,49 @@
+import re
+import runpy
+import sys
+
+import pytest
+
+import ranks
+from tests.examples.transcripts import PAGES, ROOT, refreshed
+from tests.moecomm.cli import spawn
+
+COMBINE = ROOT / "examples" / "tutorial" / "combine.py"
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_pasted_output_is_real(page):
+    assert page.read_text() == refreshed(page), "run python -m tests.examples.transcripts"
+
+
+def test_the_tutorials_code_is_the_examples():
+    blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs/tutorial.md").read_text(), re.S)
+    source = "".join(path.read_text() for path in COMBINE.parent.glob("*.py"))
+    assert blocks
+    assert [block for block in blocks if block not in source] == []
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "ok"),
+    [
+        ("once", 4, True),
+        ("repeated", 2, False),
+        ("alternating", 2, True),
+        ("alternating", 3, False),
+        ("acknowledged", 4, True),
+    ],
+)
+def test_each_step_gets_the_verdict_that_the_text_gives(name, size, ok):
+    program = runpy.run_path(str(COMBINE))[name]
+    report = ranks.check(program, size, exhaustive=ok, schedules=12)
+    assert (report.ok, report.exhaustive) == (ok, ok)
+
+
+@pytest.mark.mpi
+def test_it_runs_as_a_script():
+    assert spawn(sys.executable, COMBINE).out == "[1.0, 3.0, 5.0, 3.0]\n"
+
+
+def test_its_own_tests_pass():
+    done = spawn(sys.executable, "-m", "pytest", COMBINE.parent, "-p", "no:cacheprovider")
+    assert (done.status, "3 passed" in done.out) == (0, True), done.out
