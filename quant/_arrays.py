@@ -6,7 +6,7 @@ from typing import Any
 
 import ml_dtypes
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
+from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 Array = NDArray[Any]
 DType = np.dtype[Any]
@@ -14,6 +14,7 @@ DType = np.dtype[Any]
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
+E8M0: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
 SIXTEEN_BIT = (BFLOAT16, FLOAT16)
 FLOATS = (*SIXTEEN_BIT, FLOAT32)
 
@@ -27,14 +28,30 @@ def one_of(choices: Sequence[object]) -> str:
     return f"{', '.join(others)} or {last}" if others else last
 
 
-def typed_array(name: str, value: ArrayLike, allowed: Sequence[DType]) -> Array:
+def typed_array(
+    name: str, value: ArrayLike, allowed: Sequence[DType], fix: str = "convert it with astype"
+) -> Array:
     """Return `value` as an array, refusing other dtypes: a silent cast would change the bits."""
     array = np.asarray(value)
     if array.dtype not in allowed:
-        raise ValueError(
-            f"{name} has dtype {array.dtype}, but must be {one_of(allowed)}; convert it with astype"
-        )
+        raise ValueError(f"{name} has dtype {array.dtype}, but must be {one_of(allowed)}; {fix}")
     return array
+
+
+def dtype_among(name: str, value: DTypeLike, allowed: Sequence[DType]) -> DType:
+    try:
+        chosen = np.dtype(value)
+    except (TypeError, ValueError):
+        raise ValueError(f"{name} is {value!r}, but must be {one_of(allowed)}") from None
+    if chosen not in allowed:
+        raise ValueError(f"{name} is {chosen}, but must be {one_of(allowed)}")
+    return chosen
+
+
+def e8m0_as_bytes(scale: ArrayLike) -> Array:
+    """An MX scale may come as its own float type, whose bytes are the ones wanted."""
+    array = np.asarray(scale)
+    return array.view(np.uint8) if array.dtype == E8M0 else array
 
 
 def require_shape(name: str, array: Array, shape: tuple[int, ...], meaning: str) -> None:
@@ -53,8 +70,30 @@ def integer_vector(name: str, value: ArrayLike) -> NDArray[np.int64]:
 
 
 def as_rows(array: Array) -> Array:
-    """Flatten the leading axes. Unlike reshape(-1, n), this works on empty arrays."""
+    """Flatten the leading axes of a contiguous array, which may be empty. For inputs: `Rows`."""
     return array.reshape(prod(array.shape[:-1]), array.shape[-1])
+
+
+class Rows:
+    """Reads an array as a matrix of its last axis, and copies no more than the rows asked for."""
+
+    def __init__(self, array: Array) -> None:
+        self.shape = prod(array.shape[:-1]), array.shape[-1]
+        self.dtype = array.dtype
+        try:
+            self._array = np.reshape(array, self.shape, copy=False)
+        except ValueError:  # the leading axes have no common stride, as in x[:, :500]
+            self._array = array
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __getitem__(self, index: slice | tuple[slice, slice]) -> Array:
+        if self._array.ndim == 2:
+            return self._array[index]
+        rows, columns = index if isinstance(index, tuple) else (index, slice(None))
+        leading = np.unravel_index(np.arange(*rows.indices(len(self))), self._array.shape[:-1])
+        return self._array[..., columns][leading]
 
 
 def row_blocks(

@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quant._arrays import CACHE_ELEMENTS, as_rows, ceil_div, whole_number
+from quant._arrays import CACHE_ELEMENTS, Rows, as_rows, ceil_div, whole_number
 from quant._blocks import block_maxima, checked_input, padded, tiles
 from quant._casts import MAGNITUDE, code_table, look_up, round_to_odd, widen
 from quant._formats import FP8_FORMATS, format_among
@@ -27,7 +27,7 @@ def block_quant(x: ArrayLike, *, format: str = "e4m3", block: int = 128) -> Quan
     block = whole_number("block", block, least=1)
     codes = np.empty(x.shape, np.uint8)
     scale = np.empty((*x.shape[:-1], ceil_div(x.shape[-1], block)), np.float32)
-    source, top = as_rows(x), np.float32(element.highest)
+    source, top = Rows(x), np.float32(element.highest)
     length = min(block, max(1, x.shape[-1]))
 
     with np.errstate(all="ignore"):

@@ -9,6 +9,7 @@ from quant._arrays import (
     FLOAT32,
     SIXTEEN_BIT,
     Array,
+    Rows,
     as_rows,
     integer_vector,
     require_shape,
@@ -54,7 +55,7 @@ def dynamic_quant(
     offset = None if symmetric else np.empty_like(scale)
 
     with np.errstate(all="ignore"):
-        for block, values in _smoothed_blocks(as_rows(x), smooth, group_index):
+        for block, values in _smoothed_blocks(Rows(x), smooth, group_index):
             if offset is None:
                 scale.flat[block] = _fit_symmetric(values, element)
             else:
@@ -101,7 +102,7 @@ def _saturate(values: NDArray[np.float32], element: Format) -> NDArray[np.float3
 
 
 def _smoothed_blocks(
-    rows: Array, smooth: ArrayLike | None, group_index: ArrayLike | None
+    rows: Rows, smooth: ArrayLike | None, group_index: ArrayLike | None
 ) -> Iterator[tuple[slice, NDArray[np.float32]]]:
     """Yield each block of rows, smoothed, in a float32 array that the caller may overwrite."""
     count, width = rows.shape

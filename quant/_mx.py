@@ -6,7 +6,7 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quant._arrays import BFLOAT16, CACHE_ELEMENTS, Array, as_rows, ceil_div, one_of
+from quant._arrays import BFLOAT16, CACHE_ELEMENTS, Array, Rows, as_rows, ceil_div, one_of
 from quant._blocks import block_maxima, checked_input, padded, tiles
 from quant._casts import MAGNITUDE, Bits, Codes, bfloat16_bits, code_table, encode, look_up, widen
 from quant._formats import FLOAT_FORMATS, FloatFormat, format_among
@@ -40,7 +40,7 @@ def mx_quant(
     x = checked_input(x)
     rule = MxRule.checked(format, scale_alg, rounding)
     out = rule.allocate(x.shape)
-    source = as_rows(x)
+    source = Rows(x)
     # Each tile costs some sixty NumPy calls, and only "floor" widens its elements to 32 bits.
     elements = CACHE_ELEMENTS * (2 if rounding == "floor" else 4)
     for rows, columns in tiles(len(source), x.shape[-1], _PAIR, elements):

@@ -10,6 +10,7 @@ from quant._arrays import (
     FLOATS,
     SIXTEEN_BIT,
     Array,
+    Rows,
     as_rows,
     require_shape,
     row_blocks,
@@ -69,7 +70,7 @@ def add_rms_norm_mx_quant(
     x1, x2, gamma, beta = _checked_arrays(x1, x2, gamma, beta)
     rule = MxRule.checked(format, scale_alg, rounding)
     _check_epsilon(epsilon)
-    left, right = as_rows(x1), as_rows(x2)
+    left, right = Rows(x1), Rows(x2)
     plan = plan_norm(
         *left.shape,
         format=format,

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 from typing import Literal
 
-import numpy as np
 from numpy.typing import DTypeLike
 
-from quant._arrays import BFLOAT16, FLOATS, ceil_div, one_of, round_up, whole_number
+from quant._arrays import BFLOAT16, FLOATS, ceil_div, dtype_among, round_up, whole_number
 from quant._formats import FLOAT_FORMATS, format_among
 from quant._platform import Platform
 
@@ -63,8 +62,7 @@ def plan_norm(
     rows, width = whole_number("rows", rows, least=0), whole_number("width", width, least=0)
     element = format_among(format, FLOAT_FORMATS)
     element.packed_shape((rows, width))
-    if np.dtype(gamma_dtype) not in FLOATS:
-        raise ValueError(f"gamma_dtype is {np.dtype(gamma_dtype)}, but must be {one_of(FLOATS)}")
+    gamma_bytes = dtype_among("gamma_dtype", gamma_dtype, FLOATS).itemsize
     platform = Platform() if platform is None else platform
     if not isinstance(platform, Platform):
         raise ValueError(f"platform is {platform!r}, but must be a quant.Platform")
@@ -76,7 +74,7 @@ def plan_norm(
         width=width,
         core_rows=_shares(rows, platform.cores),
         is_fp4=element.bits == 4,
-        gamma_bytes=np.dtype(gamma_dtype).itemsize,
+        gamma_bytes=gamma_bytes,
         vectors=2 if has_beta else 1,
         buffer_bytes=platform.buffer_bytes,
     )

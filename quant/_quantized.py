@@ -11,8 +11,10 @@ from numpy.typing import NDArray
 from quant._arrays import (
     FLOAT32,
     Array,
+    Rows,
     as_rows,
     ceil_div,
+    e8m0_as_bytes,
     require_shape,
     row_blocks,
     typed_array,
@@ -32,7 +34,7 @@ class Quantized:
         codes: The device's bytes: [..., R] of int8 or an ml_dtypes FP8 type, or uint8 [..., R / 2]
             for a 4-bit format. Either byte type may be passed in, so received bytes need no cast.
         scale: Without `block`, float32 [...]. With it, float32 [..., ceil(R / block)], or for MX
-            e8m0 bytes, uint8 [..., ceil(R / 64), 2].
+            e8m0 bytes, uint8 [..., ceil(R / 64), 2], which may be passed as float8_e8m0fnu.
         format: The name of the element format.
         shape: The shape of the array that was quantised, [..., R].
         offset: float32 [...] if asymmetric, else None.
@@ -48,14 +50,19 @@ class Quantized:
 
     def __post_init__(self) -> None:
         element = format_named(self.format)
-        shape = tuple(map(index, self.shape))
+        try:
+            shape = tuple(map(index, self.shape))
+        except TypeError:
+            raise ValueError(f"shape is {self.shape!r}, but must be a tuple of integers") from None
         if not shape:
             raise ValueError("shape is (), but must have at least one axis")
         accepted = list(dict.fromkeys([element.storage, _UINT8, np.dtype(np.int8)]))
-        codes = typed_array("codes", self.codes, accepted).view(element.storage)
+        fix = "pass the device's bytes, or quantise the values"
+        codes = typed_array("codes", self.codes, accepted, fix).view(element.storage)
         require_shape("codes", codes, element.packed_shape(shape), f"{shape} in {self.format}")
         object.__setattr__(self, "shape", shape)
         object.__setattr__(self, "codes", codes)
+        object.__setattr__(self, "scale", e8m0_as_bytes(self.scale))
         if self.block is not None:
             object.__setattr__(self, "block", whole_number("block", self.block, least=1))
             object.__setattr__(self, "scale", self._checked_block_scale(element, self.block))
@@ -91,7 +98,7 @@ class Quantized:
         out = np.empty(self.shape, np.float32)
         if not out.size:
             return out
-        codes, rows = as_rows(self.codes), as_rows(out)
+        codes, rows = Rows(self.codes), as_rows(out)
         scale = self.scale.reshape(len(rows), *self.scale.shape[out.ndim - 1 :])
         block = min(self.block or width, width)
         with np.errstate(all="ignore"):

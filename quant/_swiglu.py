@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quant._arrays import FLOATS, Array, as_rows, row_blocks, typed_array
+from quant._arrays import FLOATS, Array, Rows, as_rows, row_blocks, typed_array
 
 
 def swiglu(x: ArrayLike) -> Array:
@@ -21,7 +21,7 @@ def swiglu(x: ArrayLike) -> Array:
         )
     width = x.shape[-1] // 2
     out = np.empty((*x.shape[:-1], width), x.dtype)
-    rows = as_rows(x)
+    rows = Rows(x)
     with np.errstate(all="ignore"):
         for block in row_blocks(0, len(rows), 2 * width):
             values = rows[block].astype(np.float32)

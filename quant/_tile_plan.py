@@ -99,7 +99,8 @@ def plan_matmul(
     cores = _checked_platform(platform).cores
     rows, columns = whole_number("rows", rows, least=0), whole_number("columns", columns, least=0)
     tile = _pair("tile", tile)
-    wanted = None if isinstance(split, str) and split == "auto" else _pair("split", split)
+    is_auto = isinstance(split, str) and split == "auto"
+    wanted = None if is_auto else _pair("split", split, also='"auto" or ')
     included = _included_ranks(ranks, skip_rank)
     parts = _slice_rows(rows, head_slices, tail_slices, tail_rows)
     tile_columns = _cut(slice(0, columns), tile[1])
@@ -219,9 +220,9 @@ def _checked_platform(platform: object) -> Platform:
     return platform or Platform()
 
 
-def _pair(name: str, value: object) -> tuple[int, int]:
+def _pair(name: str, value: object, also: str = "") -> tuple[int, int]:
     if not isinstance(value, tuple | list) or len(value) != 2:
-        raise ValueError(f"{name} is {value!r}, but must be a pair: (rows, columns)")
+        raise ValueError(f"{name} is {value!r}, but must be {also}a pair: (rows, columns)")
     return whole_number(f"{name}[0]", value[0], least=1), whole_number(
         f"{name}[1]", value[1], least=1
     )

@@ -6,7 +6,7 @@ from types import EllipsisType
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
-from quant._arrays import FLOATS, Array, DType, one_of, row_blocks
+from quant._arrays import FLOATS, Array, DType, dtype_among, row_blocks
 from quant._formats import Format, IntegerFormat, format_named
 from quant._quantized import Quantized, block_scales
 
@@ -162,10 +162,4 @@ def _scaling(q: Quantized) -> str:
 
 
 def result_dtype(dtype: DTypeLike, allowed: tuple[DType, ...] = FLOATS) -> DType:
-    try:
-        chosen = np.dtype(dtype)
-    except TypeError:
-        raise ValueError(f"dtype is {dtype!r}, but must be {one_of(allowed)}") from None
-    if chosen not in allowed:
-        raise ValueError(f"dtype is {chosen}, but must be {one_of(allowed)}")
-    return chosen
+    return dtype_among("dtype", dtype, allowed)

@@ -51,7 +51,8 @@ def quant_matmul(
         b: [K, N], likewise. A `Quantized` is [N, K], so it needs `transpose_b`.
         a_scale: A float scalar, a float per token [M], or MX bytes [M, ceil(K / 64), 2].
         b_scale: A scalar or one per channel [N], as floats or as words from `pack_scale`;
-            or MX bytes [ceil(K / 64), N, 2]. Floats are float32 or bfloat16.
+            or MX bytes [ceil(K / 64), N, 2]. Floats are float32 or bfloat16, words are uint64,
+            and MX bytes are uint8 or float8_e8m0fnu.
         bias: [N]: bfloat16, float16, float32 or, with integer operands, int32.
         transpose_a: `a` is stored as [K, M]. The first two axes of an MX scale swap too.
         transpose_b: `b` is stored as [N, K]. The first two axes of an MX scale swap too.
@@ -137,7 +138,8 @@ def _side(
     if isinstance(value, Quantized):
         return _quantized_side(name, value, scale, k_first=k_first)
     names = {element.storage: element.name for element in (format_named("int8"), *FP8_FORMATS)}
-    codes = typed_array(name, value, list(names))
+    fix = "view 8-bit codes as their own type, and pass anything else as a Quantized"
+    codes = typed_array(name, value, list(names), fix)
     _require_matrix(name, codes.shape)
     codes = codes.T if k_first else codes
     # The row scales only stand in: the epilogue applies the real ones.
@@ -159,7 +161,11 @@ def _side(
 def _quantized_side(name: str, q: Quantized, scale: object, *, k_first: bool) -> _Side:
     _require_matrix(name, q.shape)
     if scale is not None:
-        raise ValueError(f"{name}_scale is given, but {name} brings its own; pass {name}.codes")
+        # Packed 4-bit codes mean nothing without their Quantized.
+        other_way = f", or pass {name}.codes" if format_named(q.format).bits == 8 else ""
+        raise ValueError(
+            f"{name}_scale is given, but {name} brings its own; leave it out{other_way}"
+        )
     if k_first:
         raise ValueError(
             f"{name} is a Quantized, whose last axis must be K; pass transpose_{name}={name == 'b'}"

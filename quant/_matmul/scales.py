@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from quant._arrays import BFLOAT16, FLOAT32, Array, DType, typed_array
-from quant._matmul.core import OFFSET_RANGE
+from quant._arrays import BFLOAT16, FLOAT32, Array, DType, e8m0_as_bytes, typed_array
+from quant._matmul.core import OFFSET_RANGE, UINT8
 
 PACKED: DType = np.dtype(np.uint64)
 _KEPT_BITS = np.uint32(0xFFFFE000)  # sign, exponent and ten bits of the fraction
@@ -62,7 +62,14 @@ def _nudged_to_nearest(scale: Array) -> Array:
 
 def scale_array(name: str, value: ArrayLike, *also: DType) -> Array:
     """A Python number counts as float32. An array must be float32, bfloat16 or one of `also`."""
+    if type(value) is int and value >= _MARKER:
+        raise ValueError(
+            f"{name} is {value:#x}, which looks like a packed word; only b_scale takes one, as "
+            f"np.uint64({value:#x}). For a factor, pass a float"
+        )
     if type(value) in (int, float):
         with np.errstate(over="ignore"):
             return np.asarray(value, np.float32)
-    return typed_array(name, value, (FLOAT32, BFLOAT16, *also))
+    array = e8m0_as_bytes(value) if UINT8 in also else np.asarray(value)
+    fix = "convert factors to float32" + " and packed words to uint64" * (PACKED in also)
+    return typed_array(name, array, (FLOAT32, BFLOAT16, *also), fix)

@@ -28,3 +28,26 @@ def test_temporaries_are_far_smaller_than_the_input(name, dtype):
     finally:
         tracemalloc.stop()
     assert peak - kept < 4 << 20
+
+
+STRIDED_KERNELS = {
+    "dynamic": lambda x: [quant.dynamic_quant(x).codes],
+    "block": lambda x: [quant.block_quant(x).codes],
+    "mx": lambda x: [quant.mx_quant(x).codes],
+    "norm": lambda x: (n := quant.add_rms_norm_mx_quant(x, x, x[0, 0]), n.y.codes),
+    "swiglu": lambda x: [quant.swiglu(x)],
+}
+
+
+@pytest.mark.parametrize("name", STRIDED_KERNELS)
+def test_a_strided_input_is_not_copied_whole(name):
+    x = normal(0, (4, 256, 7168), SIXTEEN_BIT[0])[:, :250]
+    expected = STRIDED_KERNELS[name](x.copy())
+    tracemalloc.start()
+    try:
+        result = STRIDED_KERNELS[name](x)
+        kept, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak - kept < x.nbytes / 3
+    assert result[-1].tobytes() == expected[-1].tobytes()
