@@ -177,7 +177,7 @@ def _one_layer(file: Path, place: str, array: Array, model: Model, layer: int) -
     numbers = layers_held(file, array.shape[1], model, layer)
     ids, layered = np.array(array[:, numbers.index(layer)]), len(numbers) > 1
     where += f", layer {layer}" * layered
-    if not (ids > 0).any() and (layered or model.top_k > 1 or (ids < 0).all()):
+    if ((ids == 0) | (ids == NO_EXPERT)).all() and (layered or model.top_k > 1 or (ids < 0).all()):
         others = [n for at, n in enumerate(numbers) if (array[:_HEAD, at] > 0).any()]
         fix = f"choose --layer from {listed(others)}" if others else "record it again"
         raise InputError(f"{where}: all ids are zeros or -1, which means not recorded: {fix}")

@@ -90,7 +90,7 @@ class _Table:
         if row.cells[0].startswith("#") or not any(numeric):
             return False
         # A token with a typing mistake must not pass for a title, but "layer, 10" may.
-        return all(numeric) or len(numeric) >= len(list(filter(None, self.rows[-1].cells)))
+        return numeric[0] or len(numeric) >= _filled(self.rows[-1].cells)
 
     def take_header(self) -> None:
         """Drop what stands above the first token, and keep the columns' names."""
@@ -98,11 +98,7 @@ class _Table:
         above = [row.cells for row in self.rows[:first]]
         self.rows = self.rows[first:]
         width = len(self.rows[0].cells) if self.rows else 0
-        # R leaves the index column's name out, and a spreadsheet pads a title with empty cells.
-        least = max(self.model.top_k, width // 2)
-        header = next((c for c in reversed(above) if len(list(filter(None, c))) >= least), [])
-        if len(header) not in (width, width - 1):
-            header = []
+        header = next((cells for cells in reversed(above) if self._can_name(cells, width)), [])
         if self.rows and self._is_numbered_header(named=bool(header)):
             header = self.rows.pop(0).cells
         self.rows = [row for row in self.rows if row.cells != header or self._is_data(row)]
@@ -111,6 +107,12 @@ class _Table:
         if header:
             padding = [""] * (len(self.rows[0].cells) - len(header))
             self.names = padding + [name.lstrip("# ").lower() for name in header]
+
+    def _can_name(self, cells: list[str], width: int) -> bool:
+        # An index column's name is empty (pandas) or absent (R). A title is padded with empties.
+        if not cells[0] and _filled(cells) == width - 1:
+            return True
+        return len(cells) in (width, width - 1) and _filled(cells) >= self.model.top_k
 
     def _is_numbered_header(self, *, named: bool) -> bool:
         """Whether the first row is the 0, 1, 2, ... that pandas gives columns without names."""
@@ -145,9 +147,7 @@ class _Table:
         """Make all rows as long as the first, and note the columns that hold anything."""
         width = max(len(_trimmed(self.rows[0].cells)), len(_trimmed(self.names)))
         for row in self.rows:
-            if len(row.cells) < width - (width - self.model.top_k) * bool(self.names) or any(
-                row.cells[width:]
-            ):
+            if any(row.cells[width:]):
                 raise self.error(
                     row,
                     f"this row has {len(_trimmed(row.cells))} cells, but the first has {width}: "
@@ -235,6 +235,10 @@ def _fit(lines: list[str], separator: str) -> int:
 def _number(cell: str) -> float | None:
     cell = cell.replace("\N{MINUS SIGN}", "-")
     return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else None
+
+
+def _filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
 
 
 def _trimmed(cells: list[str]) -> list[str]:

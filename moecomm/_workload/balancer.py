@@ -69,7 +69,7 @@ def _pack(shares: Array, copies: Ints, ranks: int) -> Array:
         # All ranks with room hold this expert now, so a full one hands them another.
         for full in lightest(~holds[:, expert], copies[expert] - len(chosen)):
             (roomy,) = lightest(room > 0, 1)
-            other = min(np.flatnonzero(holds[full] & ~holds[roomy]), key=lambda e: shares[e])
+            other = int(np.where(holds[full] & ~holds[roomy], shares, np.inf).argmin())
             move(other, full, -1)
             move(other, roomy, +1)
             move(expert, full, +1)

@@ -48,7 +48,7 @@ def _zipf_loads(tokens: int, num_experts: int, top_k: int, skew: float) -> Ints:
         exponent = (flat + steep) / 2
         ideal = most * places**-exponent
         flat, steep = (exponent, steep) if ideal.sum() > total else (flat, exponent)
-    loads = np.floor(ideal).astype(np.int64)
+    loads: Ints = np.floor(ideal).astype(np.int64)
     rounded_off = np.where(loads < most, ideal - loads, -1)
     loads[np.argsort(-rounded_off, kind="stable")[: total - loads.sum()]] += 1
     return loads

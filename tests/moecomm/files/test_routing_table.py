@@ -1,0 +1,99 @@
+import itertools
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from moecomm._files.recordings import read_recording
+from moecomm._layer.model import Model
+from tests.moecomm.files.support import assert_survives_damage, refused
+
+MODEL = Model(name="m", hidden=8, num_experts=32, top_k=3, width=8, layers=2)
+IDS = [[3, 17, 0], [4, 2, 31], [5, -1, 9]]
+CLEAN = "3,17,0\n4,2,31\n5,-1,9\n"
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(text, encoding="utf-8", layer=0, **sizes):
+        (tmp_path / "r.csv").write_text(text, encoding, newline="")
+        model = replace(MODEL, **sizes)
+        return read_recording(tmp_path / "r.csv", model, layer).expert_ids.tolist()
+
+    return read
+
+
+@pytest.mark.parametrize("top_k", [1, 2, 3])
+def test_every_mix_of_habits_reads_the_same(read, top_k):
+    rng, ids = np.random.default_rng(0), [token[:top_k] for token in IDS]
+    names = [None, [f"expert_{k}" for k in range(top_k)], list("abc")[:top_k], range(top_k)]
+    for separator, header, index, title, cell in itertools.product(
+        ",;\t", names, [None, "", "token"], ["", "Routing of layer 10"], ["{}", "{}.0", '"{}"']
+    ):
+        if isinstance(header, range) and index is None and top_k < 3:
+            continue  # ambiguous
+        rows = [[cell.format(expert) for expert in token] for token in ids]
+        if index is not None:
+            rows = [[number, *row] for number, row in enumerate(rows)]
+        if header:
+            rows.insert(0, [index] * (index is not None) + list(header))
+        lines = [title, *(separator.join(map(str, row)) for row in rows), ""]
+        text = str(rng.choice(["\n", "\r\n", "\r", "\n\n"])).join(lines)
+        assert read(text, rng.choice(["utf-8", "utf-8-sig", "utf-16"]), top_k=top_k) == ids, text
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "sep=;\n3;17;0\n4;2;31\n5;-1;9",
+        "3,0;17,0;0,0\n4,0;2,0;31,0\n5,0;-1,0;9,0",
+        "# saved by numpy\n3.0e+00 1.7e+01 0.0e+00\n4 2 31\n 5  -1  9",
+        "layer,10,,\n,,,\n3, 17, 0,\n4, 2, 31,\n,,,\n5, -1, 9,\n",
+        '"V1","V2","V3"\n"1",3,17,0\n"2",4,2,31\n"3",5,-1,9',
+        "the,3,17,0\ncat,4,2,31\nsat,5,-1,9",
+        ",0,1,2\n7,3,17,0\n2,4,2,31\n40,5,-1,9",
+        "e0,w0,e1,w1,e2,w2\n3,.5,17,.3,0,.2\n4,.5,2,.3,31,.2\n5,.5,-1,0,9,.5",
+        "a,b,c\n3,17,0\na,b,c\n4,2,31\n5,-1,9",
+        "layer,token,a,b,c\n0,0,3,17,0\n1,0,1,2,3\n0,1,4,2,31\n0,2,5,-1,9",
+    ],
+)
+def test_other_habits(read, text):
+    assert read(text) == IDS
+
+
+def test_under_names_a_row_of_0_1_2_is_a_token(read):
+    assert read("a,b,c\n0,1,2\n" + CLEAN) == [[0, 1, 2], *IDS]
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (CLEAN + "\n1,2,32", "line 5: this token names expert 32"),
+        (CLEAN + "1,2,2", "line 4: this token names expert 2 twice"),
+        (CLEAN + "1,2.5,3", "line 4, column 2: '2.5' is no id"),
+        (CLEAN + "1,2", "line 4, column 3: an empty cell"),
+        (CLEAN + "1,2,3,4", "line 4: this row has 4 cells"),
+        ("1,x,3\n" + CLEAN, "line 1, column 2: 'x' is no id"),
+        ("1,x\n" + CLEAN, "line 1"),
+        ("0,1,2\n3,4,5\n6,7,8", "may be a token or pandas' column numbers"),
+        ("9,1,2,3\n4,5,6,7", "4 columns may hold ids"),
+        (",a,b\n0,5,6\n1,7,8", "2 columns may hold ids"),
+        ("layer,a,b,c\n5,1,2,3\n6,1,2,3", "the layer column has 5, 6"),
+        ("a,b,c\n", "no rows of expert ids"),
+    ],
+)
+def test_refusals(read, text, message):
+    with refused(message):
+        read(text)
+
+
+def test_with_few_experts_a_first_row_of_0_1_is_ambiguous(read):
+    with refused("line 1: 0, 1 may be a token"):
+        read("0,1\n5,2\n", num_experts=8, top_k=2)
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
+def test_damage(read, tmp_path, encoding):
+    read('title\n,"a",b,c\n' + "".join(f"{n},{n},17,30\n" for n in range(9)), encoding)
+    path = tmp_path / "r.csv"
+    assert_survives_damage(path, lambda: read_recording(path, MODEL, 0), trials=400)
