@@ -1,34 +1,76 @@
 """What `--model` names: a preset, a config.json, a checkpoint folder or a Hugging Face id."""
 
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from moecomm._errors import InputError
-from moecomm._files.checkpoint import open_layer
-from moecomm._files.families import family_of, model_from
+from moecomm._files.checkpoint import CheckpointWeights, checked_files
+from moecomm._files.config import model_from, weight_block
+from moecomm._files.layouts import layout_of
 from moecomm._files.presets import PRESETS
 from moecomm._files.reading import read_json_object, reason
+from moecomm._files.shards import Shards
 from moecomm._files.sources import CONFIG, Folder, HubRepo, could_be_hub_id
 from moecomm._layer.model import Model, Weights
 
+_MAX_CONFIG_BYTES = 1 << 24
+_WEIGHTS_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".index.json")
+_LAYERS_LISTED = 6
+
 
 def load_model(source: str) -> Model:
-    """Read a model's sizes. Of a Hugging Face id, this downloads only the config."""
+    """Read a model's sizes and routing rule. This downloads no weights."""
     if source in PRESETS:
         return PRESETS[source]
-    return model_from(_read_config(_resolve(source), source), source)
+    place = _resolve(source)
+    model = model_from(_read_config(place, source), source)
+    if model.unsupported or isinstance(place, Path):
+        return model
+    try:
+        names = Shards(place, source).names
+    except InputError:
+        return model  # the sizes stand without the weights, and `load_weights` says what is wrong
+    layout = layout_of(names, model)
+    return replace(model, unsupported=layout) if isinstance(layout, str) else model
 
 
 def load_weights(source: str, model: Model, *, layer: int) -> Weights | None:
-    """Find and validate one layer's weights. A preset or a lone config has none."""
-    if not 0 <= layer < model.layers:
-        raise InputError(
-            f"layer {layer} is out of range: {model.name!r} has {model.layers} layers; "
-            f"choose one from 0 to {model.layers - 1}"
-        )
-    if source in PRESETS or isinstance(place := _resolve(source), Path):
+    """Find and validate one MoE layer's weights, and download only the shards that hold them.
+
+    A preset, a lone config and a model that is `unsupported` have none.
+    """
+    _require_moe_layer(model, layer)
+    if source in PRESETS or model.unsupported or isinstance(place := _resolve(source), Path):
         return None
-    return open_layer(place, family_of(_read_config(place, source), source), model, layer=layer)
+    shards = Shards(place, source)
+    if isinstance(layout := layout_of(shards.names, model), str):
+        # Seeded weights must never stand in unannounced.
+        raise InputError(f"cannot read {source!r}: {layout}; pass its config.json instead")
+    block = weight_block(_read_config(place, source), source)
+    files = checked_files(shards, layout.shapes(model, layer), block)
+    return CheckpointWeights(
+        model=model, layout=layout, layer=layer, block=block, files=files, place=place
+    )
+
+
+def _require_moe_layer(model: Model, layer: int) -> None:
+    layers = model.moe_layers
+    if layer in layers:
+        return
+    if layers[-1] - layers[0] + 1 == len(layers):
+        choices = f"from {layers[0]} to {layers[-1]}"
+    else:
+        listed = [*map(str, layers)]
+        if len(listed) > _LAYERS_LISTED:
+            listed[_LAYERS_LISTED - 1 : -1] = ["..."]
+        choices = f"of {', '.join(listed)}"
+    problem = (
+        f"of {model.name!r} is dense"
+        if 0 <= layer < model.layers
+        else f"is out of range: {model.name!r} has {model.layers} layers"
+    )
+    raise InputError(f"layer {layer} {problem}; for an MoE layer, choose one {choices}")
 
 
 def _resolve(source: str) -> Path | Folder | HubRepo:
@@ -38,7 +80,7 @@ def _resolve(source: str) -> Path | Folder | HubRepo:
         if source and path.is_dir():
             return Folder(path.absolute())
         if source and path.exists():
-            if path.suffix in (".safetensors", ".bin") or path.name.endswith(".index.json"):
+            if path.name.endswith(_WEIGHTS_SUFFIXES):
                 raise InputError(f"{source!r} is only a part of a checkpoint; pass its folder")
             return path
     except (OSError, RuntimeError) as error:
@@ -55,4 +97,4 @@ def _read_config(place: Path | Folder | HubRepo, source: str) -> dict[str, Any]:
     path = place if isinstance(place, Path) else place.find(CONFIG)
     if path is None:
         raise InputError(f"{source!r} has no {CONFIG}; pass the folder that holds the checkpoint")
-    return read_json_object(path)
+    return read_json_object(path, max_bytes=_MAX_CONFIG_BYTES)

@@ -60,14 +60,27 @@ def open_safetensors(path: Path) -> Iterator[Any]:
             yield file
 
 
-def read_json_object(path: Path) -> dict[str, Any]:
+def read_json_object(path: Path, *, max_bytes: int = _MAX_JSON_BYTES) -> dict[str, Any]:
     """Read a JSON object in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
     with parsing(path, "JSON"):
-        if existing_file(path).stat().st_size > _MAX_JSON_BYTES:
-            raise ValueError("far too large")
+        if existing_file(path).stat().st_size > max_bytes:
+            raise InputError(
+                f"{str(path)!r} is far too large, above the limit of {max_bytes >> 20} MiB; "
+                "check that it is the right file"
+            )
         data = path.read_bytes()
         # The keys that matter are ASCII, so a legacy encoding elsewhere does no harm.
-        value = json.loads(data.decode(json.detect_encoding(data), errors="replace"))
+        text = data.decode(json.detect_encoding(data), errors="replace")
+        value = json.loads(text, object_pairs_hook=_unambiguous)
         if not isinstance(value, dict):
             raise ValueError("not an object")
         return value
+
+
+def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    values = dict(pairs)
+    if len(values) < len(pairs):
+        for key, value in pairs:
+            if value is not values[key] and value != values[key]:
+                raise ValueError(f"{key!r:.40} is both {value!r:.30} and {values[key]!r:.30}")
+    return values

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from moecomm._errors import InputError
-from moecomm._files.reading import reason
+from moecomm._files.reading import open_safetensors, reason
 
 CONFIG = "config.json"
 
@@ -36,18 +36,51 @@ class Folder:
                 f"cannot read {error.filename!r}: {reason(error)}; check the folder"
             ) from error
 
+    def first(self, *names: str) -> str | None:
+        return next((name for name in names if self.find(name)), None)
+
+    def tensor_names(self, name: str) -> list[str]:
+        return _tensor_names(self.path / name)
+
 
 @dataclass(frozen=True)
 class HubRepo:
     id: str
 
+    def first(self, *names: str) -> str | None:
+        """The first of these names that the repository has. Nothing is downloaded."""
+        from huggingface_hub import errors, get_hf_file_metadata, hf_hub_url
+
+        if cached := next(filter(self._cached, names), None):
+            return cached
+        self._require_reachable()
+        for name in names:
+            try:
+                get_hf_file_metadata(hf_hub_url(self.id, name), timeout=_HUB_TIMEOUT_SECONDS)
+            except errors.EntryNotFoundError:
+                continue
+            except Exception as error:
+                raise self._failed(name, error) from error
+            return name
+        return None
+
+    def tensor_names(self, name: str) -> list[str]:
+        """Of a safetensors file that is not cached, only the header is fetched."""
+        from huggingface_hub import parse_safetensors_file_metadata
+
+        if cached := self._cached(name):
+            return _tensor_names(cached)
+        try:
+            return list(parse_safetensors_file_metadata(self.id, name).tensors)
+        except Exception as error:
+            raise self._failed(name, error) from error
+
     def find(self, *names: str) -> Path | None:
         """The first of these files that the repository has. A cached one needs no network."""
-        from huggingface_hub import errors, hf_hub_download, try_to_load_from_cache
+        from huggingface_hub import errors, hf_hub_download
 
-        for name in names:
-            if isinstance(cached := try_to_load_from_cache(self.id, name), str):
-                return Path(cached)
+        if cached := next(filter(None, map(self._cached, names)), None):
+            return cached
         self._require_reachable()
         for name in names:
             try:
@@ -55,11 +88,20 @@ class HubRepo:
             except Exception as error:  # the HTTP library, and so its errors, vary by version
                 absent = isinstance(error, errors.EntryNotFoundError)
                 if not absent or isinstance(error, errors.LocalEntryNotFoundError):
-                    raise InputError(
-                        f"cannot download {name} of {self.id!r} ({reason(error)}); "
-                        "try again, or pass a checkpoint folder"
-                    ) from error
+                    raise self._failed(name, error) from error
         return None
+
+    def _cached(self, name: str) -> Path | None:
+        from huggingface_hub import try_to_load_from_cache
+
+        cached = try_to_load_from_cache(self.id, name)
+        return Path(cached) if isinstance(cached, str) else None
+
+    def _failed(self, name: str, error: Exception) -> InputError:
+        return InputError(
+            f"cannot download {name!r:.120} of {self.id!r} ({reason(error)}); "
+            "try again, or pass a checkpoint folder"
+        )
 
     def _require_reachable(self) -> None:
         """Ask once, with a time limit: a download would keep retrying, and log each try."""
@@ -80,3 +122,8 @@ class HubRepo:
                     "check the network, or pass a checkpoint folder"
                 )
             raise InputError(f"{self.id!r} is not a local path, and {problem}") from error
+
+
+def _tensor_names(path: Path) -> list[str]:
+    with open_safetensors(path) as file:
+        return list(file.keys())

@@ -8,7 +8,9 @@ import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pytest
+from safetensors.numpy import save_file
 
 from moecomm._files.sources import could_be_hub_id
 from tests.moecomm.files.support import INDEX, save_checkpoint, tensor_name
@@ -18,7 +20,9 @@ import sys
 from moecomm._errors import InputError
 from moecomm._files.models import load_model, load_weights
 try:
-    print(load_weights(sys.argv[1], load_model(sys.argv[1]), layer=1).expert(3)[1].tobytes().hex())
+    model = load_model(sys.argv[1])
+    weights = load_weights(sys.argv[1], model, layer=1)
+    print(weights.expert(3)[1].tobytes().hex() if weights else model.unsupported)
 except InputError as error:
     print(error)
 """
@@ -30,7 +34,10 @@ class Hub(BaseHTTPRequestHandler):
         known = self.path.startswith("/acme/tiny/resolve/")
         found = known and file.is_file()
         body = file.read_bytes() if found else b""
-        self.send_response(200 if found else 404)
+        if span := self.headers["Range"]:
+            first, last = map(int, span.removeprefix("bytes=").split("-"))
+            body = body[first : last + 1]
+        self.send_response((206 if span else 200) if found else 404)
         if not found:
             self.send_header("X-Error-Code", "EntryNotFound" if known else "RepoNotFound")
         self.send_header("X-Repo-Commit", "a" * 40)
@@ -38,7 +45,8 @@ class Hub(BaseHTTPRequestHandler):
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
         if self.command == "GET" and found:
-            self.server.downloads.append(file.name)
+            if not span:
+                self.server.downloads.append(file.name)
             self.wfile.write(body)
 
     def do_GET(self):
@@ -82,6 +90,13 @@ def test_downloads_only_the_layer_and_then_works_offline(hub, dead_port, tmp_pat
     assert load("acme/tiny", hub.server_port, tmp_path) == down[3].tobytes().hex()
     assert hub.downloads == ["config.json", *needed]
     assert load("acme/tiny", dead_port, tmp_path) == down[3].tobytes().hex()
+
+
+def test_an_unknown_layout_is_seen_without_its_weights(hub, tmp_path):
+    save_checkpoint(tmp_path)
+    save_file({"other": np.zeros(1)}, tmp_path / "model.safetensors")
+    assert "unknown layout" in load("acme/tiny", hub.server_port, tmp_path)
+    assert hub.downloads == ["config.json"]
 
 
 def test_unknown_id(hub, tmp_path):

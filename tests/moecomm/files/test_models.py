@@ -6,10 +6,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from moecomm._files.checkpoint import open_layer
-from moecomm._files.families import Family
 from moecomm._files.models import load_model, load_weights
-from moecomm._files.sources import Folder
 from moecomm._layer.model import Model
 from tests.moecomm.files.support import (
     BF16,
@@ -55,12 +52,10 @@ def test_a_config_reads_the_same_however_it_was_saved(tmp_path, encoding):
         ([], "not an object"),
         ({}, "no model_type"),
         ({"model_type": "qwen3"}, "dense 'qwen3' model"),
-        ({"model_type": "llama4", "text_config": CONFIG}, "'llama4' model, a family"),
-        ({"model_type": "granitemoe"}, "hidden_size is missing"),
+        ({"text_config": {"num_experts": 4}}, "text_config.hidden_size is missing"),
         (CONFIG | {"hidden_size": True}, "hidden_size is True"),
         (CONFIG | {"num_local_experts": 0}, "num_local_experts is 0"),
         (CONFIG | {"num_experts_per_tok": 5}, "only 4 experts"),
-        (CONFIG | {"hidden_act": "gelu"}, "hidden_act is 'gelu'"),
     ],
 )
 def test_bad_configs(tmp_path, config, message):
@@ -85,22 +80,33 @@ def test_weights_come_as_stored_in_any_process_and_folder(tmp_path, monkeypatch,
             np.testing.assert_array_equal(got, tensors[tensor_name(1, part)][number], strict=True)
 
 
-def test_a_family_may_store_each_expert_and_half_apart(tmp_path):
-    family = Family(
-        model_type="apart",
-        num_experts_key="",
-        width_key="",
-        router="router",
-        gate_up=("gate{expert}", "up{expert}"),
-        down="down{expert}",
-    )
-    tensors = {"router": np.zeros((4, 8))}
-    for e in range(4):
-        tensors |= {f"gate{e}": np.full((6, 8), e + 0.5), f"up{e}": np.full((6, 8), -1.0)}
-        tensors[f"down{e}"] = np.full((8, 6), e + 0.25)
-    save_file(tensors, tmp_path / "model.safetensors")
-    gate_up, down = open_layer(Folder(tmp_path), family, TINY, layer=0).expert(2)
-    assert (gate_up[:, 0].tolist(), down[0, 0]) == ([2.5] * 6 + [-1] * 6, 2.25)
+@pytest.mark.parametrize(
+    ("change", "reason"),
+    [
+        (lambda tensors: {f"other.{n}": t for n, t in tensors.items()}, "unknown layout"),
+        (lambda tensors: tensors | {tensor_name(0, "bias"): np.zeros(1)}, "moe.bias.weight"),
+    ],
+)
+def test_an_unknown_layout_leaves_the_sizes(tmp_path, change, reason):
+    save_file(change(save_checkpoint(tmp_path)), tmp_path / "model.safetensors")
+    model = load_model(str(tmp_path))
+    assert reason in model.unsupported
+    assert replace(model, name="tiny", unsupported=None) == TINY
+    assert load(tmp_path) is None
+
+
+def test_a_dense_layer_is_refused_with_the_moe_layers():
+    with refused("layer 2 of 'deepseek-v3' is dense; for an MoE layer, choose one from 3 to 60"):
+        load("deepseek-v3", 2)
+    with refused("choose one of 1, 3, 5, 7, 9, ..., 47"):
+        load_weights("", replace(TINY, layers=48, moe_layers=range(1, 48, 2)), layer=0)
+
+
+def test_a_pickled_checkpoint_is_not_opened(tmp_path):
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG))
+    (tmp_path / "pytorch_model.bin").write_bytes(pickle.dumps({}))
+    with refused("pickles are never loaded"):
+        load(tmp_path)
 
 
 @pytest.mark.parametrize(
@@ -142,4 +148,4 @@ def test_a_weights_file_is_not_a_model(tmp_path):
 @pytest.mark.parametrize("file", ["config.json", INDEX, "shard-4.safetensors"])
 def test_damaged_checkpoints(tmp_path, file):
     save_checkpoint(tmp_path, sharded=True)
-    assert_survives_damage(tmp_path / file, lambda: load(tmp_path).expert(3))
+    assert_survives_damage(tmp_path / file, lambda: (w := load(tmp_path)) and w.expert(3))
