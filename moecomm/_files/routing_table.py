@@ -150,8 +150,8 @@ class _Table:
             if any(row.cells[width:]):
                 raise self.error(
                     row,
-                    f"this row has {len(_trimmed(row.cells))} cells, but the first has {width}: "
-                    "give every token the same columns, with -1 for no expert",
+                    f"this row has {len(_trimmed(row.cells))} cells, but line {self.rows[0].line} "
+                    f"has {width}: give every token the same columns, with -1 for no expert",
                 )
             row.cells.extend([""] * (width - len(row.cells)))
         self.names += [""] * (width - len(self.names)) * bool(self.names)
