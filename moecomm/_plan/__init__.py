@@ -1,0 +1,1 @@
+"""What a layer would need and take, worked out without starting ranks."""

@@ -1,0 +1,93 @@
+"""How much of this machine's memory a run takes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from moecomm._exchange.mailbox import INDEX, region_rows
+from moecomm._exchange.relay import Relays, label_type
+from moecomm._exchange.routing import NO_EXPERT, Slots
+from moecomm._exchange.spec import ExchangeSpec
+from moecomm._exchange.wire import Wire
+from moecomm._layer.model import Model
+from moecomm._protocols import PROTOCOLS, protocol_class
+
+_HALVES = 2
+_SIGNAL_BYTES = 4
+_FLOAT_BYTES = 4
+
+
+@dataclass(frozen=True)
+class HostBytes:
+    """Over all ranks, without the Python processes themselves.
+
+    Attributes:
+        windows: Windows and signals. Exact for a built-in protocol; a user's own is taken to need
+            what the nearest built-in one does.
+        weights: Routers and experts, in the spec's format.
+        working: An estimate of the arrays that live during a round.
+    """
+
+    windows: int
+    weights: int
+    working: int
+
+    @property
+    def total(self) -> int:
+        return self.windows + self.weights + self.working
+
+
+def host_bytes(
+    model: Model, spec: ExchangeSpec, nodes: Sequence[int], *, exchange_only: bool
+) -> HostBytes:
+    """`nodes[r]` is rank r's node."""
+    size, slots = len(nodes), Slots(spec, len(nodes))
+    weights = size * model.num_experts * model.hidden * _FLOAT_BYTES
+    if not exchange_only:
+        held = int(np.count_nonzero(slots.experts != NO_EXPERT))
+        weights += held * _expert_bytes(spec, model.width)
+        weights += size * _expert_bytes(spec, model.shared_width)
+    return HostBytes(
+        windows=size * _window_bytes(spec, slots, nodes),
+        weights=weights,
+        working=size * _working_bytes(spec, 0 if exchange_only else model.width),
+    )
+
+
+def _window_bytes(spec: ExchangeSpec, slots: Slots, nodes: Sequence[int]) -> int:
+    size, tokens, protocol = len(nodes), spec.max_tokens, protocol_class(spec.protocol)
+    row, result = _row_bytes(spec, spec.hidden), spec.hidden * spec.dtype.itemsize
+    region = region_rows(spec, slots) * (row + INDEX.itemsize) + slots.per_rank * INDEX.itemsize
+    mailbox, results = _HALVES * size * region, tokens * spec.top_k * result
+    if issubclass(protocol, PROTOCOLS["flags"]):
+        return mailbox + results + (_HALVES * size + tokens * spec.top_k) * _SIGNAL_BYTES
+    counters = (_HALVES + tokens) * _SIGNAL_BYTES
+    if not protocol.sums_by_node:
+        return mailbox + results + counters
+    served = Relays(nodes).most_served
+    labelled = Wire(spec.quant, spec.hidden, spec.dtype).code_bytes + label_type(spec).itemsize
+    crossing = _HALVES * served * (tokens * labelled + INDEX.itemsize)
+    sums = tokens * len(set(nodes)) * result
+    relay_counters = (_HALVES + served * tokens) * _SIGNAL_BYTES
+    return mailbox + crossing + served * results + sums + counters + relay_counters
+
+
+def _expert_bytes(spec: ExchangeSpec, width: int) -> int:
+    if not width:
+        return 0
+    even_width = width + width % 2  # the 4-bit formats have no odd rows
+    return 2 * width * _row_bytes(spec, spec.hidden) + spec.hidden * _row_bytes(spec, even_width)
+
+
+def _working_bytes(spec: ExchangeSpec, width: int) -> int:
+    """A token as made, narrowed and summed; a row as received, widened, projected and answered."""
+    narrow = spec.dtype.itemsize
+    token = spec.hidden * (_FLOAT_BYTES + 3 * narrow)
+    row = _row_bytes(spec, spec.hidden) + spec.hidden * (_FLOAT_BYTES + narrow) + 3 * width * narrow
+    return spec.max_tokens * (token + spec.top_k * row)
+
+
+def _row_bytes(spec: ExchangeSpec, elements: int) -> int:
+    wire = Wire(spec.quant, elements, spec.dtype)
+    return int(wire.code_bytes + wire.scale_bytes)

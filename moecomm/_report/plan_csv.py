@@ -1,0 +1,41 @@
+"""Plans as CSV, one a row."""
+
+import csv
+import io
+
+from moecomm._exchange.figures import Summary
+
+FORMAT_VERSION = 1
+_FORMULA_MARKS = ("=", "+", "-", "@")
+_COPIED = ("ranks", "nodes", "protocol", "quant", "dtype", "tokens")
+_SIZES = ("window_bytes", "hccl_buffsize_mib", "host_bytes")
+
+
+def as_csv(plans: list[Summary]) -> str:
+    rows, text = [_row(plan) for plan in plans], io.StringIO()
+    writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
+    writer.writeheader()
+    writer.writerows(rows)
+    return text.getvalue()
+
+
+def _row(plan: Summary) -> Summary:
+    row = {
+        "model": _as_text(plan["model"]["name"]),
+        "topology": _as_text(plan["topology"]["name"]),
+        "routing": _as_text(plan["routing"]),
+        **{key: plan[key] for key in (*_COPIED, *_SIZES)},
+        "hottest_rank": plan["rank_load"]["hottest"],
+        "rank_imbalance": round(plan["rank_load"]["imbalance"], 4),
+    }
+    for phase in ("dispatch", "combine"):
+        row[f"{phase}_bytes"] = plan[phase]["bytes"]
+        row[f"{phase}_bytes_between_nodes"] = plan[phase]["bytes_between_nodes"]
+        row[f"{phase}_estimated_us"] = round(plan[phase]["time_us"], 2)
+    return row | {"warnings": "; ".join(plan["warnings"]), "schema_version": FORMAT_VERSION}
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet would run a cell that begins like a formula, unless an apostrophe leads."""
+    name = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in name)
+    return f"'{name}" if name.lstrip().startswith(_FORMULA_MARKS) else name
