@@ -24,7 +24,7 @@ class Finding:
     steps: tuple[str, ...] = ()
 
     def __str__(self) -> str:
-        steps = [f"    {number}. {step}" for number, step in enumerate(self.steps, 1)]
+        steps = [f"  {number}. {step}" for number, step in enumerate(self.steps, 1)]
         replay = [f"  replay: {self.replay}"] if self.replay else []
         return "\n".join([f"{self.kind}: {self.message}", *steps, *replay])
 

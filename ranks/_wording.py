@@ -59,6 +59,8 @@ def deadlock(stuck: Sequence[tuple[int, list[str]]], finished: Sequence[int]) ->
         lines.append(f"also stuck: {numbered('rank', (rank for rank, _ in rest))}")
     if finished:
         lines.append(f"{numbered('rank', finished)} finished")
+    if finished and not any("fix:" in line for line in lines):
+        lines.append("fix: a rank with nothing to send must still signal, and join each collective")
     return "\n  ".join(lines)
 
 
@@ -78,8 +80,8 @@ def last_writers(changes: Sequence[SlotChange], silent: Sequence[int]) -> str:
     parts = []
     for change in reversed(changes):
         if change.verb in ("set", "write"):
-            how = "set" if change.verb == "set" else "written"
-            parts.append(f"{how} to {change.after} by rank {change.rank} ({change.site})")
+            how = "set to" if change.verb == "set" else "overwritten with"
+            parts.append(f"{how} {change.after} by rank {change.rank} ({change.site})")
             break
         adders.add(change.rank)
     if adders:

@@ -18,7 +18,7 @@ def print_finding(console: Console, finding: ranks.Finding, replay_command: str)
     first.stylize("red", 0, len(finding.kind) + 1)
     lines = [first, *(_line(console, detail, hang=2) for detail in details)]
     for number, step in enumerate(finding.steps, 1):
-        lines.append(_line(console, f"    {number}. {step}", hang=3))
+        lines.append(_line(console, f"  {number}. {step}", hang=3))
     # Never broken, so that it can be copied.
     lines.append(Text.assemble(("  replay: ", "dim"), replay_command))
     console.print(Text("\n").join(lines), soft_wrap=True)

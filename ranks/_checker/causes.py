@@ -25,18 +25,27 @@ class Cause(NamedTuple):
     first: Operation
     second: Operation
     heard: Heard | None = None
+    backwards: bool = False  # whether the two took effect in the wrong order in this very run
 
     @property
     def insight(self) -> int:
-        return get_args(Edge).index(self.edge)
+        return 2 * get_args(Edge).index(self.edge) + self.backwards
 
 
 def cause_of_race(earlier: Operation, later: Operation) -> Cause:
     """`earlier` was called first in this run, which need not be what the program meant."""
+    cause = _missing_edge(earlier, later)
+    return cause._replace(backwards=cause.second.verb == "load" and cause.first.time < 0)
+
+
+def _missing_edge(earlier: Operation, later: Operation) -> Cause:
     if earlier.rank == later.rank:
         heard = later.context.by_sender.get(earlier.rank)
         if later.verb == "load" and heard and heard.updates[earlier.rank].key > earlier.key:
             return Cause("signal overtakes", earlier, later, heard)
+        latest = later.context.latest
+        if later.verb == "load" and latest and latest.observer.called > earlier.called:
+            return Cause("incomplete wait", earlier, later, latest)  # others' signals ended it
         return Cause("same rank", earlier, later)
     heard = later.context.by_sender.get(earlier.rank)
     if heard and heard.updates[earlier.rank].key > earlier.key:
@@ -60,5 +69,6 @@ def cause_of_race(earlier: Operation, later: Operation) -> Cause:
 def cause_of_signal_race(earlier: Operation, later: Operation) -> Cause:
     first, second = sorted((earlier, later), key=lambda operation: operation.called)
     if first.rank == second.rank:
-        return Cause("same rank", first, second)
+        waited_between = second.verb == "write" and second.slot.seen_at > first.called
+        return Cause("none" if waited_between else "same rank", first, second)
     return Cause("sync" if first.syncs < second.syncs else "none", first, second)

@@ -7,7 +7,7 @@ from ranks._checker.checker import Violation
 from ranks._checker.hearsay import Heard
 from ranks._sim.effects import exact_result
 from ranks._sim.state import Operation, Slot
-from ranks._wording import listed, numbered
+from ranks._wording import numbered
 
 
 def message(violation: Violation) -> str:
@@ -100,16 +100,20 @@ def _missing_edge(cause: Cause) -> list[str]:
     if cause.edge == "stale signal":
         sender = first.rank if first.rank in heard.stale else min(heard.stale)
         return [
-            f"{_released(heard)} a stale signal: {_by(heard.updates[sender])} of round "
-            f"{heard.stale[sender]}, which had already released the previous round's wait",
+            f"{_released(heard)} a stale signal: {_by(heard.updates[sender])}. That was "
+            f"its signal for round {heard.stale[sender]}; it had already released the previous "
+            "round's wait, and the slot was not reset",
             "fix: count rounds (wait for >= the round's number) or clear the slot, "
             "and acknowledge each read before the rows are sent again",
         ]
     if cause.edge == "incomplete wait":
-        senders = listed([_by(update) for update in heard.updates.values()][:4] or ["no update"])
+        senders = "no update"
+        if updates := list(heard.updates.values()):
+            senders = f"{numbered('rank', heard.updates)} ({updates[-1].site})"
         return [
             f"{_released(heard)} {senders}, and by nothing that follows this {first.call}",
-            f"fix: wait for every sender, rank {first.rank} included, before reading its rows",
+            f"fix: wait for every sender, rank {first.rank} included, before reading its rows; "
+            "if a sender that is a round ahead can fill the count, give each round its own slot",
         ]
     return [
         f"{_released(heard)} an earlier signal, {_by(heard.updates[second.rank])}, which was sent "

@@ -18,19 +18,22 @@ def story_of(violation: Violation) -> tuple[str, ...]:
 
 
 def tell(operations: Iterable[Operation]) -> tuple[str, ...]:
-    steps = []
+    moments = []  # the time, the operation, and whether this is its landing
     for operation in set(operations):
-        if operation.lands_later:
-            steps.append((operation.called, _call(operation)))
-            if operation.time >= 0:
-                steps.append((operation.time, _landing(operation)))
-        else:
-            steps.append((max(operation.called, operation.time), _call(operation)))
-    return tuple(text for _, text in sorted(steps))
+        start = operation.called if operation.lands_later else max(operation.called, operation.time)
+        moments.append((start, operation, False))
+        if operation.lands_later and operation.time >= 0:
+            moments.append((operation.time, operation, True))
+    moments.sort(key=lambda moment: moment[0])
+    issued_in = {op: step for step, (_, op, lands) in enumerate(moments, 1) if not lands}
+    return tuple(
+        f"the {op.verb} of step {issued_in[op]} {_landing(op)}" if lands else _call(op)
+        for _, op, lands in moments
+    )
 
 
 def _call(operation: Operation) -> str:
-    return f"rank {operation.rank} {_action(operation)} ({operation.site.source_line})"
+    return f"rank {operation.rank} {_action(operation)} ({operation.site})"
 
 
 def _action(operation: Operation) -> str:
@@ -57,10 +60,10 @@ def _action(operation: Operation) -> str:
 
 def _landing(operation: Operation) -> str:
     if operation.verb == "put":
-        return f"rank {operation.rank}'s put lands in {_rows(operation)}"
+        return f"lands in {_rows(operation)}"
     slot, before = operation.slot, operation.before
     after = slot.wrapped(operation.value + before * (operation.verb == "add"))
-    return f"rank {operation.rank}'s {operation.verb} lands: {slot} goes from {before} to {after}"
+    return f"lands: {slot} goes from {before} to {after}"
 
 
 def _rows(operation: Operation) -> str:

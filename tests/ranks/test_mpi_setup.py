@@ -2,8 +2,6 @@
 
 import mmap
 import os
-import shutil
-import subprocess
 import sys
 
 import pytest
@@ -12,7 +10,7 @@ import ranks
 from ranks._mpi.doctor import diagnose
 from ranks._mpi.environment import MPICH, launcher
 from ranks._mpi.library import find_library
-from tests.ranks.mpi_support import environment, under_mpiexec
+from tests.ranks.mpi_support import in_small_shared_memory, under_mpiexec
 
 
 @pytest.mark.parametrize(
@@ -109,12 +107,7 @@ for size, megabytes in [(80, [1]), (2, [16, 16]), (2, [20])]:
 
 @pytest.mark.mpi
 def test_dockers_64_mb_of_shared_memory_give_one_line():
-    mount = 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"'
-    cramped = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
-    if not shutil.which("unshare") or subprocess.run([*cramped, "true"]).returncode:
-        pytest.skip("cannot mount a private /dev/shm here")
-    command = [*cramped, sys.executable, "-c", CRAMPED]
-    job = subprocess.run(command, env=environment(), capture_output=True, text=True, timeout=60)
+    job = in_small_shared_memory(sys.executable, "-c", CRAMPED)
     start_up, untouched_windows, fitting = job.stdout.splitlines()
     assert start_up.startswith("starting 80 ")
     assert "has 67,108,864 bytes (64.0 MiB) free" in start_up

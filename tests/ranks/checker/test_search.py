@@ -69,7 +69,10 @@ def test_a_finding_tells_its_story_and_replays():
     line = unfenced.__code__.co_firstlineno
     assert f"rank 0's put (test_search.py:{line + 3}) and rank 1's read" in finding.message
     assert "no fence between this put and that add" in finding.message
-    assert finding.steps[-1] == f"rank 1 reads row 0 of 'w' (test_search.py:{line + 7})"
+    assert finding.steps[-2:] == (
+        f"rank 1 reads row 0 of 'w' (test_search.py:{line + 7})",
+        "the put of step 1 lands in row 0 of 'w'",
+    )
     assert len(finding.replay) < 20
     assert ranks.replay(unfenced, 2, finding.replay).findings == [finding]
 
