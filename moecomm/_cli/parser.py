@@ -8,6 +8,10 @@ from moecomm import __version__
 from moecomm._errors import InputError
 
 _FORMATS = "none, int8, int4, fp8, mxfp8, mxfp8-e5m2, mxfp4 or mxfp4-e1m2"
+_MODELS = (
+    "a config.json, checkpoint folder or Hugging Face id, or one of granite-1b, deepseek-v3, "
+    "kimi-k2, qwen3-30b, qwen3-235b, mixtral-8x7b and gpt-oss-20b"
+)
 
 
 class _Parser(argparse.ArgumentParser):
@@ -25,6 +29,8 @@ def build_parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", metavar="COMMAND")
     for name, summary, add_flags in (
         ("run", "run one MoE layer on N ranks, and verify it bit for bit", _run_flags),
+        ("check", "search a protocol for races, deadlocks and other faults", _check_flags),
+        ("plan", "size windows and estimate device time, without starting ranks", _plan_flags),
         ("doctor", "check this machine's MPI, launcher and shared memory", None),
     ):
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
@@ -35,32 +41,104 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _run_flags(parser: argparse.ArgumentParser) -> None:
-    add = parser.add_argument
-    add("-n", "--ranks", type=_count(1), metavar="N", help="default: the launcher's, or 4")
-    add("--ranks-per-node", type=_count(1), metavar="N", help="split the ranks into nodes")
+    _scenario_flags(parser, ranks=None, routing="model")
+    add = parser.add_argument_group("the run").add_argument
     add("--backend", choices=("mpi", "sim"), default="mpi", help="default: mpi")
-    add(
-        "--model",
-        default="granite-1b",
-        help="a preset, config.json, checkpoint folder or Hugging Face id (default: granite-1b)",
-    )
-    add("--layer", type=_count(0), default=0, metavar="N", help="which layer (default: 0)")
-    add("--tokens", type=_count(0), metavar="N", help="seeded tokens per rank (default: 128)")
-    add("--input", metavar="FILE", help="real tokens instead, from .safetensors or .npz")
-    add("--output", metavar="FILE", help="write the result to .safetensors or .npz")
-    add(
-        "--quant",
-        action=_List,
-        default=["int8"],
-        metavar="FORMAT",
-        help=f"{_FORMATS} (default: int8); several, as in none,fp8, are compared in one table",
-    )
+    add("--rounds", type=_count(1), default=1, metavar="N", help="on the same windows (default: 1)")
+    add("--input", metavar="FILE", help="real tokens, from .safetensors or .npz")
     add("--norm", action="store_true", help="start with the fused add + RMS norm (MX formats)")
-    add("--dtype", default="bfloat16", help="bfloat16 or float16 (default: bfloat16)")
     add("--rounding", default="round", help="combine's ties: round (away; default) or rint (even)")
-    add("--protocol", default="counter", help="default: counter")
-    add("--rounds", type=_count(1), default=1, metavar="N", help="default: 1")
+    add(
+        "--exchange-only",
+        action=argparse.BooleanOptionalAction,
+        help="load no experts (default: only if they are unsupported, or seeded and huge)",
+    )
+    add("--output", metavar="FILE", help="write the result to .safetensors or .npz")
+    add("--trace", metavar="FILE", help="write a Chrome trace, for ui.perfetto.dev")
+    add("--report", metavar="FILE", help="write a self-contained HTML report")
+
+
+def _plan_flags(parser: argparse.ArgumentParser) -> None:
+    _scenario_flags(parser, ranks=[8], routing="uniform")
+    add = parser.add_argument_group("the plan").add_argument
+    add("--topology", default="h800-cx7", help="h800-cx7 (default), ascend-a3 or a TOML file")
+    add("--csv", metavar="FILE", help="write the table as CSV; - is standard output")
+    add("--report", metavar="FILE", help="write a self-contained HTML report")
+
+
+def _scenario_flags(
+    parser: argparse.ArgumentParser, *, ranks: list[int] | None, routing: str
+) -> None:
+    add = parser.add_argument_group("what to compare (each takes a list, as in 2,4)").add_argument
+    add(
+        "-n",
+        "--ranks",
+        action=_List,
+        item=_count(1),
+        default=ranks,
+        metavar="N",
+        help=f"default: {ranks[0]}" if ranks else "default: the launcher's, or 4",
+    )
+    add("--quant", action=_List, default=["int8"], help=f"{_FORMATS} (default: int8)")
+    add(
+        "--protocol",
+        action=_List,
+        default=["counter"],
+        metavar="NAME",
+        help=f"counter (default), flags, hierarchical{'' if ranks else ' or file.py:Class'}",
+    )
+
+    add = parser.add_argument_group("model and traffic").add_argument
+    add("--model", default="granite-1b", help=f"{_MODELS} (default: granite-1b)")
+    add("--layer", type=_count(0), metavar="N", help="default: the first MoE layer")
+    add("--tokens", type=_count(0), metavar="N", help="per rank (default: 64, or a whole file's)")
+    add("--dtype", default="bfloat16", help="bfloat16 (default) or float16")
+    add(
+        "--routing",
+        default=routing,
+        help=f"model, uniform, skew:MAX_OVER_MEAN or a recorded file (default: {routing})",
+    )
     add("--seed", type=_count(0), default=0, metavar="N", help="default: 0")
+
+    add = parser.add_argument_group("where ranks and experts lie").add_argument
+    add("--ranks-per-node", type=_count(1), metavar="N", help="split the ranks into nodes")
+    add("--placement", metavar="FILE", help="a vllm-ascend expert map")
+    add("--balance", action="store_true", help="place experts by the load of half the tokens")
+    add("--spare", type=_count(0), metavar="N", help="add redundant experts, and balance")
+    add("--save-placement", metavar="FILE", help="write the placement as an expert map")
+
+
+def _check_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add(
+        "target",
+        metavar="TARGET",
+        help="file.py:function, file.py:ProtocolClass, counter, flags or hierarchical",
+    )
+    add("-n", "--ranks", type=_count(1), default=4, metavar="N", help="default: 4")
+    add("--ranks-per-node", type=_count(1), metavar="N", help="split the ranks into nodes")
+    add(
+        "--rounds",
+        type=_count(1),
+        metavar="N",
+        help="of a built-in protocol (default: 4); a function gets it as rounds=",
+    )
+    add(
+        "--schedules",
+        type=_count(1),
+        metavar="N",
+        help="how many to sample (default: 200); with --exhaustive, the most to try",
+    )
+    add("--seed", type=_count(0), default=0, metavar="N", help="of the sample (default: 0)")
+    add("--exhaustive", action="store_true", help="try every distinct behaviour, for a proof")
+    add(
+        "--max-steps",
+        type=_count(1),
+        metavar="N",
+        help="a schedule of more calls counts as a deadlock (default: 1000000)",
+    )
+    add("--replay", metavar="TOKEN", help="instead of searching, run a finding's schedule again")
+    add("--trace", metavar="FILE", help="write one schedule as a Chrome trace, for ui.perfetto.dev")
 
 
 class _List(argparse.Action):
@@ -75,7 +153,7 @@ class _List(argparse.Action):
     ) -> None:
         earlier = getattr(namespace, self.dest)
         try:
-            words = ",".join(values).replace(",", " ").split() or [""]
+            words = [word.strip() for word in ",".join(values).split(",") if word.strip()] or [""]
             items = [*([] if earlier is self.default else earlier), *map(self._item, words)]
         except argparse.ArgumentTypeError as error:
             raise argparse.ArgumentError(self, str(error)) from None

@@ -26,8 +26,14 @@ def run_rank(rank: ranks.Rank, experiment: Experiment, blas_threads: int | None)
     if blas_threads:
         threadpool_limits(blas_threads)
     with rank.phase("setup"):
-        model, weights, norm = experiment.model, experiment.weights, experiment.norm
-        layer = Layer(rank, experiment.spec, model=model, weights=weights, norm=norm)
+        layer = Layer(
+            rank,
+            experiment.spec,
+            model=experiment.model,
+            weights=experiment.weights,
+            norm=experiment.norm,
+            exchange_only=experiment.exchange_only,
+        )
         batch = experiment.tokens_of(rank.id).narrowed(experiment.spec.dtype)
         rank.barrier()  # so that waiting for a slow loader does not count as dispatch
     first, differing_round = None, None
@@ -37,7 +43,7 @@ def run_rank(rank: ranks.Rank, experiment: Experiment, blas_threads: int | None)
         turned = batch.take(order)
         result = layer(
             turned.hidden_states,
-            residual=turned.residual if norm else None,
+            residual=turned.residual,
             expert_ids=turned.topk_ids,
             weights=turned.topk_weights,
         )

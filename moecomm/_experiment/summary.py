@@ -16,6 +16,7 @@ def summarize(
     experiment: Experiment, backend: str, results: list[RankResult], verdict: Verdict
 ) -> Summary:
     spec, nodes, ids = experiment.spec, results[0].nodes, verdict.expert_ids
+    workload = experiment.workload
     wire = Wire(spec.quant, spec.hidden, spec.dtype)
     return {
         "verified": verdict.mismatch is None,
@@ -23,8 +24,13 @@ def summarize(
         "backend": backend,
         "ranks": experiment.ranks,
         "nodes": len(set(nodes)),
+        "node_of_rank": list(nodes),
         "model": dataclasses.asdict(experiment.model),
         "layer": experiment.layer,
+        "routing": workload.routing,
+        "balance": workload.balance,
+        "exchange_only": experiment.exchange_only,
+        "notes": list(workload.notes),
         "tokens": experiment.tokens,
         "rounds": experiment.rounds,
         "seed": experiment.seed,

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 import quant
-from moecomm._arrays import Array, Ints
+from moecomm._arrays import Array, Floats, Ints
 from moecomm._errors import InputError
 from moecomm._exchange.spec import ExchangeSpec
 from moecomm._exchange.wire import FOUR_BIT, Rows, quantize
@@ -38,10 +38,33 @@ class Experts:
         return quant.grouped_matmul(activated, down, counts=counts, dtype=self._dtype)
 
 
-def require_packable(model: Model, spec: ExchangeSpec) -> None:
-    if spec.quant in FOUR_BIT and model.width % 2:
+class StandIns:
+    """Experts with no weights, for running the exchange alone. Each only scales its rows."""
+
+    def __init__(self, experts: Ints, dtype: np.dtype[Any]) -> None:
+        self._gains = stand_in_gain(experts)
+        self._dtype = dtype
+
+    def __call__(self, rows: Rows, counts: Ints) -> Array:
+        values = rows.dequantize() if isinstance(rows, quant.Quantized) else rows.astype(np.float32)
+        values *= np.repeat(self._gains, counts)[:, None]
+        return values.astype(self._dtype)
+
+
+def stand_in_gain(experts: Ints) -> Floats:
+    """From 0.5 to 1, and unlike the neighbours', so that a row sent to the wrong expert shows."""
+    return (0.5 + experts * 37 % 127 / 254).astype(np.float32)
+
+
+def require_runnable(model: Model, spec: ExchangeSpec) -> None:
+    if model.unsupported:
         raise InputError(
-            f"{model.name!r} has experts of width {model.width}, but {spec.quant} packs two "
+            f"the experts of {model.name!r} cannot be run ({model.unsupported}): "
+            "run the exchange only"
+        )
+    if spec.quant in FOUR_BIT and (odd := [w for w in (model.width, model.shared_width) if w % 2]):
+        raise InputError(
+            f"{model.name!r} has experts of width {odd[0]}, but {spec.quant} packs two "
             "elements to a byte: use an 8-bit format"
         )
 

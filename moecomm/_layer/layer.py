@@ -2,13 +2,15 @@
 
 from dataclasses import dataclass
 
+import numpy as np
+
 import ranks
 from moecomm._arrays import Array, Floats, Ints
 from moecomm._errors import InputError
 from moecomm._exchange.exchange import Exchange
 from moecomm._exchange.spec import ExchangeSpec
-from moecomm._exchange.wire import Rows
-from moecomm._layer.experts import Experts, require_packable
+from moecomm._exchange.wire import Rows, quantize
+from moecomm._layer.experts import Experts, StandIns, require_runnable
 from moecomm._layer.model import Model, Weights
 from moecomm._layer.norm import Norm
 from moecomm._layer.router import Router
@@ -37,7 +39,8 @@ class Layer:
 
     A rank reads only its own experts from `weights`, and keeps them in the format `spec.quant`.
     With `norm`, the layer starts with the fused residual add and RMS norm, whose MX codes are
-    dispatched as they are. The router then sees what those codes stand for.
+    dispatched as they are. The router then sees what those codes stand for. A shared expert runs
+    on each token's own rank. With `exchange_only`, no expert is loaded: each only scales its rows.
     """
 
     def __init__(
@@ -48,6 +51,7 @@ class Layer:
         model: Model,
         weights: Weights,
         norm: bool = False,
+        exchange_only: bool = False,
         name: str = "moe",
     ) -> None:
         for size in ("hidden", "num_experts", "top_k"):
@@ -56,13 +60,19 @@ class Layer:
                     f"the spec has {size} {getattr(spec, size)}, but {model.name} has "
                     f"{getattr(model, size)}: take the spec's sizes from the model"
                 )
-        require_packable(model, spec)
+        if not exchange_only:
+            require_runnable(model, spec)
         self._rank = rank
         self._norm = Norm(spec, model, weights) if norm else None
         self.exchange = Exchange(rank, spec, name=name)
         self._router = Router(model, weights)
-        own = map(weights.expert, self.exchange.experts.tolist())
-        self._experts = Experts(own, spec.quant, spec.dtype)
+        own, shared = self.exchange.experts, None if exchange_only else weights.shared()
+        self._shared = Experts([shared], spec.quant, spec.dtype) if shared else None
+        self._experts = (
+            StandIns(own, spec.dtype)
+            if exchange_only
+            else Experts(map(weights.expert, own.tolist()), spec.quant, spec.dtype)
+        )
 
     def __call__(
         self,
@@ -86,8 +96,16 @@ class Layer:
         got = self.exchange.dispatch(rows, expert_ids, weights)
         with self._rank.phase("experts"):
             y = self._experts(got.quantized or got.x, got.counts)
-        output = self.exchange.combine(y, got)
+            shared = self._shared_output(rows)
+        output = self.exchange.combine(y, got, shared=shared)
         return LayerOutput(output, expert_ids, weights, got.counts, residual)
+
+    def _shared_output(self, rows: Rows) -> Array | None:
+        if not self._shared:
+            return None
+        if isinstance(rows, np.ndarray):
+            rows = quantize(rows, self.exchange.spec.quant)
+        return self._shared(rows, np.array([rows.shape[0]]))
 
     def _route(self, x: Rows) -> tuple[Ints, Floats]:
         with self._rank.phase("router"):

@@ -1,5 +1,7 @@
 """A run's report, on one screen. Users' text goes into `Text`, so none of it is read as markup."""
 
+from collections.abc import Callable, Collection
+
 from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
@@ -29,35 +31,51 @@ def print_run(console: Console, run: Summary) -> None:
         for name, error in run["relative_error"].items()
     )
     console.print(Text.assemble(("Relative L2 error ", "bold"), errors), soft_wrap=True)
+    print_notes(console, [run])
 
 
-def print_formats(console: Console, runs: list[Summary]) -> None:
-    """Bytes on the wire against error, a row for each format."""
-    first = runs[0]
-    formats = f"{len(runs)} formats"
+def print_comparison(console: Console, runs: list[Summary]) -> None:
+    """Bytes on the wire against error, a row for each run."""
+    varied = [key for key in ("ranks", "protocol", "quant") if len({run[key] for run in runs}) > 1]
     console.print(
-        Text(f"{describe_model(first)}\n{describe_job(first, formats)}\n"), soft_wrap=True
+        Text(f"{describe_model(runs[0])}\n{describe_job(runs[0], varied)}\n"), soft_wrap=True
     )
-    table = plain_table("quant", "dispatch", "bytes a row", "of 16-bit", "error", "verified")
+    columns: dict[str, Callable[[Summary], str]] = {
+        "dispatch": lambda run: in_bytes(run["dispatch"]["bytes"]),
+        "a row": lambda run: f"{run['dispatch_row_bytes']:,} B",
+        "combine": lambda run: in_bytes(run["combine"]["bytes"]),
+        "off node": lambda run: in_bytes(
+            run["dispatch"]["bytes_between_nodes"] + run["combine"]["bytes_between_nodes"]
+        ),
+        "error": lambda run: as_error(run["relative_error"]["float32"]),
+    }
+    if all(run["nodes"] == 1 for run in runs):
+        del columns["off node"]
+    table = plain_table(*varied, *columns, "verified")
     for run in runs:
-        row_bytes = run["dispatch_row_bytes"]
         table.add_row(
-            run["quant"],
-            in_bytes(run["dispatch"]["bytes"]),
-            f"{row_bytes:,}",
-            f"{row_bytes / (2 * run['model']['hidden']):.0%}",
-            as_error(run["relative_error"]["float32"]),
+            *(Text(str(run[key])) for key in varied),
+            *(cell(run) for cell in columns.values()),
             Text("yes", "green") if run["verified"] else Text("NO", "bold red"),
         )
     print_trimmed(console, table)
-    console.print(
-        f"\nThe error is relative L2 against float32, over {counted(first['tokens'], 'token')}. "
-        f"Combine sends {in_bytes(first['combine']['bytes'])}.",
-        soft_wrap=True,
-    )
+    console.print("\nBytes are for one round. The error is relative L2 against float32.")
     for run in runs:
+        name = " ".join(str(run[key]) for key in varied)
         if not run["verified"]:
-            console.print(Text.assemble(f"{run['quant']} ", verdict(run)), soft_wrap=True)
+            console.print(Text.assemble(f"{name} ", verdict(run)), soft_wrap=True)
+    print_notes(console, runs)
+
+
+def print_notes(console: Console, runs: list[Summary]) -> None:
+    balances = [
+        f"balancing {counted(run['ranks'], 'rank')} with {balance['spare']} spare took held-out "
+        f"max/mean from {balance['before']:.2f} to {balance['after']:.2f}"
+        for run in runs
+        if (balance := run["balance"])
+    ]
+    for note in dict.fromkeys([*balances, *(note for run in runs for note in run["notes"])]):
+        console.print(Text.assemble(("Note", "yellow"), f": {note}"), soft_wrap=True)
 
 
 def print_columns(console: Console, left: Text, right: Text) -> None:
@@ -99,19 +117,25 @@ def verdict(run: Summary) -> Text:
 def describe_model(run: Summary) -> str:
     model = run["model"]
     weights = "seeded weights" if run["layer"] is None else f"layer {run['layer']}"
+    experts = "exchange only" if run["exchange_only"] else f"width {model['width']}"
     return (
         f"{model['name']}, {weights}: hidden {model['hidden']}, {model['num_experts']} experts, "
-        f"top-{model['top_k']}, width {model['width']}{', after the norm' * run['norm']}"
+        f"top-{model['top_k']}, {experts}{', with the norm' * run['norm']}"
     )
 
 
-def describe_job(run: Summary, formats: str = "") -> str:
-    ranks = counted(run["ranks"], "MPI rank" if run["backend"] == "mpi" else "simulated rank")
-    formats = formats or f"quant {run['quant']}"
-    return (
-        f"{ranks} on {counted(run['nodes'], 'node')}, {run['dtype']}, {formats}, "
-        f"protocol {run['protocol']}, {counted(run['rounds'], 'round')}"
-    )
+def describe_job(run: Summary, varied: Collection[str] = ()) -> str:
+    kind = "MPI rank" if run["backend"] == "mpi" else "simulated rank"
+    parts = {
+        "ranks": f"{counted(run['ranks'], kind)} on {counted(run['nodes'], 'node')}",
+        "dtype": run["dtype"],
+        "quant": f"quant {run['quant']}",
+        "protocol": f"protocol {run['protocol']}",
+        "routing": "" if run["routing"] == "model" else f"routing {run['routing']}",
+        "rounds": counted(run["rounds"], "round"),
+    }
+    parts |= {key: f"{kind}s" if key == "ranks" else "" for key in varied}
+    return ", ".join(filter(None, parts.values()))
 
 
 def _times(run: Summary, charts: Charts) -> Text:

@@ -20,7 +20,7 @@ from moecomm._layer.model import Model
 from moecomm._workload.balancer import Placement, balanced_placement, require_equal_slots
 from moecomm._workload.synthetic import skewed_ids, uniform_ids
 
-DEFAULT_TOKENS_A_RANK = 128
+DEFAULT_TOKENS_A_RANK = 64  # so that the default run fits the 64 MB of shared memory in Docker
 _MOST_IDS = 1 << 26  # 1,024 ranks of 8,192 tokens at top-8
 _MOST_SLOTS = 1 << 20
 _SKEW = re.compile(r"skew[:= ]\s*(.*)|([-+]?[\d.]+(?:e[-+]?\d+)?)", re.IGNORECASE)
@@ -64,7 +64,7 @@ def build_workload(
     """Make or read the routing, and place the experts.
 
     Args:
-        tokens: The total over all ranks. None is all of a recording, or else 128 a rank.
+        tokens: The total over all ranks. None is all of a recording, or else 64 a rank.
         routing: "model", "uniform", a max/mean load such as "skew:2.5" or "2.5", or a file.
         layer: The model's layer number. None is its first MoE layer.
         placement: The path of an expert map. The balancer, if asked for, is compared with it.

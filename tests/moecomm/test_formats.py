@@ -97,7 +97,9 @@ def test_several_formats_give_one_table(run_tiny):
 
 
 def test_norm_flag(run_tiny):
-    run = run_tiny("--norm", "--quant", "mxfp8", "--tokens", 9, "--rounds", 2, "--json").json
-    assert run["verified"]
-    assert run["relative_error"]["float32"] < 0.12
+    flags = "--norm", "--quant", "mxfp8", "--tokens", 9, "--rounds", 2, "--json"
+    fixed, routed = (run_tiny(*flags, "--routing", each).json for each in ("uniform", "model"))
+    assert fixed["verified"] and routed["verified"]
+    # Quantising before the router sends some tokens to other experts, and that counts too.
+    assert fixed["relative_error"]["float32"] < 0.12 < routed["relative_error"]["float32"]
     assert "the fused norm gives MX codes" in run_tiny("--norm").refusal()

@@ -20,7 +20,7 @@ def test_with_no_arguments():
     done = spawn(BIN / "moecomm", "run", env=os.environ | {"NO_COLOR": "1"})
     lines = done.out.splitlines()
     assert done.status == 0
-    assert lines[0].startswith("Verified: 512 tokens")
+    assert lines[0].startswith("Verified: 256 tokens")
     assert "4 MPI ranks on 1 node, bfloat16, quant int8" in done.out
     assert len(lines) <= 24 and max(map(len, lines)) <= 80 and "\x1b" not in done.out
 

@@ -1,0 +1,149 @@
+"""From the flags of `moecomm run` to experiments. All are checked before the first one starts."""
+
+from argparse import Namespace
+from dataclasses import replace
+from itertools import product
+
+import ranks
+from moecomm._arrays import Ints
+from moecomm._cli import scenario
+from moecomm._errors import InputError
+from moecomm._experiment.experiment import Experiment
+from moecomm._experiment.room import require_room
+from moecomm._files.atomic import check_writable
+from moecomm._files.models import load_model
+from moecomm._files.tensors import Batch, check_output, read_input, require_finite
+from moecomm._layer.experts import require_runnable
+from moecomm._layer.model import Model, Weights
+from moecomm._layer.norm import Norm
+from moecomm._layer.router import Router
+from moecomm._layer.seeded import SeededWeights
+from moecomm._report.units import counted
+from moecomm._workload.workload import Workload
+
+_DEFAULT_RANKS = 4
+_MOST_RANKS = 1024
+_MOST_SEEDED_PARAMETERS = 2_000_000_000  # more would take minutes to make, and mean nothing
+
+
+def experiments(options: Namespace) -> list[Experiment]:
+    """One for each rank count, protocol and format."""
+    sizes = _rank_counts(options)
+    _check_destinations(options, len(sizes) * len(options.protocol) * len(options.quant))
+    model = load_model(options.model)
+    batch = _batch(options, model, sizes[0])
+    weights = scenario.weights_of(options, model)
+    exchange_only, notes = _exchange_only(options, model, weights)
+    seeded = isinstance(weights, SeededWeights)
+    found = []
+    for size in sizes:
+        workload = _workload(options, model, weights, batch, size)
+        found += [
+            Experiment(
+                model=model,
+                weights=weights,
+                layer=None if seeded else scenario.layer_number(options, model),
+                spec=scenario.exchange_spec(options, model, workload, size, name, protocol),
+                ranks=size,
+                workload=replace(workload, notes=notes + workload.notes),
+                batch=batch,
+                norm=options.norm,
+                exchange_only=exchange_only,
+                rounds=options.rounds,
+                seed=options.seed,
+            )
+            for protocol, name in product(options.protocol, options.quant)
+        ]
+    for experiment in found:
+        _check(experiment, options)
+    scenario.save_placement(options, found[0].workload)
+    return found
+
+
+def _rank_counts(options: Namespace) -> list[int]:
+    launcher = ranks.launcher()
+    started = launcher.size if launcher else None
+    for size in options.ranks or ():
+        if started and options.backend == "mpi" and size != started:
+            raise InputError(
+                f"-n is {size}, but the launcher started {counted(started, 'rank')}: leave out -n"
+            )
+        if size > _MOST_RANKS and size != started:
+            raise InputError(
+                f"-n is {size}, but one machine runs at most {_MOST_RANKS} ranks: use fewer"
+            )
+    return list(options.ranks or [started or _DEFAULT_RANKS])
+
+
+def _check_destinations(options: Namespace, runs: int) -> None:
+    for flag, check, count in (
+        ("output", check_output, runs),
+        ("trace", check_writable, runs),
+        ("save_placement", check_writable, len(options.ranks or ())),
+        ("report", check_writable, 1),
+    ):
+        if getattr(options, flag) is not None:
+            check(getattr(options, flag))
+            if count > 1:
+                raise InputError(
+                    f"--{flag.replace('_', '-')} holds one result, but the lists ask for {count}: "
+                    "give one value each"
+                )
+
+
+def _batch(options: Namespace, model: Model, size: int) -> Batch | None:
+    if options.input is None:
+        return None
+    if options.tokens is not None:
+        raise InputError("--tokens makes seeded tokens, but --input has its own: give only one")
+    batch = read_input(options.input, model, ranks=size)
+    if options.norm and batch.residual is None:
+        raise InputError(
+            f"{options.input!r} has no residual, so its tokens may be normalised already: for "
+            "--norm, save them from before the norm, with a residual (which may be zeros)"
+        )
+    if batch.residual is not None and not options.norm:
+        raise InputError(f"{options.input!r} has a residual, which only the norm adds: add --norm")
+    require_finite(options.input, batch, scenario.token_dtype(options, model), ranks=size)
+    return batch
+
+
+def _exchange_only(
+    options: Namespace, model: Model, weights: Weights
+) -> tuple[bool, tuple[str, ...]]:
+    """Whether to leave the experts out and, if that was not asked for, why."""
+    if options.exchange_only is not None:
+        return options.exchange_only, ()
+    if model.unsupported:
+        return True, (f"exchange only, since the experts are not supported: {model.unsupported}",)
+    parameters = 3 * model.num_experts * model.hidden * model.width
+    if isinstance(weights, SeededWeights) and parameters > _MOST_SEEDED_PARAMETERS:
+        why = f"the experts would be {parameters / 1e9:.1f} billion random weights"
+        return True, (f"exchange only, since {why}; --no-exchange-only makes them",)
+    return False, ()
+
+
+def _workload(
+    options: Namespace, model: Model, weights: Weights, batch: Batch | None, size: int
+) -> Workload:
+    def own_ids(tokens: int) -> Ints:
+        if not batch:
+            return scenario.seeded_routing(options, model, weights, tokens)
+        if batch.topk_ids is not None:
+            return batch.topk_ids
+        return Router(model, weights)(batch.hidden_states)[0]
+
+    tokens = len(batch.hidden_states) if batch else None
+    workload = scenario.workload_of(options, model, size, own_ids, tokens)
+    from_file = batch and batch.topk_ids is not None and workload.expert_ids is None
+    return replace(workload, routing="from the input") if from_file else workload
+
+
+def _check(experiment: Experiment, options: Namespace) -> None:
+    if not experiment.exchange_only:
+        require_runnable(experiment.model, experiment.spec)
+    if experiment.norm:
+        Norm(experiment.spec, experiment.model, experiment.weights)
+    # A launcher's ranks may be on many machines, whose memory only they can see.
+    if options.backend == "sim" or not ranks.launcher():
+        require_room(experiment, options.ranks_per_node)
