@@ -4,7 +4,8 @@
     python scripts/record_layer.py --layer 10 --text README.md --output layer10.safetensors
 
 The file holds `hidden_states` in bfloat16, and what transformers makes of exactly those values in
-float32: `topk_ids`, `topk_weights` and the block's `output`.
+float32: `topk_ids`, `topk_weights` and the block's `output`. With --before-norm it holds
+`hidden_states` and `residual`, whose sum enters the layer's norm, for `moecomm run --norm`.
 """
 
 import argparse
@@ -29,7 +30,10 @@ def parse_arguments() -> argparse.Namespace:
         default="ibm-granite/granite-3.1-1b-a400m-instruct",
         help="a checkpoint folder or Hugging Face id (default: %(default)s)",
     )
-    parser.add_argument("--layer", type=int, default=0, help="counted from 0 (default: 0)")
+    parser.add_argument("--layer", type=int, help="from 0 (default: the first MoE layer)")
+    parser.add_argument(
+        "--before-norm", action="store_true", help="record what enters the residual add and norm"
+    )
     parser.add_argument("--text", required=True, metavar="FILE", help="the text to run")
     parser.add_argument("--tokens", type=int, default=256, help="at most this many (default: 256)")
     parser.add_argument("--output", required=True, metavar="FILE", help=".safetensors or .npz")
@@ -49,7 +53,8 @@ def read_text(name: str) -> str:
     return text
 
 
-def record(source: str, layer: int, text: str, max_tokens: int) -> dict[str, Any]:
+def load(source: str, text: str, max_tokens: int) -> tuple[Any, Any]:
+    """The decoder in float32, and the text's token ids."""
     try:
         import torch
         from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -66,23 +71,49 @@ def record(source: str, layer: int, text: str, max_tokens: int) -> dict[str, Any
             "pass a whole checkpoint, with its tokenizer"
         ) from error
     prompt = tokenizer(text, return_tensors="pt", truncation=True, max_length=max_tokens)
+    return decoder, prompt.input_ids
 
-    del decoder.layers[layer + 1 :]  # later layers cannot affect this one
-    block = decoder.layers[layer].block_sparse_moe
-    entering = []
+
+def record(decoder: Any, token_ids: Any, number: int, *, before_norm: bool) -> dict[str, Any]:
+    import torch
+
+    del decoder.layers[number + 1 :]  # later layers cannot affect this one
+    layer = decoder.layers[number]
+    block = getattr(layer, "block_sparse_moe", None) or layer.mlp
+    router, norm = getattr(block, "router", None) or block.gate, layer.post_attention_layernorm
+    entering = {}
+    for module in (layer, norm, block):
+        module.register_forward_pre_hook(lambda module, args: entering.update({module: args[0][0]}))
     with torch.inference_mode():
-        with block.register_forward_pre_hook(lambda _, inputs: entering.append(inputs[0])):
-            decoder(input_ids=prompt.input_ids, use_cache=False)
+        decoder(input_ids=token_ids, use_cache=False)
+        inputs = {"hidden_states": entering[block]}
+        if before_norm:
+            # The difference is attention's output, with any factor that the family gives it.
+            residual = entering[layer]
+            inputs = {"hidden_states": entering[norm] - residual, "residual": residual}
         # Run the block again on the rounded tokens, so that the file agrees with itself.
-        tokens = entering[0][0].bfloat16().float()
-        _, weights, ids = block.router(tokens)
+        inputs = {name: tensor.bfloat16().float() for name, tensor in inputs.items()}
+        tokens = norm(sum(inputs.values())) if before_norm else inputs["hidden_states"]
+        _, weights, ids = router(tokens)
         output = block(tokens[None])[0]
-    return {
-        "hidden_states": tokens.numpy().astype(ml_dtypes.bfloat16),
+    return {name: tensor.numpy().astype(ml_dtypes.bfloat16) for name, tensor in inputs.items()} | {
         "topk_ids": ids.numpy(),
         "topk_weights": weights.numpy(),
         "output": output.numpy(),
     }
+
+
+def checked_layer(source: str, layer: int | None) -> int:
+    """The layer's number, once it is known that moecomm could run it."""
+    model = load_model(source)
+    if model.unsupported:
+        raise InputError(f"moecomm cannot run {source!r} ({model.unsupported}); use another model")
+    layer = model.moe_layers[0] if layer is None else layer
+    if load_weights(source, model, layer=layer) is None:
+        raise InputError(
+            f"{source!r} has no weights; pass a checkpoint folder or a Hugging Face id"
+        )
+    return layer
 
 
 def main() -> int:
@@ -90,19 +121,14 @@ def main() -> int:
     try:
         check_output(arguments.output)
         text = read_text(arguments.text)
-        if (
-            load_weights(arguments.model, load_model(arguments.model), layer=arguments.layer)
-            is None
-        ):
-            raise InputError(
-                f"{arguments.model!r} has no weights; pass a checkpoint folder or a Hugging Face id"
-            )
-        arrays = record(arguments.model, arguments.layer, text, arguments.tokens)
+        layer = checked_layer(arguments.model, arguments.layer)
+        decoder, token_ids = load(arguments.model, text, arguments.tokens)
+        arrays = record(decoder, token_ids, layer, before_norm=arguments.before_norm)
         write_tensors(arguments.output, arrays)
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
         return 2
-    print(f"wrote {len(arrays['output'])} tokens of layer {arguments.layer} to {arguments.output}")
+    print(f"wrote {len(arrays['output'])} tokens of layer {layer} to {arguments.output}")
     return 0
 
 

@@ -1,4 +1,4 @@
-"""The recording script and the readers, against a checkpoint that transformers saves."""
+"""The recording script, on checkpoints that transformers saves."""
 
 import runpy
 import sys
@@ -6,42 +6,60 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from safetensors.numpy import load_file
 
 from moecomm._files.models import load_model, load_weights
 from moecomm._files.tensors import read_input
-from tests.moecomm.files.support import CONFIG
+from tests.moecomm.files.tiny import HIDDEN, LAYER, save_with_tokenizer
 
 SCRIPT = Path(__file__).parents[3] / "scripts" / "record_layer.py"
 
 
-def save_tiny_granite(folder):
-    transformers = pytest.importorskip("transformers")
-    transformers.set_seed(0)
-    config = transformers.AutoConfig.for_model(
-        **CONFIG, vocab_size=8, num_attention_heads=2, initializer_range=0.5
-    )
-    transformers.AutoModelForCausalLM.from_config(config).save_pretrained(folder)
-    vocabulary = {letter: number for number, letter in enumerate("abcdef")}
-    transformers.GPT2Tokenizer(vocab=vocabulary, merges=[]).save_pretrained(folder)
-
-
-def test_the_loaded_weights_turn_the_recorded_input_into_the_recorded_output(tmp_path, monkeypatch):
-    save_tiny_granite(tmp_path)
-    (tmp_path / "text").write_text("abcdefabc")
+@pytest.fixture
+def record(tmp_path, monkeypatch, capsys):
     monkeypatch.chdir(tmp_path)
-    arguments = "--model . --layer 1 --text text --tokens 5 --output in.safetensors"
-    monkeypatch.setattr(sys, "argv", [SCRIPT.name, *arguments.split()])
-    assert runpy.run_path(str(SCRIPT))["main"]() == 0
+    Path("text").write_text("abcdefabc")
 
+    def record(*flags):
+        arguments = f"--model . --layer {LAYER} --text text --tokens 5 --output in.safetensors"
+        monkeypatch.setattr(sys, "argv", [SCRIPT.name, *arguments.split(), *flags])
+        assert runpy.run_path(str(SCRIPT))["main"]() == 0
+        assert "wrote 5 tokens" in capsys.readouterr().out
+        return read_input("in.safetensors", load_model("."))
+
+    return record
+
+
+def swiglu(x, gate_up, down):
+    gate, up = np.split(gate_up @ x, 2)
+    return down @ (gate / (1 + np.exp(-gate)) * up)
+
+
+def assert_agrees_with_the_weights(batch, tokens, weights):
+    expected = np.zeros((5, HIDDEN))
+    for token, x in enumerate(tokens):
+        for expert, share in zip(batch.topk_ids[token], batch.topk_weights[token], strict=True):
+            expected[token] += share * swiglu(x, *weights.expert(expert))
+        if shared := weights.shared():
+            expected[token] += swiglu(x, *shared)
+    np.testing.assert_allclose(batch.output, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["granitemoe", "mixtral", "qwen3_moe", "olmoe", "deepseek_v3"])
+def test_the_weights_turn_the_recorded_input_into_the_recorded_output(
+    command, record, tmp_path, family
+):
+    save_with_tokenizer(family, tmp_path)
     model = load_model(".")
-    weights, batch = load_weights(".", model, layer=1), read_input("in.safetensors", model)
-    expected = np.zeros((5, 8))
-    for token, x in enumerate(batch.hidden_states.astype(float)):
-        ids = batch.topk_ids[token]
-        assert ids.tolist() == np.argsort(-weights.router() @ x)[:2].tolist()
-        for expert, share in zip(ids, batch.topk_weights[token], strict=True):
-            gate_up, down = weights.expert(expert)
-            gate, up = np.split(gate_up @ x, 2)
-            expected[token] += share * down @ (gate / (1 + np.exp(-gate)) * up)
-    np.testing.assert_allclose(load_file("in.safetensors")["output"], expected, atol=1e-5)
+    weights = load_weights(".", model, layer=LAYER)
+    after = record()
+    assert_agrees_with_the_weights(after, after.hidden_states.astype(float), weights)
+
+    before = record("--before-norm")
+    total = before.hidden_states.astype(float) + before.residual.astype(float)
+    rms = np.sqrt(np.mean(total**2, axis=1, keepdims=True) + model.norm_epsilon)
+    normalized = total / rms * weights.norm()
+    np.testing.assert_allclose(normalized, after.hidden_states.astype(float), atol=0.05)
+    assert_agrees_with_the_weights(before, normalized, weights)
+
+    flags = f"--model . --layer {LAYER} --input in.safetensors --norm --quant mxfp8 --backend sim"
+    assert command("run", "--json", *flags.split()).json["verified"]
