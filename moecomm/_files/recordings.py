@@ -28,7 +28,7 @@ _MOST_IDS = 1 << 26  # in one layer
 _NPY = np.lib.format.MAGIC_PREFIX
 _PICKLE_OR_ZIP = re.compile(rb"\x80[\x02-\x05]|PK\x03\x04")
 # Base64 of a .npy file, or of int32 ids, whose high bytes are all zeros or all ones.
-_BASE64 = re.compile(r"k05VTVBZ|(?=[\w+/]{0,4}(AA|//))[A-Za-z0-9+/=]{8,}(\r|\n|$)")
+_BASE64 = re.compile(r"k05VTVBZ|(?=[\w+/]{0,4}(AA|//))[A-Za-z0-9+/=]{8,}[ \t]*(\r|\n|$)")
 _JSON = re.compile(r'\{|\[\s*[\[\]{"]|"[A-Za-z0-9+/=\\]+"\s*$')
 _HEAD = 4096
 
@@ -64,6 +64,9 @@ def read_recording(path: PathLike, model: Model, layer: int) -> Recording:
         return _from_value(file, "", _text(file, _MOST_TEXT_MIB), model, layer)
     if _JSON.match(start) or _BASE64.match(start.removeprefix('"')):
         return _from_json(file, _text(file, _MOST_TEXT_MIB), model, layer)
+    if below := re.search(r'^[ \t]*\{\s*"', start, re.MULTILINE):
+        above = start[: below.start()].partition("\n")[0].strip()[:40]
+        raise InputError(f"{str(file)!r} has {above!r} above its JSON: keep only the JSON")
     return Recording(*read_table(file, _text(file, _MOST_TABLE_MIB), model, layer))
 
 

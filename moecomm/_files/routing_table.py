@@ -25,6 +25,8 @@ if TYPE_CHECKING:
 _SEPARATORS = ";\t|, "  # the comma comes late, since it may be a decimal mark
 _SAMPLED_LINES = 200
 _NUMBER = re.compile(r"[-+]?(\d{1,30}([.,]\d{0,30})?|\.\d{1,30})(e[-+]?\d{1,2})?", re.IGNORECASE)
+# Spreadsheets' #N/A, #REF! and #### are no comments: they stand where a value should be.
+_COMMENT = re.compile(r"```|#(?![A-Z#]\S*$)")
 _ID_NAME = re.compile(r".*expert.*|(e|k|id|top_?k?(_?id[sx]?)?)?[\W_]*\d+")
 _OTHER_NAME = re.compile(r".*(weight|score|prob|logit).*")
 _INDEX_NAME = re.compile(
@@ -38,6 +40,7 @@ _FEW_CHOICES = 1000
 class _Row(NamedTuple):
     line: int
     cells: list[str]
+    comment: bool
 
 
 def read_table(
@@ -79,24 +82,29 @@ class _Table:
             reader = _reader(lines, separator)
             for cells in reader:
                 cells = [cell.strip().strip("'") for cell in cells]
-                if any(cells) and not (rows and cells[0].startswith("#")):
-                    rows.append(_Row(reader.line_num, cells))
+                if not any(cells):
+                    continue
+                labelled = cells[0] == "#" and separator != " " and _filled(cells) > 1
+                comment = bool(_COMMENT.match(cells[0])) and not labelled
+                rows.append(_Row(reader.line_num, cells, comment))
         except (csv.Error, ValueError):
             raise self.error(None, "this is no table: check its quotes and separators") from None
         return rows
 
     def _is_data(self, row: _Row) -> bool:
         numeric = [self.number(cell) is not None for cell in row.cells if cell]
-        if row.cells[0].startswith("#") or not any(numeric):
+        if row.comment or not any(numeric):
             return False
         # A token with a typing mistake must not pass for a title, but "layer, 10" may.
         return numeric[0] or len(numeric) >= _filled(self.rows[-1].cells)
 
     def take_header(self) -> None:
         """Drop what stands above the first token, and keep the columns' names."""
+        while self.rows and self.rows[-1].comment:
+            self.rows.pop()
         first = next((at for at, row in enumerate(self.rows) if self._is_data(row)), len(self.rows))
         above = [row.cells for row in self.rows[:first]]
-        self.rows = self.rows[first:]
+        self.rows = [row for row in self.rows[first:] if not row.comment]
         width = len(self.rows[0].cells) if self.rows else 0
         header = next((cells for cells in reversed(above) if self._can_name(cells, width)), [])
         if self.rows and self._is_numbered_header(named=bool(header)):
@@ -181,7 +189,8 @@ class _Table:
         top_k, others = self.model.top_k, self._named(_OTHER_NAME) + self._named(_INDEX_NAME)
         columns = [c for c in self.columns if c not in others]
         if len(named := [c for c in self._named(_ID_NAME) if c in columns]) >= top_k:
-            columns = named
+            # By the number in the name, since k decides the order of combine's sum.
+            columns = sorted(named, key=lambda c: int(re.sub(r"\D", "", self.names[c])[:9] or 0))
         elif len(columns) > top_k:
             columns = [c for c in columns if not self._is_text(c)]
             if len(columns) > top_k and self._is_index(columns[0]):
