@@ -27,7 +27,7 @@ def test_the_router_is_asked_only_for_balancing():
         asked.append(tokens)
         return np.array([[0], [0], [1], [1]] * 2)
 
-    plain = build("model", own_ids=own_ids)
+    plain = build("model", tokens=1024, own_ids=own_ids)
     assert (plain.tokens, plain.expert_ids, plain.placement, asked) == (1024, None, None, [])
     balanced = build("model", SMALL, ranks=2, tokens=8, balance=True, own_ids=own_ids)
     assert (balanced.expert_ids, asked) == (None, [8])
@@ -48,7 +48,7 @@ def test_the_seed_decides_the_ids(routing):
 
 @pytest.mark.parametrize("routing", ["skew:2.5", "2.5", "Skew=2.50"])
 def test_spellings_of_a_skew(routing):
-    workload = build(routing)
+    workload = build(routing, tokens=1024)
     assert (workload.routing, workload.notes) == ("skew:2.5", ())
     assert np.bincount(workload.expert_ids.ravel()).max() == 2.5 * 1024 * 8 / 32
 
@@ -127,7 +127,9 @@ def test_the_balancer_lowers_granites_held_out_imbalance(spare):
 def test_a_thousand_ranks_need_little_memory():
     tracemalloc.start()
     try:
-        workload = build("uniform", replace(GRANITE, num_experts=256), ranks=1024, spare=768)
+        workload = build(
+            "uniform", replace(GRANITE, num_experts=256), ranks=1024, tokens=1024 * 128, spare=768
+        )
         assert tracemalloc.get_traced_memory()[1] < 100 << 20
     finally:
         tracemalloc.stop()
