@@ -79,9 +79,9 @@ def _show(plans: list[Summary], options: Namespace) -> int:
         write_report(options.report, kind="plan", summaries=plans, command=sys.argv)
     if options.csv not in (None, _STANDARD_OUTPUT):
         with replacing(options.csv) as temporary:
-            temporary.write_text(as_csv(plans), encoding="utf-8", errors="backslashreplace")
+            temporary.write_bytes(as_csv(plans))
     if options.csv == _STANDARD_OUTPUT:
-        console().file.write(as_csv(plans))
+        _print_utf8(as_csv(plans))
     elif options.json:
         print_json(plans[0] if len(plans) == 1 else {"plans": plans})
     elif len(plans) == 1:
@@ -89,3 +89,9 @@ def _show(plans: list[Summary], options: Namespace) -> int:
     else:
         print_plans(console(), plans)
     return FINE
+
+
+def _print_utf8(data: bytes) -> None:
+    if hasattr(sys.stdout, "reconfigure"):
+        sys.stdout.reconfigure(encoding="utf-8")
+    print(data.decode(), end="")

@@ -36,11 +36,13 @@ def load_topology(source: str) -> Topology:
         values = tomllib.loads(text)
     except (ValueError, RecursionError) as error:
         raise InputError(f"{str(path)!r} is not valid TOML: {reason(error)}; correct it") from None
-    if problem := _first_problem(values):
+    with parsing(path, "TOML"):  # Python refuses even to print a number of thousands of digits
+        problem = _first_problem(values)
+    if problem:
         key, cause = problem
         raise InputError(f"{str(path)!r}{_place(text, key)}: {cause}")
     return Topology(
-        name=values.get("name", path.stem),
+        name=values.get("name") or path.stem,
         ranks_per_node=int(values["ranks_per_node"]),
         **{key: float(values[key]) for key in _RANGES if key != "ranks_per_node"},
     )
@@ -57,14 +59,14 @@ def _text(path: Path) -> str:
     wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     # Keys and numbers are ASCII, so a legacy encoding in a comment does no harm.
     text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
-    return re.sub(r"\r\n?", "\n", text)
+    return re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _first_problem(values: dict[str, Any]) -> tuple[str, str] | None:
     """A key, and what is wrong with it."""
     version = values.get("version", FORMAT_VERSION)
     if version != FORMAT_VERSION or isinstance(version, bool):
-        return "version", f"version is {version!r:.40}, but this moecomm reads {FORMAT_VERSION}"
+        return "version", f"version is {version!r:.40}, but it must be the number {FORMAT_VERSION}"
     for key in values:
         if key not in _KEYS:
             close = difflib.get_close_matches(key, _KEYS, n=1)
@@ -75,7 +77,7 @@ def _first_problem(values: dict[str, Any]) -> tuple[str, str] | None:
     if missing := [key for key in _RANGES if key not in values]:
         return missing[0], f"a topology needs {', '.join(missing)}: add each as key = number"
     name = values.get("name", "")
-    if not (isinstance(name, str) and name.isprintable()):
+    if not isinstance(name, str) or re.search(r"[\x00-\x1f\x7f-\x9f]", name):
         return "name", f"name is {name!r:.40}, but it must be one line of text, in quotes"
     for key, (least, most) in _RANGES.items():
         value, whole = values[key], key == "ranks_per_node"

@@ -30,7 +30,10 @@ class Hops:
 def count_hops(spec: ExchangeSpec, expert_ids: Ints, nodes: Sequence[int]) -> Hops:
     """`expert_ids` is [tokens, top_k] over all ranks, the first of which take one token more."""
     size, slots = len(nodes), Slots(spec, len(nodes))
-    wire, result_bytes = Wire(spec.quant, spec.hidden, spec.dtype), _result_bytes(spec)
+    wire, result_bytes = (
+        Wire(spec.quant, spec.hidden, spec.dtype),
+        spec.hidden * spec.dtype.itemsize,
+    )
     senders = np.repeat(np.arange(size), block_sizes(len(expert_ids), size))[:, None]
     active = expert_ids != NO_EXPERT
     receivers = np.where(active, slots.place(expert_ids, senders) // slots.per_rank, -1)
@@ -58,10 +61,6 @@ def count_hops(spec: ExchangeSpec, expert_ids: Ints, nodes: Sequence[int]) -> Ho
             _to_relays(tokens, relays).T * result_bytes,
         ),
     )
-
-
-def _result_bytes(spec: ExchangeSpec) -> int:
-    return int(spec.hidden * spec.dtype.itemsize)
 
 
 def _tally(senders: Ints, targets: Ints, shape: tuple[int, ...]) -> Ints:

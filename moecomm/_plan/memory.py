@@ -16,6 +16,7 @@ from moecomm._protocols import PROTOCOLS, protocol_class
 _HALVES = 2
 _SIGNAL_BYTES = 4
 _FLOAT_BYTES = 4
+_NARROW_BYTES = 2
 
 
 @dataclass(frozen=True)
@@ -57,7 +58,7 @@ def host_bytes(
 
 def _window_bytes(spec: ExchangeSpec, slots: Slots, nodes: Sequence[int]) -> int:
     size, tokens, protocol = len(nodes), spec.max_tokens, protocol_class(spec.protocol)
-    row, result = _row_bytes(spec, spec.hidden), spec.hidden * spec.dtype.itemsize
+    row, result = _row_bytes(spec, spec.hidden), spec.hidden * _NARROW_BYTES
     region = region_rows(spec, slots) * (row + INDEX.itemsize) + slots.per_rank * INDEX.itemsize
     mailbox, results = _HALVES * size * region, tokens * spec.top_k * result
     if issubclass(protocol, PROTOCOLS["flags"]):
@@ -70,7 +71,7 @@ def _window_bytes(spec: ExchangeSpec, slots: Slots, nodes: Sequence[int]) -> int
     crossing = _HALVES * served * (tokens * labelled + INDEX.itemsize)
     sums = tokens * len(set(nodes)) * result
     relay_counters = (_HALVES + served * tokens) * _SIGNAL_BYTES
-    return mailbox + crossing + served * results + sums + counters + relay_counters
+    return int(mailbox + crossing + served * results + sums + counters + relay_counters)
 
 
 def _expert_bytes(spec: ExchangeSpec, width: int) -> int:
@@ -82,9 +83,9 @@ def _expert_bytes(spec: ExchangeSpec, width: int) -> int:
 
 def _working_bytes(spec: ExchangeSpec, width: int) -> int:
     """A token as made, narrowed and summed; a row as received, widened, projected and answered."""
-    narrow = spec.dtype.itemsize
-    token = spec.hidden * (_FLOAT_BYTES + 3 * narrow)
-    row = _row_bytes(spec, spec.hidden) + spec.hidden * (_FLOAT_BYTES + narrow) + 3 * width * narrow
+    token = spec.hidden * (_FLOAT_BYTES + 3 * _NARROW_BYTES)
+    row = _row_bytes(spec, spec.hidden) + spec.hidden * (_FLOAT_BYTES + _NARROW_BYTES)
+    row += 3 * width * _NARROW_BYTES
     return spec.max_tokens * (token + spec.top_k * row)
 
 

@@ -28,8 +28,8 @@ _TOPOLOGIES = (
         ranks_per_node=8,
         within_node_gb_per_s=160.0,
         between_nodes_gb_per_s=50.0,
-        dispatch_fixed_us=34.0,
-        combine_fixed_us=34.0,
+        dispatch_fixed_us=35.0,
+        combine_fixed_us=35.0,
     ),
     # A rank is one die. HCCS joins a whole supernode, so that is what counts as a node.
     Topology(
@@ -37,8 +37,8 @@ _TOPOLOGIES = (
         ranks_per_node=768,
         within_node_gb_per_s=196.0,
         between_nodes_gb_per_s=25.0,
-        dispatch_fixed_us=104.0,
-        combine_fixed_us=64.0,
+        dispatch_fixed_us=105.0,
+        combine_fixed_us=65.0,
     ),
 )
 TOPOLOGIES = {topology.name: topology for topology in _TOPOLOGIES}

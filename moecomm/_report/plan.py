@@ -42,12 +42,18 @@ def print_plans(console: Console, plans: list[Summary]) -> None:
         varied.append("max_tokens")
     console.print(_heading(plans[0], varied), end="\n\n", soft_wrap=True)
     print_trimmed(console, table)
-    console.print("\nWindow is the HCCL_BUFFSIZE to set; max/mean is of the rows a rank receives.")
+    console.print(
+        f"\nTimes are estimates for {_machine(plans[0])}.\n"
+        "Window is the HCCL_BUFFSIZE to set. Max/mean is of the rows that ranks receive.",
+        markup=False,
+        emoji=False,
+        soft_wrap=True,
+    )
     _print_remarks(console, plans)
 
 
 def _heading(plan: Summary, varied: Collection[str] = ()) -> Text:
-    model, topology = plan["model"], plan["topology"]
+    model = plan["model"]
     parts = {
         "ranks": f"{counted(plan['ranks'], 'rank')} on {counted(plan['nodes'], 'node')}",
         "max_tokens": f"{counted(plan['max_tokens'], 'token')} a rank",
@@ -60,20 +66,25 @@ def _heading(plan: Summary, varied: Collection[str] = ()) -> Text:
         f" for {model['name']}: hidden {model['hidden']}, {model['num_experts']} experts, "
         f"top-{model['top_k']}, {plan['dtype']}\n",
         ", ".join(words for key, words in parts.items() if key not in varied),
-        f"\n{topology['name']}: {counted(topology['ranks_per_node'], 'rank')} a node, "
-        f"{topology['within_node_gb_per_s']:g} GB/s within a node and "
-        f"{topology['between_nodes_gb_per_s']:g} GB/s between nodes",
+    )
+
+
+def _machine(plan: Summary) -> str:
+    topology = plan["topology"]
+    return (
+        f"{topology['name']}, {topology['within_node_gb_per_s']:g} GB/s in a node, "
+        f"{topology['between_nodes_gb_per_s']:g} between"
     )
 
 
 def _times(plan: Summary) -> Text:
-    text = Text.assemble(("Estimated device time", "bold"), ": fixed cost + busiest link")
+    text = Text.assemble(("Estimated device time", "bold"), f" on {_machine(plan)}")
     for name in _PHASES:
         phase = plan[name]
         lead = Text.assemble(
             f"  {name:<8}",
             (f"{_in_us(phase['time_us']):>9}", "bold cyan"),
-            f" = {phase['fixed_us']:>3.0f}",
+            f" = {phase['fixed_us']:.0f} fixed",
         )
         hops = f"\n{' ' * len(lead)}".join(map(_hop, phase["hops"]))
         text.append("\n").append(lead).append(hops or ", and nothing leaves the rank")
@@ -93,8 +104,8 @@ def _memory(plan: Summary) -> Text:
         f", each rank\n  {plan['window_bytes']:,} bytes\n  ",
         (f"HCCL_BUFFSIZE={plan['hccl_buffsize_mib']}", "bold cyan"),
         ("\nHost memory", "bold"),
-        f" for a run\n  {in_bytes(plan['host_bytes'])}, "
-        f"exchange {in_bytes(plan['host_bytes_exchange_only'])}",
+        f" for a run, {in_bytes(plan['host_bytes'])}\n  "
+        f"{in_bytes(plan['host_bytes_exchange_only'])} with --exchange-only",
     )
 
 

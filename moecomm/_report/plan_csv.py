@@ -2,6 +2,7 @@
 
 import csv
 import io
+import re
 
 from moecomm._exchange.figures import Summary
 
@@ -11,12 +12,13 @@ _COPIED = ("ranks", "nodes", "protocol", "quant", "dtype", "tokens")
 _SIZES = ("window_bytes", "hccl_buffsize_mib", "host_bytes")
 
 
-def as_csv(plans: list[Summary]) -> str:
+def as_csv(plans: list[Summary]) -> bytes:
+    """In UTF-8, whatever the locale."""
     rows, text = [_row(plan) for plan in plans], io.StringIO()
     writer = csv.DictWriter(text, list(rows[0]), lineterminator="\n")
     writer.writeheader()
     writer.writerows(rows)
-    return text.getvalue()
+    return text.getvalue().encode(errors="backslashreplace")  # a file's name can hold anything
 
 
 def _row(plan: Summary) -> Summary:
@@ -37,5 +39,5 @@ def _row(plan: Summary) -> Summary:
 
 def _as_text(name: str) -> str:
     """A spreadsheet would run a cell that begins like a formula, unless an apostrophe leads."""
-    name = "".join(letter if letter.isprintable() else repr(letter)[1:-1] for letter in name)
+    name = re.sub(r"[\x00-\x1f]", " ", name)
     return f"'{name}" if name.lstrip().startswith(_FORMULA_MARKS) else name

@@ -1,0 +1,139 @@
+"""`moecomm plan`, as a user meets it."""
+
+import csv
+import io
+import json
+import os
+import sys
+from functools import partial
+
+import pytest
+
+from tests.moecomm.cli import BIN, spawn
+
+MIB = 1 << 20
+DEEPSEEK = ("--model", "deepseek-v3", "--tokens", 128)
+
+
+@pytest.fixture
+def plan(command):
+    return partial(command, "plan")
+
+
+@pytest.mark.parametrize("quant", ["none", "int8"])
+def test_published_window_sizes(plan, quant):
+    qwen = plan("--model", "qwen3-30b", "--tokens", 512, "-n", 2, "--quant", quant, "--json").json
+    assert (qwen["window_bytes"], qwen["hccl_buffsize_mib"]) == (608 * MIB, 609)
+    deepseek = plan(*DEEPSEEK, "-n", 16, "--quant", quant, "--json").json
+    assert (deepseek["window_bytes"], deepseek["warnings"]) == (1_002_438_656, [])
+
+
+def test_the_hierarchical_protocol_has_its_own_formula(plan):
+    found = plan(*DEEPSEEK, "-n", 16, "--protocol", "hierarchical", "--json").json
+    assert found["window_bytes"] == 256 * 128 * (14336 + 128) + 404 * MIB
+
+
+def test_the_warning_begins_where_an_offset_passes_2_to_the_31(plan):
+    # DeepSeek-V3's window takes 7,831,552 bytes a token.
+    assert plan("--model", "deepseek-v3", "--tokens", 274, "--json").json["warnings"] == []
+    done = plan("--model", "deepseek-v3", "--tokens", 275)
+    assert "Warning: at -n 8, byte offsets in the window reach 2,153,676,799, past 2^31" in done.out
+
+
+def test_notes_name_idle_ranks_and_the_operators_limits(plan):
+    assert plan("-n", 40, "--tokens", 513, "--json").json["notes"] == [
+        "only 32 of 40 ranks hold an expert: --spare 8 fills them",
+        "Ascend's fullmesh_v1 operators take at most 512 tokens a rank",
+    ]
+
+
+def test_the_hottest_rank_and_link_follow_the_traffic(plan, tiny_model, tmp_path):
+    recording = tmp_path / "ids.csv"
+    recording.write_text("4,5\n" * 9)
+    flags = ("--model", tiny_model, "-n", 3, "--ranks-per-node", 1, "--routing", recording)
+    found = plan(*flags, "--json").json
+    assert found["rank_load"] == {"rows": [0, 0, 18], "hottest": 2, "imbalance": 3}
+    there, back = found["dispatch"]["hottest_link"], found["combine"]["hottest_link"]
+    assert (there["rank"], there["direction"]) == (2, "receive")
+    assert (back["rank"], back["direction"], back["bytes"]) == (2, "send", 12 * 128)
+
+
+@pytest.mark.parametrize("ranks", [1, 8, 256])
+def test_one_plan_fits_a_screen_and_says_that_times_are_estimates(plan, ranks):
+    done = plan(*DEEPSEEK, "-n", ranks)
+    lines = done.out.splitlines()
+    assert len(lines) <= 24 and max(map(len, lines[2:])) <= 80
+    assert "Estimated device time" in done.out and "HCCL_BUFFSIZE=957" in done.out
+
+
+def test_lists_give_the_same_plans_as_a_table_as_csv_and_as_json(plan, tmp_path):
+    flags, file = ("-n", "8,16", "--quant", "none,fp8"), tmp_path / "plans.csv"
+    plans = plan(*flags, "--json", "--csv", file).json["plans"]
+    assert plan(*flags, "--csv", "-").out == file.read_text()
+    rows = list(csv.DictReader(io.StringIO(file.read_text())))
+    lines = [line.split() for line in plan(*flags).out.splitlines() if line.endswith(" us")]
+    order = [["8", "none"], ["8", "fp8"], ["16", "none"], ["16", "fp8"]]
+    for expected, found, row, line in zip(order, plans, rows, lines, strict=True):
+        assert [str(found["ranks"]), found["quant"]] == [row["ranks"], row["quant"]] == expected
+        assert int(row["window_bytes"]) == found["window_bytes"]
+        assert float(row["combine_estimated_us"]) == round(found["combine"]["time_us"], 2)
+        assert (line[:2], line[-2]) == (expected, f"{found['combine']['time_us']:.0f}")
+
+
+def test_a_users_name_stays_text(plan, tmp_path):
+    name, file = '=1+1, "[bold]a[/]" :smile:', tmp_path / "lab.toml"
+    file.write_text(
+        f"version = 1\nname = {json.dumps(name)}\nranks_per_node = 4\nwithin_node_gb_per_s = 9\n"
+        "between_nodes_gb_per_s = 1\ndispatch_fixed_us = 0\ncombine_fixed_us = 0\n"
+    )
+    assert name in plan("--topology", file).out
+    assert name in plan("--topology", file, "-n", "2,4").out
+    [row] = csv.DictReader(io.StringIO(plan("--topology", file, "--csv", "-").out))
+    assert (row["topology"], row["nodes"]) == (f"'{name}", "2")
+
+
+def test_csv_is_utf8_in_any_locale(tmp_path):
+    recording = tmp_path / "café.csv"
+    recording.write_text("9,1,2,3,4,5,6,7\n" * 8)
+    command = (BIN / "moecomm", "plan", "--routing", recording, "--csv", "-")
+    done = spawn(*command, env=os.environ | {"PYTHONIOENCODING": "ascii"}, encoding="utf-8")
+    assert "café.csv" in done.out, done.err
+
+
+def test_a_saved_placement_gives_the_same_traffic(plan, tmp_path):
+    flags, file = ("--routing", "skew:3", "--json"), tmp_path / "map.json"
+    balanced = plan(*flags, "--spare", 8, "--save-placement", file).json
+    assert plan(*flags, "--placement", file).json["dispatch"] == balanced["dispatch"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "words"),
+    [
+        (("-n", 10**9), "limit is 4,096"),
+        (("-n", "4096,4095,4094"), "compare fewer"),
+        (("--tokens", 10**12), "limit"),
+        (("--quant", "fp8,fp7"), "'fp7'"),
+        (("--protocol", "mine.py:Mine"), "with moecomm run"),
+        (("--topology", "h900"), "h800-cx7, ascend-a3"),
+        (("--csv", "-", "--json"), "give --csv a file"),
+        (("--csv", "no/such/folder.csv"), "cannot write"),
+        (("--report", "no/such/folder.html"), "cannot write"),
+        (("-n", "4,8", "--balance", "--save-placement", "map.json"), "one number"),
+    ],
+)
+def test_bad_flags_get_one_line(plan, flags, words):
+    assert words in plan(*flags).refusal()
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the peak memory from /proc")
+def test_1024_ranks_need_under_2_gb_and_no_mpi():
+    code = (
+        "import sys; from moecomm._cli.main import main; status = main(sys.argv[1:]);"
+        "assert 'mpi4py.MPI' not in sys.modules;"
+        "print(open('/proc/self/status').read().split('VmHWM:')[1].split()[0], file=sys.stderr);"
+        "sys.exit(status)"
+    )
+    flags = (*DEEPSEEK, "-n", 1024, "--spare", 768, "--json")
+    done = spawn(sys.executable, "-c", code, "plan", *flags)
+    assert done.json["combine"]["bytes"] == 1024 * 128 * 8 * 14336
+    assert int(done.err.split()[-1]) * 1024 < 2e9
