@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from moecomm._files.models import load_weights as load_weights
     from moecomm._layer.layer import Layer as Layer
     from moecomm._layer.layer import LayerOutput as LayerOutput
+    from moecomm._layer.model import Gating as Gating
     from moecomm._layer.model import Model as Model
     from moecomm._layer.seeded import SeededWeights as SeededWeights
     from moecomm._protocols.base import Protocol as Protocol
@@ -31,6 +32,7 @@ _HOMES = {
     "Dispatched": "_exchange.exchange",
     "Exchange": "_exchange.exchange",
     "ExchangeSpec": "_exchange.spec",
+    "Gating": "_layer.model",
     "Incoming": "_exchange.mailbox",
     "InputError": "_errors",
     "Layer": "_layer.layer",

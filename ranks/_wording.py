@@ -59,7 +59,8 @@ def deadlock(stuck: Sequence[tuple[int, list[str]]], finished: Sequence[int]) ->
         lines.append(f"also stuck: {numbered('rank', (rank for rank, _ in rest))}")
     if finished:
         lines.append(f"{numbered('rank', finished)} finished")
-    if finished and not any("fix:" in line for line in lines):
+    text = " ".join(lines)
+    if "fix:" not in text and finished and ("without signalling" in text or "waits in" in text):
         lines.append("fix: a rank with nothing to send must still signal, and join each collective")
     return "\n  ".join(lines)
 

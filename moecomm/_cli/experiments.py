@@ -11,6 +11,7 @@ from moecomm._errors import InputError
 from moecomm._experiment.experiment import Experiment
 from moecomm._experiment.room import require_room
 from moecomm._files.atomic import check_writable
+from moecomm._files.layers import moe_layer
 from moecomm._files.models import load_model
 from moecomm._files.tensors import Batch, check_output, read_input, require_finite
 from moecomm._layer.experts import require_runnable
@@ -42,7 +43,7 @@ def experiments(options: Namespace) -> list[Experiment]:
             Experiment(
                 model=model,
                 weights=weights,
-                layer=None if seeded else scenario.layer_number(options, model),
+                layer=None if seeded else moe_layer(model, options.layer),
                 spec=scenario.exchange_spec(options, model, workload, size, name, protocol),
                 ranks=size,
                 workload=replace(workload, notes=notes + workload.notes),
@@ -87,7 +88,7 @@ def _check_destinations(options: Namespace, runs: int) -> None:
             if count > 1:
                 raise InputError(
                     f"--{flag.replace('_', '-')} holds one result, but the lists ask for {count}: "
-                    "give one value each"
+                    "give only one value of each"
                 )
 
 

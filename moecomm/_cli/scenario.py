@@ -11,6 +11,7 @@ from moecomm._errors import InputError
 from moecomm._exchange.spec import ExchangeSpec
 from moecomm._files.atomic import check_writable
 from moecomm._files.expert_map import write_expert_map
+from moecomm._files.layers import moe_layer
 from moecomm._files.models import load_weights
 from moecomm._layer.model import Model, Weights
 from moecomm._layer.router import Router
@@ -21,12 +22,8 @@ _TOKENS_ROUTED_AT_A_TIME = 2048
 _DTYPE_NAMES = {"bf16": "bfloat16", "fp16": "float16"}
 
 
-def layer_number(options: Namespace, model: Model) -> int:
-    return model.moe_layers[0] if options.layer is None else int(options.layer)
-
-
 def weights_of(options: Namespace, model: Model) -> Weights:
-    stored = load_weights(options.model, model, layer=layer_number(options, model))
+    stored = load_weights(options.model, model, layer=moe_layer(model, options.layer))
     return stored or SeededWeights(model, options.seed)
 
 

@@ -12,9 +12,13 @@ def moe_layer(model: Model, layer: int | None) -> int:
     if layer is None:
         return model.moe_layers[0]
     if layer not in model.moe_layers:
+        problem = (
+            f"of {model.name!r} is dense"
+            if 0 <= layer < model.layers
+            else f"is out of range: {model.name!r} has {model.layers} layers"
+        )
         raise InputError(
-            f"--layer is {layer}, but the model's MoE layers are {listed(model.moe_layers)}: "
-            "choose one of those"
+            f"layer {layer} {problem}; choose one of the MoE layers, {listed(model.moe_layers)}"
         )
     return layer
 

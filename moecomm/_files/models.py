@@ -7,6 +7,7 @@ from typing import Any
 from moecomm._errors import InputError
 from moecomm._files.checkpoint import CheckpointWeights, checked_files
 from moecomm._files.config import model_from, weight_block
+from moecomm._files.layers import moe_layer
 from moecomm._files.layouts import layout_of
 from moecomm._files.presets import PRESETS
 from moecomm._files.reading import read_json_object, reason
@@ -16,7 +17,6 @@ from moecomm._layer.model import Model, Weights
 
 _MAX_CONFIG_BYTES = 1 << 24
 _WEIGHTS_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".index.json")
-_LAYERS_LISTED = 6
 
 
 def load_model(source: str) -> Model:
@@ -40,7 +40,7 @@ def load_weights(source: str, model: Model, *, layer: int) -> Weights | None:
 
     A preset, a lone config and a model that is `unsupported` have none.
     """
-    _require_moe_layer(model, layer)
+    moe_layer(model, layer)
     if source in PRESETS or model.unsupported or isinstance(place := _resolve(source), Path):
         return None
     shards = Shards(place, source)
@@ -52,25 +52,6 @@ def load_weights(source: str, model: Model, *, layer: int) -> Weights | None:
     return CheckpointWeights(
         model=model, layout=layout, layer=layer, block=block, files=files, place=place
     )
-
-
-def _require_moe_layer(model: Model, layer: int) -> None:
-    layers = model.moe_layers
-    if layer in layers:
-        return
-    if layers[-1] - layers[0] + 1 == len(layers):
-        choices = f"from {layers[0]} to {layers[-1]}"
-    else:
-        listed = [*map(str, layers)]
-        if len(listed) > _LAYERS_LISTED:
-            listed[_LAYERS_LISTED - 1 : -1] = ["..."]
-        choices = f"of {', '.join(listed)}"
-    problem = (
-        f"of {model.name!r} is dense"
-        if 0 <= layer < model.layers
-        else f"is out of range: {model.name!r} has {model.layers} layers"
-    )
-    raise InputError(f"layer {layer} {problem}; for an MoE layer, choose one {choices}")
 
 
 def _resolve(source: str) -> Path | Folder | HubRepo:

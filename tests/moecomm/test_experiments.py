@@ -93,7 +93,9 @@ def test_spare_experts_ease_a_hot_rank_and_the_map_reads_back(run_tiny, tmp_path
 def test_exchange_only_when_asked_or_when_it_must_be(run_tiny, command, tiny_model):
     run = run_tiny("--exchange-only", "--quant", "none", "--json").json
     assert run["exchange_only"] and run["relative_error"]["float32"] < 2**-8
-    tiny_model.write_text(json.dumps(TINY_CONFIG | {"intermediate_size": 10**6, "num_local_experts": 24}))
+    tiny_model.write_text(
+        json.dumps(TINY_CONFIG | {"intermediate_size": 10**6, "num_local_experts": 24})
+    )
     assert "Note: exchange only, since the experts would be 4.6 billion" in run_tiny().out
     flags = "run", "--backend", "sim", "--model", "gpt-oss-20b", "--tokens", 2
     assert "the experts are not supported" in command(*flags).out

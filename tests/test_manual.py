@@ -1,0 +1,72 @@
+"""The manual's examples run, its links lead somewhere, and its reference is complete."""
+
+import re
+import shlex
+from pathlib import Path
+
+import pytest
+
+import moecomm
+import quant
+import ranks
+from tests.moecomm.cli import BIN, spawn
+from tests.test_promises import flags_of
+
+ROOT = Path(__file__).parents[1]
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+EXCERPTS = ("tutorial.md", "checking.md")  # of examples/tutorial, which has tests of its own
+NEEDS_USERS_FILE = re.compile(r"safetensors|ibm-granite|combine\.py:main|\.toml|\$")
+
+
+def blocks(page, language):
+    return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
+
+
+def commands():
+    for page in PAGES.values():
+        lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
+        for line in lines + re.findall(r"\? \| `(moecomm .*?)` \|", page.read_text()):
+            if re.match(r"(mpiexec -n \d )?moecomm ", line) and not NEEDS_USERS_FILE.search(line):
+                yield shlex.join(shlex.split(line, comments=True))
+
+
+@pytest.mark.parametrize(
+    "name",
+    [name for name, page in PAGES.items() if blocks(page, "python") and name not in EXCERPTS],
+)
+def test_python_examples_run(name):
+    namespace = {"__name__": "__main__"}
+    for block in blocks(PAGES[name], "python"):
+        exec(compile(block, name, "exec"), namespace)
+
+
+@pytest.mark.mpi
+@pytest.mark.slow
+@pytest.mark.parametrize("line", dict.fromkeys(commands()))
+def test_commands_run(line, tmp_path):
+    (tmp_path / "examples").symlink_to(ROOT / "examples")
+    words = [BIN / word if word in ("moecomm", "mpiexec") else word for word in shlex.split(line)]
+    done = spawn(*words, cwd=tmp_path)
+    assert done.status == 0 and done.out, done.err
+
+
+@pytest.mark.parametrize("name", PAGES)
+def test_links_lead_somewhere(name):
+    for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", PAGES[name].read_text()):
+        target = PAGES[name].parent / (file or name)
+        assert target.exists(), file
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text().lower(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).replace(" ", "-") for h in headings], anchor
+
+
+def test_the_readme_lists_every_page():
+    readme = PAGES["README.md"].read_text()
+    assert [name for name in PAGES if f"(docs/{name})" not in readme] == ["README.md"]
+
+
+def test_the_reference_names_everything_public():
+    text = PAGES["reference.md"].read_text() + PAGES["checking.md"].read_text()
+    names = [*moecomm.__all__, *quant.__all__, *ranks.__all__]
+    names += [flag for command in ("run", "plan", "check") for flag in flags_of(command)]
+    assert [name for name in names if not re.search(rf"`{name}[` ]", text)] == []
