@@ -30,7 +30,7 @@ def run(
     backend: Literal["sim", "mpi"] = "sim",
     seed: int = 0,
     ranks_per_node: int | None = None,
-    max_steps: int = DEFAULT_MAX_STEPS,
+    max_steps: int = 1_000_000,
     trace: str | os.PathLike[str] | None = None,
 ) -> list[Result]:
     """Runs `program(rank, *args)` on `size` ranks, and returns the results in rank order.

@@ -7,7 +7,7 @@ from typing import Any
 
 from ranks._arguments import whole_number
 
-DEFAULT_MAX_STEPS = 1_000_000
+DEFAULT_MAX_STEPS = 200_000  # of a search, in which an endless loop should soon be called one
 
 
 @dataclass(frozen=True)

@@ -33,11 +33,11 @@ COMMANDS = {
 }
 # One for each of the four policies, and a shrunk one.
 TOKENS = [
-    "1qyjolefua4aaaaaa",
-    "1qyjprfshaaaacaa",
-    "1qyjorgvvaeaaaaqa",
-    "1qyjohq7yauaaaaya",
-    "1qyjltfxvaeaacbacaiaqeayoaebacaidceaqsaybba",
+    "1qyjlj7x5axaiipiaaaaa",
+    "1qyjlbsvzapaiipiaaeaa",
+    "1qyjopk7baxaiipiaaiaa",
+    "1qyjk5pmsa3aiipiaamaa",
+    "1qyjmlg7samaacbacaiaqeayoaebacaidceaqsaybba",
 ]
 TOPOLOGY = """version = 1
 name = "two small nodes"

@@ -24,6 +24,7 @@ from moecomm._report.units import counted
 
 _DEFAULT_ROUNDS = 4
 _USUAL_SCHEDULES = 200  # only for the length of the progress bar
+_USUAL_STEPS = 200_000
 _MOST_RANKS = 1024
 
 
@@ -67,6 +68,10 @@ def _search(options: Namespace) -> ranks.Report:
     total = None if options.exhaustive else options.schedules or _USUAL_SCHEDULES
     with Sink() as sink, output_to(sink, sink.fileno()):
         program, args = _program(options)
+        limits = _given(options, "schedules", "ranks_per_node", "max_steps")
+        calls = 50 * (options.rounds or _DEFAULT_ROUNDS) * options.ranks**2
+        if program is trial and calls > _USUAL_STEPS:  # every pair of ranks talks in every round
+            limits.setdefault("max_steps", calls)
         with trace_file(options.trace) as trace, progress(what, total) as advance:
             report = ranks.check(
                 program,
@@ -76,7 +81,7 @@ def _search(options: Namespace) -> ranks.Report:
                 exhaustive=options.exhaustive,
                 progress=advance,
                 trace=trace,
-                **_given(options, "schedules", "ranks_per_node", "max_steps"),
+                **limits,
             )
     if sink.used:
         print("note: a search hides what the program prints; --replay shows it", file=sys.stderr)

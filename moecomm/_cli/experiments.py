@@ -24,7 +24,7 @@ from moecomm._workload.workload import Workload
 
 _DEFAULT_RANKS = 4
 _MOST_RANKS = 1024
-_MOST_SEEDED_PARAMETERS = 2_000_000_000  # more would take minutes to make, and mean nothing
+_MOST_SEEDED_PARAMETERS = 1_000_000_000  # more would take a minute to make, and mean nothing
 
 
 def experiments(options: Namespace) -> list[Experiment]:

@@ -135,7 +135,7 @@ def _check_flags(parser: argparse.ArgumentParser) -> None:
         "--max-steps",
         type=_count(1),
         metavar="N",
-        help="a schedule of more calls counts as a deadlock (default: 1000000)",
+        help="a schedule of more calls counts as a deadlock (default: 200000)",
     )
     add("--replay", metavar="TOKEN", help="instead of searching, run a finding's schedule again")
     add("--trace", metavar="FILE", help="write one schedule as a Chrome trace, for ui.perfetto.dev")

@@ -62,6 +62,11 @@ class _Digest(Listener):
 
     value = 0
 
+    def blocked(self, operations: list[Operation]) -> None:
+        for operation in operations:  # a wait that never ends must count too
+            for slot, _, wanted in operation.conditions:
+                self._mix(31 * slot.index + wanted)
+
     def happened(self, operation: Operation) -> None:
         rank, number = operation.key
         mixed = ((rank * 31 + number) * 31 + operation.peer) * 31 + len(operation.verb)
@@ -70,7 +75,10 @@ class _Digest(Listener):
             mixed += 961 * operation.region.size + int(rows.start if type(rows) is slice else 0)
         elif operation.peer >= 0:
             mixed += 961 * (operation.value + 31 * operation.before) + operation.slot.index
-        self.value = (self.value * 40_503 + mixed) % 16_777_213
+        self._mix(mixed)
+
+    def _mix(self, number: int) -> None:
+        self.value = (self.value * 40_503 + number) % 16_777_213
 
 
 def attempt(

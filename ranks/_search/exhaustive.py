@@ -40,6 +40,7 @@ class Exploration:
         self._job = job
         self._path: list[_Choice] = []
         self.cut_short = False
+        self.saw_a_loop = False
         self.complete = False
 
     def __iter__(self) -> Iterator[tuple[Attempt, list[Key]]]:
@@ -48,6 +49,7 @@ class Exploration:
             walk = _Walk(self._path, Causality(self._job.size))
             run = attempt(self._job, walk, [walk, walk.causality])
             self.cut_short |= walk.lost or run.ending == "step limit"
+            self.saw_a_loop |= any(poller.saw_a_loop for poller in walk.pollers)
             self._note_alternatives(walk.causality, first_new)
             more = not walk.diverged and self._advance()
             self.complete = not more and not self.cut_short
@@ -135,7 +137,7 @@ class _Walk(Scheduler, Listener):
         self.causality = causality
         self.diverged = False
         self._path = path
-        self._pollers: list[StutterPoller] = []
+        self.pollers: list[StutterPoller] = []
         self._asleep: set[Key] = set()
         self._picked: Operation | None = None
         self._went_on_unrecorded = False
@@ -143,12 +145,12 @@ class _Walk(Scheduler, Listener):
     @property
     def lost(self) -> bool:
         """Whether this run did something that the search cannot account for."""
-        gave_up = any(poller.gave_up for poller in self._pollers)
+        gave_up = any(poller.gave_up for poller in self.pollers)
         return self.diverged or self._went_on_unrecorded or gave_up
 
     def poller(self) -> StutterPoller:
-        self._pollers.append(StutterPoller(self.patience))
-        return self._pollers[-1]
+        self.pollers.append(StutterPoller(self.patience))
+        return self.pollers[-1]
 
     def pick(self, enabled: dict[Key, Operation]) -> Operation | None:
         depth = len(self.causality.steps)

@@ -11,11 +11,12 @@ from ranks._search.attempt import Attempt, attempt, traced_attempt
 from ranks._search.exhaustive import Exploration
 from ranks._search.schedules import Sampled, Schedule
 from ranks._search.shrink import Shrinker, Witness
+from ranks._sim.policies import PATIENT_SCHEDULES
 from ranks._sim.state import Key
 
 # Once the verdict is in, more runs only add detail, so they get this many steps in all.
 _STEPS_AFTER_A_FAULT = 200_000
-_STEPS_FOR_A_PROOF = 3_000_000
+_STEPS_FOR_A_PROOF = 1_500_000
 
 
 class Search:
@@ -50,6 +51,13 @@ class Search:
             ):
                 break
         self._exhaustive = exploration.complete
+        if exploration.complete and exploration.saw_a_loop:
+            # The proof took a polling loop for one that never gives up. Put that to the test.
+            known = len(self._witnesses)
+            for number in PATIENT_SCHEDULES:
+                schedule = Sampled(0, number)
+                self._record(attempt(self._job, schedule.scheduler()), schedule)
+            self._exhaustive = len(self._witnesses) == known
         return self._exhaustive
 
     def report(self) -> Report:

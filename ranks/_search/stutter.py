@@ -1,10 +1,13 @@
 """Lets an exhaustive search past polling loops, which otherwise have no end of schedules."""
 
 import contextlib
+import dis
 import zlib
+from bisect import bisect_left
 from collections import deque
-from collections.abc import Hashable
-from types import FrameType
+from collections.abc import Hashable, Iterator
+from functools import lru_cache
+from types import CodeType, FrameType
 
 import numpy as np
 
@@ -19,24 +22,26 @@ class StutterPoller(Poller):
     """Holds a rank back when it asks the same again, with the same local variables.
 
     Until an answer changes it could only go round once more, so nothing is lost. A loop whose
-    variables do change, as when it counts its turns, is held back after `patience` like any
-    other, and then the search has missed something: `gave_up` says so.
+    variables do change, or a `for` loop, whose iterator cannot be seen, is held back after
+    `patience` like any other, and then the search has missed something: `gave_up` says so.
     """
 
     def __init__(self, patience: int) -> None:
         super().__init__(patience)
         self.gave_up = False
+        self.saw_a_loop = False
         self._answers_in_a_row: list[Sighting] = []
         self._asked: set[Hashable] = set()
         self._turns: dict[Hashable, int] = {}
 
     def awaited_news(self, poll: Operation) -> Sighting:
         asked = question(poll)
-        if asked in self._asked:
+        if asked in self._asked and _is_in_a_while_loop():
             turn = asked, _local_variables()
             began = self._turns.get(turn)
             self._turns[turn] = len(self._answers_in_a_row)
             if began is not None:
+                self.saw_a_loop = True
                 return tuple(seen for answer in self._answers_in_a_row[began:] for seen in answer)
         self._asked.add(asked)
         news = super().awaited_news(poll)
@@ -53,14 +58,33 @@ class StutterPoller(Poller):
             self._turns.clear()
 
 
-def _local_variables() -> Hashable:
-    frames = []
+def _user_frames() -> Iterator[FrameType]:
     frame: FrameType | None = user_frame()
     while frame:
         if not is_ours(frame.f_code.co_filename):
-            frames.append((frame.f_code, frame.f_lasti, _frozen(dict(frame.f_locals), _DEPTH)))
+            yield frame
         frame = frame.f_back
-    return tuple(frames)
+
+
+def _local_variables() -> Hashable:
+    return tuple((f.f_code, f.f_lasti, _frozen(dict(f.f_locals), _DEPTH)) for f in _user_frames())
+
+
+def _is_in_a_while_loop() -> bool:
+    return any(f.f_lasti in loop for f in _user_frames() for loop in _while_loops(f.f_code))
+
+
+@lru_cache(maxsize=256)
+def _while_loops(code: CodeType) -> list[range]:
+    """The spans of bytecode that end in a jump back to anything but a `for`."""
+    instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
+    starts = [instruction.offset for instruction in instructions]
+    return [
+        range(jump.argval, jump.offset)
+        for jump in instructions
+        if "JUMP_BACKWARD" in jump.opname
+        and instructions[bisect_left(starts, jump.argval)].opname != "FOR_ITER"
+    ]
 
 
 def _frozen(value: object, depth: int) -> Hashable:

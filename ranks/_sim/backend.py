@@ -207,6 +207,7 @@ class _SimCounters(Counters):
         for operation in self._operations(verb, self._backend.enter(), peer, slots, values):
             if expected is not None:
                 operation.expected = int(expected[len(seen)])
+            operation.slots_in_call = len(slots)
             self._backend.perform(operation)
             seen.append(operation.before)
         return np.array(seen, self._request.dtype)

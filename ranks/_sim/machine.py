@@ -13,13 +13,12 @@ from ranks._job import Job
 from ranks._sim import effects
 from ranks._sim.network import Outbox
 from ranks._sim.policies import Scheduler
-from ranks._sim.polling import Poller, is_poll
+from ranks._sim.polling import Poller, futility, is_poll
 from ranks._sim.state import Key, Listener, Operation, Place, Verb
 from ranks._site import Site
 
 MOST_FUTILE_LOADS = 1000
-# Reading a window again is seldom polling, so it takes many more to call that a deadlock.
-_WEIGHT_OF_WINDOW_LOAD = 1 / 16
+_CALLS_AFTER_AN_ERROR = 20_000  # the verdict is in, so the rest need not run to the step limit
 _OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 Ending = Literal["finished", "stuck", "step limit", "abandoned"]
@@ -138,7 +137,8 @@ class Machine:
                 if operation is None:
                     return "abandoned"
                 del self._enabled[operation.key]
-                self.threads[operation.rank].futile_loads = 0
+                if operation.verb != "quiet":  # whatever it completes has counted already
+                    self.threads[operation.rank].futile_loads = 0
             elif not (operation := self._futile_poll()):
                 return "finished" if all(t.finished for t in self.threads) else "stuck"
             self._step(operation)
@@ -149,7 +149,7 @@ class Machine:
         for poll in self._dozing:
             thread = self.threads[poll.rank]
             if thread.futile_loads < MOST_FUTILE_LOADS:
-                thread.futile_loads += _WEIGHT_OF_WINDOW_LOAD if poll.verb == "load" else 1
+                thread.futile_loads += futility(poll)
                 del self._dozing[poll]
                 return poll
         return None
@@ -228,6 +228,7 @@ class Machine:
             if not self._over:
                 thread.error = error
                 self.errors.append((thread.rank, self.now, error))
+                self.max_steps = min(self.max_steps, self.calls + _CALLS_AFTER_AN_ERROR)
         else:
             thread.finished = not self._over
 

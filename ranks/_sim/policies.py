@@ -16,9 +16,10 @@ _LONGEST_WAIT = 1000
 
 class Scheduler(ABC):
     patience = 32
+    long_spins = 0
 
     def poller(self) -> Poller:
-        return Poller(self.patience)
+        return Poller(self.patience, long_spins=self.long_spins)
 
     def offer(self, operation: Operation) -> None:  # noqa: B027
         """The operation has become possible. A wait may stop being so, and be offered again."""
@@ -108,8 +109,12 @@ class _Shifting(_Fixed):
 
 # A lucky schedule hides a race, and each policy alone misses some known fault.
 _ROTATION = (_Lazy, _Uniform, _Fixed, _Shifting)
+# One of each policy lets pollers spin long enough to find "try 100 times, then go on anyway".
+PATIENT_SCHEDULES = range(40, 44)
 
 
 def sampled(seed: int, number: int) -> Scheduler:
     """Schedule `number` of the series that `seed` names."""
-    return _ROTATION[(seed + number) % len(_ROTATION)](f"{seed}/{number}")
+    scheduler = _ROTATION[(seed + number) % len(_ROTATION)](f"{seed}/{number}")
+    scheduler.long_spins = 2 * (number in PATIENT_SCHEDULES)
+    return scheduler

@@ -5,6 +5,7 @@ from collections.abc import Hashable
 from ranks._sim.state import Operation, Place
 
 _MOST_REMEMBERED = 4096
+_LONG_PATIENCE = 1000
 
 Sighting = tuple[tuple[Place, int], ...]
 
@@ -12,6 +13,14 @@ Sighting = tuple[tuple[Place, int], ...]
 def is_poll(operation: Operation) -> bool:
     """Whether the operation tells its rank something about memory."""
     return operation.verb in ("load", "read", "wait", "wait_any", "fetch_add", "compare_swap")
+
+
+def futility(poll: Operation) -> float:
+    """How much a repeat counts towards a deadlock. A whole call of atomic loads counts as one.
+
+    Reading a window again, or passing a wait again, is seldom polling, and counts for far less.
+    """
+    return 1 / 16 if poll.verb == "load" or poll.conditions else 1 / min(poll.slots_in_call, 16)
 
 
 def question(operation: Operation) -> Hashable:
@@ -28,17 +37,22 @@ def sighting(operation: Operation) -> Sighting:
 
 
 class Poller:
-    """Holds a rank back once `patience` polls in a row have told it nothing new."""
+    """Holds a rank back once `patience` polls in a row have told it nothing new.
 
-    def __init__(self, patience: int) -> None:
+    The first `long_spins` times it is let go on much longer, in case the loop gives up by itself.
+    """
+
+    def __init__(self, patience: int, *, long_spins: int = 0) -> None:
         self._patience = patience
+        self._long_spins = long_spins
         self._answers: dict[Hashable, Sighting] = {}
         self._stale_polls = 0
         self._watched: dict[Place, int] = {}
 
     def awaited_news(self, poll: Operation) -> Sighting:
         """The places that must change before `poll` is worth making. Empty if it is already."""
-        if self._stale_polls < self._patience or not (last := self._answers.get(question(poll))):
+        patience = _LONG_PATIENCE if self._long_spins else self._patience
+        if self._stale_polls < patience or not (last := self._answers.get(question(poll))):
             return ()
         return tuple((dict(last) | self._watched).items())
 
@@ -54,5 +68,7 @@ class Poller:
         if len(self._answers) > _MOST_REMEMBERED:
             self._answers.clear()
         self._answers[asked] = answer
+        if self._long_spins and self._stale_polls > self._patience:
+            self._long_spins -= 1
         self._stale_polls = 0
         self._watched.clear()

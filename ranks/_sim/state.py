@@ -97,6 +97,7 @@ class Operation:
     slot: Slot
     value: int = 0
     expected: int = 0
+    slots_in_call: int = 1
     before: int = 0  # what the slot held
     changed: bool = False  # whether it counts as an update, and not as an atomic load
     conditions: tuple[Condition, ...] = ()

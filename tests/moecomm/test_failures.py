@@ -56,7 +56,7 @@ def fail(tmp_path, model, way, half):
 @pytest.mark.parametrize(
     ("way", "half"),
     [
-        pytest.param(way, half, marks=() if row == column else pytest.mark.slow)
+        pytest.param(way, half, marks=() if row == column and row % 3 == 0 else pytest.mark.slow)
         for row, way in enumerate(WAYS)
         for column, half in enumerate(HALVES)
     ],

@@ -27,7 +27,13 @@ def granite():
 @pytest.mark.mpi
 @pytest.mark.parametrize(
     ("quant", "bound"),
-    [("none", 0.006), ("int8", 0.05), ("fp8", 0.08), ("mxfp8", 0.08), ("mxfp4", 0.32)],
+    [
+        ("none", 0.006),
+        ("int8", 0.05),
+        pytest.param("fp8", 0.08, marks=pytest.mark.slow),
+        pytest.param("mxfp8", 0.08, marks=pytest.mark.slow),
+        pytest.param("mxfp4", 0.32, marks=pytest.mark.slow),
+    ],
 )
 def test_matches_transformers(granite, command, tmp_path, quant, bound):
     flags = "-n", 3, "--model", GRANITE, "--layer", 10, "--input", RECORDING, "--quant", quant

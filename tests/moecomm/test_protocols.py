@@ -37,7 +37,8 @@ def mutants(name):
         else:
             continue
         source = "\n".join([*lines[:number], changed, *lines[number + 1 :]])
-        yield pytest.param(name, source, id=f"{name}:{number + 1}:{line.strip()}")
+        label, marks = f"{name}:{number + 1}:{line.strip()}", pytest.mark.slow
+        yield pytest.param(name, source, id=label, marks=() if name == "counter" else marks)
 
 
 def test_counter_has_two_fences_two_waits_two_clears_and_a_second_half():

@@ -33,7 +33,7 @@ def test_the_preset_has_sizes_and_no_weights():
 
 @pytest.mark.parametrize("layer", [-1, 24])
 def test_layer_out_of_range(layer):
-    with refused("from 0 to 23"):
+    with refused("MoE layers, 0 to 23"):
         load("granite-1b", layer)
 
 
@@ -96,9 +96,9 @@ def test_an_unknown_layout_leaves_the_sizes(tmp_path, change, reason):
 
 
 def test_a_dense_layer_is_refused_with_the_moe_layers():
-    with refused("layer 2 of 'deepseek-v3' is dense; for an MoE layer, choose one from 3 to 60"):
+    with refused("layer 2 of 'deepseek-v3' is dense; choose one of the MoE layers, 3 to 60"):
         load("deepseek-v3", 2)
-    with refused("choose one of 1, 3, 5, 7, 9, ..., 47"):
+    with refused("choose one of the MoE layers, 1, 3, 5, ..., 47"):
         load_weights("", replace(TINY, layers=48, moe_layers=range(1, 48, 2)), layer=0)
 
 

@@ -44,7 +44,16 @@ def assert_agrees_with_the_weights(batch, tokens, weights):
     np.testing.assert_allclose(batch.output, expected, atol=1e-5)
 
 
-@pytest.mark.parametrize("family", ["granitemoe", "mixtral", "qwen3_moe", "olmoe", "deepseek_v3"])
+@pytest.mark.parametrize(
+    "family",
+    [
+        "granitemoe",
+        *(
+            pytest.param(family, marks=pytest.mark.slow)
+            for family in ("mixtral", "qwen3_moe", "olmoe", "deepseek_v3")
+        ),
+    ],
+)
 def test_the_weights_turn_the_recorded_input_into_the_recorded_output(
     command, record, tmp_path, family
 ):

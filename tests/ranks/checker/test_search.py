@@ -58,6 +58,38 @@ def test_a_polling_loop_is_proved_unless_it_counts_its_turns(counts):
     assert (report.ok, report.exhaustive) == (True, not counts)
 
 
+@pytest.mark.parametrize("exhaustive", [False, True])
+@pytest.mark.parametrize(("tries", "outer_loop"), [(4, False), (100, False), (4, True)])
+def test_a_poll_that_gives_up_is_never_proved(tries, outer_loop, exhaustive):
+    def give_up(signal):
+        for _ in [0.1] * tries:
+            if signal.read(0):
+                return True
+        raise TimeoutError
+
+    def impatient(rank):
+        signal = rank.signal("s", 1)
+        signal.add(1, 0, 1 - rank.id)
+        if rank.id and not outer_loop:
+            give_up(signal)
+        while rank.id and outer_loop and not give_up(signal):
+            pass
+
+    report = ranks.check(impatient, 2, exhaustive=exhaustive)
+    assert [finding.kind for finding in report.findings] == ["error"]
+
+
+def test_a_wait_that_never_ends_counts_in_a_replay():
+    slots = itertools.count()
+
+    def drifting(rank):
+        rank.signal("s", 1000).wait(next(slots), "==", 1)
+
+    [finding] = ranks.check(drifting, 1, schedules=1).findings
+    with pytest.raises(ranks.ReplayError, match="is not deterministic: two runs"):
+        ranks.replay(drifting, 1, finding.replay)
+
+
 def test_same_seed_same_run():
     orders = [tuple(ranks.run(claim, 4, seed=seed)) for seed in [*range(12)] * 2]
     assert orders[:12] == orders[12:]

@@ -111,13 +111,6 @@ def giving_up_on_a_poll(rank, choice):
         assert tries < 20
 
 
-@case(1, under="", over="deadlock", window="")
-def loads_in_a_row(rank, choice):
-    window, signal = allocate(rank)
-    for _ in range({"under": 990, "over": 1100, "window": 1100}[choice]):
-        window.read(0) if choice == "window" else signal.read(0)
-
-
 @case(2, acknowledged="", unacknowledged="race", early="race")
 def reusing_a_row(rank, choice):
     window, signal = allocate(rank)
@@ -252,6 +245,27 @@ def a_peer_leaves(rank, choice):
         signal.wait(0, "==", 1)
     elif choice == "raises":
         raise SystemExit(3)
+
+
+@pytest.mark.parametrize(
+    ("call", "times", "ok"),
+    [
+        (lambda rank, window, signal: signal.read(0), 990, True),
+        (lambda rank, window, signal: signal.read(0), 1100, False),
+        (lambda rank, window, signal: signal.read(0) or rank.quiet(), 1100, False),
+        (lambda rank, window, signal: signal.read(slice(None)), 500, True),
+        (lambda rank, window, signal: signal.wait(0, ">=", 0), 1100, True),
+        (lambda rank, window, signal: window.read(0), 1100, True),
+    ],
+)
+def test_a_thousand_loads_in_a_row_are_a_deadlock(call, times, ok):
+    def program(rank):
+        handles = allocate(rank)
+        for _ in range(times):
+            call(rank, *handles)
+
+    kinds = [finding.kind for finding in ranks.check(program, 1, schedules=2).findings]
+    assert kinds == ([] if ok else ["deadlock"])
 
 
 @pytest.mark.parametrize(("program", "size", "choice", "kinds"), CASES)
