@@ -4,6 +4,7 @@ A file's kind is told from its content, never from its name.
 """
 
 import base64
+import contextlib
 import json
 import re
 from collections.abc import Iterator
@@ -31,6 +32,10 @@ _PICKLE_OR_ZIP = re.compile(rb"\x80[\x02-\x05]|PK\x03\x04")
 _BASE64 = re.compile(r"k05VTVBZ|(?=[\w+/]{0,4}(AA|//))[A-Za-z0-9+/=]{8,}[ \t]*(\r|\n|$)")
 _JSON = re.compile(r'\{|\[\s*[\[\]{"]|"[A-Za-z0-9+/=\\]+"\s*$')
 _HEAD = 4096
+
+
+class _NoTokensError(InputError):
+    """An empty recording, which is no fault beside a full one."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -102,9 +107,12 @@ def _from_json(file: Path, text: str, model: Model, layer: int) -> Recording:
             f"{str(file)!r} has no choices[i].routed_experts or meta_info.routed_experts: "
             "start the server with --enable-return-routed-experts and save its response"
         )
-    parts = [
-        _from_value(file, f", {at.lstrip('.')}" * bool(at), v, model, layer) for at, v in found
-    ]
+    parts = []
+    for at, value in found:
+        with contextlib.suppress(_NoTokensError):
+            parts.append(_from_value(file, f", {at.lstrip('.')}" * bool(at), value, model, layer))
+    if not parts:
+        raise InputError(f"{str(file)!r}: there are no tokens: record it again")
     notes = dict.fromkeys(note for part in parts for note in part.notes)
     return Recording(np.concatenate([part.expert_ids for part in parts]), parts[0].layer, (*notes,))
 
@@ -198,7 +206,7 @@ def _require_shape(where: str, array: Array, top_k: int) -> None:
     if array.dtype.kind not in "iuf":
         raise InputError(f"{where}: the values are not all numbers: save expert ids as integers")
     if array.size == 0:
-        raise InputError(f"{where}: there are no tokens: record it again")
+        raise _NoTokensError(f"{where}: there are no tokens: record it again")
     if array.ndim not in (2, 3) or array.shape[-1] != top_k:
         raise InputError(
             f"{where}: the shape is {list(array.shape)}, but the model needs "

@@ -1,0 +1,91 @@
+"""Cuts a table's text into rows of cells, whatever its separator."""
+
+import csv
+import io
+import re
+from collections.abc import Iterable
+from itertools import islice, pairwise
+from pathlib import Path
+from typing import TYPE_CHECKING, NamedTuple
+
+from moecomm._errors import InputError
+
+if TYPE_CHECKING:
+    from _csv import Reader
+
+_SEPARATORS = ";\t|, "  # the comma comes late, since it may be a decimal mark
+_SAMPLED_LINES = 200
+_NUMBER = re.compile(r"[-+]?(\d{1,30}([.,]\d{0,30})?|\.\d{1,30})(e[-+]?\d{1,2})?", re.IGNORECASE)
+# Spreadsheets' #N/A, #REF! and #### are no comments: they stand where a value should be.
+_COMMENT = re.compile(r"```|#(?![A-Z#]\S*$)")
+
+
+class Row(NamedTuple):
+    line: int
+    cells: list[str]
+    comment: bool
+
+
+def table_error(path: Path, row: Row | None, problem: str, column: int | None = None) -> InputError:
+    place = f", line {row.line}" if row else ""
+    place += "" if column is None else f", column {column + 1}"
+    return InputError(f"{str(path)!r}{place}: {problem}")
+
+
+def split_rows(path: Path, text: str) -> tuple[list[Row], str]:
+    """The rows that hold anything, and the separator."""
+    if "\0" in text.rstrip("\0"):
+        raise table_error(
+            path, None, "this is not text, .npy or JSON: save the ids as one of those"
+        )
+    text = text.rstrip("\0\x1a")
+    lines = io.StringIO(text, newline=None).readlines()
+    declared = re.match(r'\s*"?sep=(.)', text, re.IGNORECASE)
+    sample = list(islice(filter(str.strip, lines), _SAMPLED_LINES))
+    separator = declared[1] if declared else max(_SEPARATORS, key=lambda s: _fit(sample, s))
+    rows: list[Row] = []
+    try:
+        reader = _reader(lines, separator)
+        for cells in reader:
+            cells = [cell.strip().strip("'") for cell in cells]
+            if not any(cells):
+                continue
+            labelled = cells[0] == "#" and separator != " " and filled(cells) > 1
+            comment = bool(_COMMENT.match(cells[0])) and not labelled
+            rows.append(Row(reader.line_num, cells, comment))
+    except (csv.Error, ValueError):
+        raise table_error(path, None, "this is no table: check its quotes and separators") from None
+    return rows, separator
+
+
+def _reader(lines: Iterable[str], separator: str) -> "Reader":
+    if separator == " ":
+        lines = (" ".join(line.split()) for line in lines)
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+
+
+def _fit(lines: list[str], separator: str) -> int:
+    """How many lines a separator cuts into cells of which over a third are numbers."""
+    score = 0
+    for line in lines:
+        cells = [cell.strip().strip("\"'") for cell in line.strip()[:1000].split(separator)]
+        if len(cells := list(filter(None, cells))) > 1:
+            score += sum(number(cell) is not None for cell in cells) * 3 > len(cells)
+    return score
+
+
+def number(cell: str) -> float | None:
+    cell = cell.replace("\N{MINUS SIGN}", "-")
+    return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else None
+
+
+def filled(cells: list[str]) -> int:
+    return sum(map(bool, cells))
+
+
+def trimmed(cells: list[str]) -> list[str]:
+    return cells[: max((at + 1 for at, cell in enumerate(cells) if cell), default=0)]
+
+
+def counts_up(cells: Iterable[str]) -> bool:
+    return all(a is not None and b == a + 1 for a, b in pairwise(map(number, cells)))
