@@ -1,12 +1,8 @@
 """Refuses a run that this machine's memory cannot hold, before anything is allocated."""
 
-import contextlib
-import os
-import re
-from pathlib import Path
-
 from moecomm._errors import InputError
 from moecomm._experiment.experiment import Experiment
+from moecomm._memory import free_memory
 from moecomm._plan.memory import host_bytes
 from moecomm._report.units import in_bytes
 
@@ -24,14 +20,3 @@ def require_room(experiment: Experiment, ranks_per_node: int | None) -> None:
             f"({in_bytes(free)}) are free: use fewer --tokens or ranks"
             f"{', --exchange-only' * weights_matter}, or moecomm plan"
         )
-
-
-def free_memory() -> int:
-    """What the machine has to spare, within a container's limit."""
-    limits = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
-    with contextlib.suppress(OSError):
-        available = re.findall(r"MemAvailable:\s*(\d+) kB", Path("/proc/meminfo").read_text())
-        limits += [1024 * int(kibibytes) for kibibytes in available]
-    with contextlib.suppress(OSError, ValueError):  # no such file, or the limit is "max"
-        limits.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
-    return min(limits)

@@ -17,12 +17,14 @@ from moecomm._files.layers import moe_layer
 from moecomm._files.reading import PathLike
 from moecomm._files.recordings import read_recording
 from moecomm._layer.model import Model
+from moecomm._memory import free_memory
 from moecomm._workload.balancer import Placement, balanced_placement, require_equal_slots
 from moecomm._workload.synthetic import skewed_ids, uniform_ids
 
 DEFAULT_TOKENS_A_RANK = 64  # so that the default run fits the 64 MB of shared memory in Docker
 _MOST_IDS = 1 << 26  # 1,024 ranks of 8,192 tokens at top-8
 _MOST_SLOTS = 1 << 20
+_WORKING_COPIES = 5  # of the ids, at the peak of drawing or balancing them
 _SKEW = re.compile(r"skew[:= ]\s*(.*)|([-+]?[\d.]+(?:e[-+]?\d+)?)", re.IGNORECASE)
 
 
@@ -88,7 +90,7 @@ def build_workload(
         if ids is None:
             if own_ids is None:
                 raise InputError("balancing needs expert ids: give --routing a file or a skew")
-            _require_size(model, routed.tokens)
+            _require_room(model, routed.tokens)
             ids = own_ids(routed.tokens)
         routed = _balanced(routed, model, ids, ranks, spare)
     return _repeated(routed, model, tokens)
@@ -116,7 +118,7 @@ def _made(model: Model, routing: str, tokens: int, seed: int) -> Workload | None
         return Workload(tokens=tokens, routing="model")
     if keyword != "uniform" and not skew:
         return None
-    _require_size(model, tokens)
+    _require_room(model, tokens)
     sizes, rng = (tokens, model.num_experts, model.top_k), np.random.default_rng(seed)
     if not skew:
         return Workload(tokens=tokens, routing="uniform", expert_ids=uniform_ids(*sizes, rng))
@@ -153,7 +155,7 @@ def _recorded(model: Model, path: str, layer: int, tokens: int | None) -> Worklo
 def _repeated(workload: Workload, model: Model, tokens: int | None) -> Workload:
     if workload.expert_ids is None or tokens is None or tokens == workload.tokens:
         return workload
-    _require_size(model, tokens)
+    _require_room(model, tokens, copies=1)
     note = f"The {workload.tokens:,} recorded tokens are repeated to make {tokens:,}."
     ids = np.resize(workload.expert_ids, (tokens, model.top_k))
     return replace(workload, tokens=tokens, expert_ids=ids, notes=(*workload.notes, note))
@@ -176,15 +178,22 @@ def _balanced(workload: Workload, model: Model, ids: Ints, ranks: int, spare: in
         "fitted_tokens": len(fitted),
         "held_out_tokens": len(held_out),
     }
-    worse = ("Balancing made the held-out tokens' load less even.",) if after > before else ()
+    note = f"On {ranks:,} ranks, balancing made the held-out tokens' load less even."
+    worse = (note,) if after > before else ()
     return replace(workload, placement=placement, balance=figures, notes=workload.notes + worse)
 
 
-def _require_size(model: Model, tokens: int) -> None:
+def _require_room(model: Model, tokens: int, *, copies: int = _WORKING_COPIES) -> None:
     if tokens * model.top_k > _MOST_IDS:
         raise InputError(
             f"there are {tokens:,} tokens on all ranks together, but the limit at "
             f"top-{model.top_k} is {_MOST_IDS // model.top_k:,}: use fewer --tokens"
+        )
+    needed = copies * tokens * model.top_k * np.dtype(np.int64).itemsize
+    if needed > (free := free_memory()):
+        raise InputError(
+            f"the routing of {tokens:,} tokens needs about {needed:,} bytes, but {free:,} bytes "
+            "are free: use fewer --tokens or ranks"
         )
 
 

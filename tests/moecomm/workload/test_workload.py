@@ -73,7 +73,12 @@ def test_a_recording_is_cut_or_repeated(tokens):
         ("", {}, "cannot read ''"),
         ("gone.npy", {}, "no such file"),
         ("skew:much", {}, "write it like skew:2.5"),
-        ("uniform", {"layer": 24}, "MoE layers are 0 to 23"),
+        (
+            "uniform",
+            {"layer": 24},
+            "layer 24 is out of range: 'small' has 24 layers; "
+            "choose one of the MoE layers, 0 to 23",
+        ),
         ("uniform", {"tokens": 10**12}, "the limit at top-8 is 8,388,608"),
         ("uniform", {"tokens": 1, "balance": True}, "needs at least 2"),
         ("uniform", {"spare": 3}, "--spare 0 or 8"),
@@ -82,6 +87,23 @@ def test_a_recording_is_cut_or_repeated(tokens):
 def test_refusals(routing, options, message):
     with refused(message):
         build(routing, **options)
+
+
+@pytest.mark.parametrize(
+    "routing", ["uniform", "skew:2", RECORDING], ids=["uniform", "skew", "file"]
+)
+def test_ids_that_would_not_fit_are_refused_before_they_are_made(monkeypatch, routing):
+    tracemalloc.start()
+    try:
+        build(routing, tokens=1 << 15, balance=True)
+        peak = tracemalloc.get_traced_memory()[1]
+        monkeypatch.setattr("moecomm._workload.workload.free_memory", lambda: peak * 9 // 10)
+        tracemalloc.reset_peak()
+        with refused("the routing of 32,768 tokens needs about"):
+            build(routing, tokens=1 << 15, balance=True)
+        assert tracemalloc.get_traced_memory()[1] < peak / 2
+    finally:
+        tracemalloc.stop()
 
 
 def test_senders_pick_their_copy_by_rank():
@@ -120,7 +142,8 @@ def test_the_balancer_lowers_granites_held_out_imbalance(spare):
         before.append(np.bincount(held_out.ravel() // 4).max() / 128)
         after.append(max(rows) / 128)
         assert (workload.balance["before"], workload.balance["after"]) == (before[-1], after[-1])
-        assert bool(workload.notes) == (after[-1] > before[-1])
+        worse = "On 8 ranks, balancing made the held-out tokens' load less even."
+        assert workload.notes == (worse,) * int(after[-1] > before[-1])
     assert np.mean(after) < 0.85 * np.mean(before)
 
 
