@@ -30,6 +30,13 @@ def quantize(x: Array, name: str) -> Rows:
     return quantizer(x) if quantizer else x
 
 
+def take_rows(rows: Rows, index: slice | Array) -> Rows:
+    if not isinstance(rows, quant.Quantized):
+        return rows[index]
+    codes, scale = rows.codes[index], rows.scale[index]
+    return dataclasses.replace(rows, codes=codes, scale=scale, shape=(len(codes), rows.shape[1]))
+
+
 class Wire:
     """Turns rows into bytes and back: `code_bytes` of elements and `scale_bytes` of scales each."""
 

@@ -10,8 +10,10 @@ import quant
 from moecomm._arrays import Array, Floats, Ints
 from moecomm._errors import InputError
 from moecomm._exchange.spec import ExchangeSpec
-from moecomm._exchange.wire import FOUR_BIT, Rows, quantize
+from moecomm._exchange.wire import FOUR_BIT, Rows, quantize, take_rows
 from moecomm._layer.model import Model
+
+_FEWEST_ROWS = 256  # at a time; with fewer, widening the weights again would dominate
 
 
 class Experts:
@@ -30,8 +32,16 @@ class Experts:
 
     def __call__(self, rows: Rows, counts: Ints) -> Array:
         """`rows` are sorted by expert, and already in the format."""
-        if not self._stacks:
-            return np.empty(rows.shape, self._dtype)
+        out, ends = np.empty(rows.shape, self._dtype), np.cumsum(counts)
+        # In parts, so that the wide values between the matmuls never exist for all rows at once.
+        step = max(_FEWEST_ROWS, -(-len(out) // 16))
+        for start in range(0, len(out), step):
+            part = slice(start, start + step)
+            counts = np.diff(ends.clip(start, start + step), prepend=start)
+            out[part] = self._compute(take_rows(rows, part), counts)
+        return out
+
+    def _compute(self, rows: Rows, counts: Ints) -> Array:
         gate_up, down = self._stacks
         projected = quant.grouped_matmul(rows, gate_up, counts=counts, dtype=self._dtype)
         activated = quantize(quant.swiglu(projected), self._format)
@@ -46,9 +56,13 @@ class StandIns:
         self._dtype = dtype
 
     def __call__(self, rows: Rows, counts: Ints) -> Array:
-        values = rows.dequantize() if isinstance(rows, quant.Quantized) else rows.astype(np.float32)
-        values *= np.repeat(self._gains, counts)[:, None]
-        return values.astype(self._dtype)
+        out, gains = np.empty(rows.shape, self._dtype), np.repeat(self._gains, counts)[:, None]
+        for start in range(0, len(out), _FEWEST_ROWS // 4):
+            part = slice(start, start + _FEWEST_ROWS // 4)
+            some = take_rows(rows, part)
+            wide = some.dequantize() if isinstance(some, quant.Quantized) else some.astype("f4")
+            out[part] = wide * gains[part]
+        return out
 
 
 def stand_in_gain(experts: Ints) -> Floats:

@@ -1,16 +1,15 @@
 """The same layer in one process, with plain loops. It shares no exchange code with the ranks."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
 
-import quant
 from moecomm._arrays import Array, Floats, Ints
 from moecomm._exchange.spec import ExchangeSpec
-from moecomm._exchange.wire import Rows
+from moecomm._exchange.wire import Rows, take_rows
 from moecomm._layer.experts import Experts, StandIns, stand_in_gain
 from moecomm._layer.model import Weights
 
@@ -55,7 +54,7 @@ def reference_layer(
             if (wire.expert_ids == number).any() or (precise.expert_ids == number).any():
                 matrices = weights.expert(number) if weights else None
                 tokens, ks = np.nonzero(wire.expert_ids == number)
-                results[tokens, ks] = _expert(spec, number, matrices, _take(wire.x, tokens))
+                results[tokens, ks] = _expert(spec, number, matrices, take_rows(wire.x, tokens))
                 tokens, ks = np.nonzero(precise.expert_ids == number)
                 x = precise.x[tokens]
                 y = _swiglu(x, *matrices) if matrices else x * stand_in_gain(np.array(number))
@@ -96,13 +95,6 @@ def _weighted_sum(results: Array, factors: Floats, chosen: Array) -> Floats:
         tokens = np.flatnonzero(chosen[:, k])
         total[tokens] += results[tokens, k].astype(np.float32) * factors[tokens, k, None]
     return total
-
-
-def _take(rows: Rows, tokens: Ints) -> Rows:
-    if not isinstance(rows, quant.Quantized):
-        return rows[tokens]
-    shape = (len(tokens), rows.shape[1])
-    return replace(rows, codes=rows.codes[tokens], scale=rows.scale[tokens], shape=shape)
 
 
 def _swiglu(x: Floats, gate_up: Array, down: Array) -> Floats:
