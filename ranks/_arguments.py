@@ -90,6 +90,16 @@ def positions(
     return flat, array.shape
 
 
+def flat_positions(
+    index: Any, extent: int, noun: str, owner: str
+) -> tuple[NDArray[np.intp], tuple[int, ...]]:
+    """As `positions`, but always an array."""
+    chosen, shape = positions(index, extent, noun, owner)
+    if isinstance(chosen, slice):
+        chosen = np.arange(chosen.start, chosen.stop, chosen.step)
+    return chosen, shape
+
+
 def require_distinct(numbers: slice | NDArray[np.intp], noun: str, owner: str) -> None:
     if isinstance(numbers, slice) or len(numbers) < 2:
         return

@@ -86,6 +86,10 @@ class Memory(ABC):
         """Part of this rank's own copy itself, or None if it must be loaded instead."""
         return None
 
+    def scatter(self, peers: Slots, rows: Slots, data: Array) -> bool:
+        """Puts whole rows to many peers in one go, or returns False and does nothing."""
+        return False
+
     @abstractmethod
     def store(self, region: Region, payload: Payload) -> None:
         """Writes this rank's own copy, at once."""

@@ -7,8 +7,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from ranks._arguments import (
     Positions,
+    flat_positions,
     peer_number,
-    positions,
     require_distinct,
     signal_values,
     whole_number,
@@ -115,10 +115,7 @@ class Signal:
     def _slots(self, slot: Positions) -> tuple[Slots, tuple[int, ...]]:
         if type(slot) is int and 0 <= slot < self.slots:
             return np.array((slot,), np.intp), ()
-        chosen, shape = positions(slot, self.slots, "slot", self._label)
-        if isinstance(chosen, slice):
-            chosen = np.arange(chosen.start, chosen.stop, chosen.step)
-        return chosen, shape
+        return flat_positions(slot, self.slots, "slot", self._label)
 
     def _update(
         self, op: Literal["add", "set"], slot: Positions, value: ArrayLike

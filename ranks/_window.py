@@ -11,6 +11,7 @@ from ranks._arguments import (
     Index,
     Positions,
     broadcast,
+    flat_positions,
     peer_number,
     positions,
     region,
@@ -96,6 +97,30 @@ class Window:
         With `take`, sends `data[take]` without making that copy first.
         """
         self._put(peer, *self._outgoing(index, data, take), queue, None)
+
+    def scatter(
+        self, peers: Positions, rows: Positions, data: ArrayLike, *, queue: int = 0
+    ) -> None:
+        """Issues `data[i]` to row `rows[i]` of rank `peers[i]`. As a `put` to each, but faster."""
+        targets, count = flat_positions(peers, self._size, "peer", "the job")
+        numbers, shape = flat_positions(rows, self.shape[0], "row", self._label)
+        if len(count) != 1 or count != shape:
+            raise ValueError(
+                f"peers has shape {count} and rows {shape}: give one of each for every row of data"
+            )
+        array = typed_data(data, self.dtype, self._label)
+        array = broadcast(array, (*count, *self.shape[1:]), self._label)
+        places = np.sort(targets * self.shape[0] + numbers)
+        for place in places[1:][places[1:] == places[:-1]][:1]:
+            require_distinct(numbers[targets == place // self.shape[0]], "row", self._label)
+        whole_number("queue", queue)
+        done = array.size and self._memory.scatter(targets, numbers, array)
+        for peer, sent in enumerate(np.bincount(targets).tolist()):
+            if done and sent:
+                self._profiles[self._backend.phase].bytes_put[peer] += sent * array[0].nbytes
+            elif sent:
+                (chosen,) = np.nonzero(targets == peer)
+                self.put(peer, numbers[chosen], array, queue=queue, take=chosen)
 
     def put_signal(
         self,

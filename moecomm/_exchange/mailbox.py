@@ -117,9 +117,9 @@ class Results:
         self.window = rank.window(f"{name}.results", shape, spec.dtype)
         self._rounding = spec.rounding
 
-    def put(self, peer: int, pairs: Ints, y: Array, rows: Ints) -> None:
-        """Issues `y[rows]` as the results of the peer's `pairs`."""
-        self.window.put(peer, pairs, y, take=rows)
+    def put(self, y: Array, incoming: Incoming) -> None:
+        """Issues each row of `y` to the rank that the same row of `incoming` came from."""
+        self.window.scatter(incoming.sources, incoming.pairs, y)
 
     def sum(self, outgoing: Outgoing, weights: Floats, shared: Array | None) -> Array:
         """Combine's result for this rank's tokens. Every active pair's row must have landed."""

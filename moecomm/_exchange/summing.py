@@ -7,7 +7,9 @@ import numpy as np
 import ranks
 from moecomm._arrays import Array, Floats
 
-_BLOCK_ELEMENTS = 1 << 17  # worked on at a time, so that they stay in the cache
+# Elements worked on at a time: few enough for the cache, and enough to repay NumPy's calls.
+_SUMS_AT_A_TIME = 1 << 17
+_TERMS_AT_A_TIME = 1 << 18
 _BUFFER_ELEMENTS = 256  # NumPy copies rows shorter than its buffer through it, at twice the cost
 
 
@@ -29,7 +31,7 @@ def sum_rows(
     factors = None if weights is None else np.where(active, weights, np.float32(0))[..., None]
     with np.errstate(all="ignore"):
         np.setbufsize(_BUFFER_ELEMENTS)  # until the end of this block
-        for block in _blocks(tokens, hidden):
+        for block in _blocks(tokens, _SUMS_AT_A_TIME // hidden):
             with _rows(window, first_row + block.start * terms, active[block]) as rows:
                 rows = rows.reshape(-1, terms, hidden)
                 total = _add_up(rows, None if factors is None else factors[block])
@@ -39,8 +41,8 @@ def sum_rows(
     return out
 
 
-def _blocks(count: int, elements_each: int) -> list[slice]:
-    step = max(1, _BLOCK_ELEMENTS // elements_each)
+def _blocks(count: int, most: int) -> list[slice]:
+    step = 1 << max(most.bit_length() - 1, 0)  # powers of two nest with nothing left over
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
@@ -56,7 +58,7 @@ def _rows(window: ranks.Window, first_row: int, active: Array) -> AbstractContex
 def _add_up(rows: Array, factors: Floats | None) -> Floats:
     """From [tokens, terms, hidden] to [lanes, tokens, hidden / lanes]."""
     tokens, terms, hidden = rows.shape
-    blocks = _blocks(tokens, terms * hidden)
+    blocks = _blocks(tokens, _TERMS_AT_A_TIME // (terms * hidden))
     total, scratch = _lanes(rows[:, 0]), _lanes(rows[blocks[0]])
     for block in blocks:
         narrow = rows[block]
@@ -81,7 +83,7 @@ def _widen(narrow: Array, lanes: Floats) -> Floats:
     if len(lanes) == 1:
         lanes[0] = narrow
     else:
-        # A bfloat16 is the top half of a float32. This is five times as fast as the cast.
+        # A bfloat16 is the top half of a float32. This is several times as fast as the cast.
         pairs, (even, odd) = narrow.view(np.uint32), lanes.view(np.uint32)
         np.left_shift(pairs, 16, out=even)
         np.bitwise_and(pairs, 0xFFFF0000, out=odd)
@@ -90,9 +92,15 @@ def _widen(narrow: Array, lanes: Floats) -> Floats:
 
 def _round(total: Floats, out: Array, rounding: str) -> None:
     bits = total.view(np.uint32)
-    if len(total) == 2 and not np.isnan(total).any():
-        bits += 0x8000 if rounding == "round" else 0x7FFF + (bits >> 16 & 1)
-        np.bitwise_or(bits[0] >> 16, bits[1] & 0xFFFF0000, out=out.view(np.uint32))
+    if len(total) == 2 and not np.isnan(total.max()):
+        if rounding == "rint":
+            is_odd = bits >> 16
+            is_odd &= 1
+            bits += is_odd
+        bits += 0x8000 if rounding == "round" else 0x7FFF
+        bits[0] >>= 16
+        bits[1] &= 0xFFFF0000
+        np.bitwise_or(bits[0], bits[1], out=out.view(np.uint32))
         return
     if rounding == "round":
         # A tie has a clear last bit. Setting it moves the tie away from zero, and no other

@@ -39,11 +39,10 @@ class Counter(Protocol):
         return self.mailbox.collect(self.half)
 
     def send_combine(self, y: Array, incoming: Incoming) -> None:
+        self.results.put(y, incoming)
+        self.rank.fence()
         for source, rows in incoming.by_source():
-            pairs = incoming.pairs[rows]
-            self.results.put(source, pairs, y, rows)
-            self.rank.fence()
-            self.returned.add(source, pairs // self.spec.top_k)
+            self.returned.add(source, incoming.pairs[rows] // self.spec.top_k)
 
     def receive_combine(self, outgoing: Outgoing, weights: Floats, shared: Array | None) -> Array:
         active = outgoing.route.active

@@ -41,11 +41,10 @@ class Flags(Protocol):
         return self.mailbox.collect(self.half)
 
     def send_combine(self, y: Array, incoming: Incoming) -> None:
+        self.results.put(y, incoming)
+        self.rank.fence()
         for source, rows in incoming.by_source():
-            pairs = incoming.pairs[rows]
-            self.results.put(source, pairs, y, rows)
-            self.rank.fence()
-            self.returned.set(source, pairs, 1)
+            self.returned.set(source, incoming.pairs[rows], 1)
 
     def receive_combine(self, outgoing: Outgoing, weights: Floats, shared: Array | None) -> Array:
         flags = np.flatnonzero(outgoing.route.active)

@@ -38,7 +38,8 @@ class Checker(Listener):
         self._slots: dict[Slot, SlotShadow] = {}
 
     def issued(self, operation: Operation) -> None:
-        self._make_room()
+        if not self._order.free_bits:
+            self._make_room()
         operation.syncs = self._hearsay.contexts[operation.rank].syncs
         past = self._order.issue(operation)
         if operation.verb == "put":
@@ -49,7 +50,8 @@ class Checker(Listener):
             self._order.gather(operations)
 
     def happened(self, operation: Operation) -> None:
-        self._make_room()
+        if not self._order.free_bits:
+            self._make_room()
         order, verb = self._order, operation.verb
         if not operation.lands_later:
             operation.syncs = self._hearsay.contexts[operation.rank].syncs
@@ -108,12 +110,9 @@ class Checker(Listener):
             self.violations[key] = violation
 
     def _shadow(self, copy: Copy) -> Shadow:
-        if copy not in self._windows:
-            self._windows[copy] = Shadow(copy)
-        return self._windows[copy]
+        return self._windows.get(copy) or self._windows.setdefault(copy, Shadow(copy))
 
     def _make_room(self) -> None:
-        if self._order.is_full:
-            shadows: list[Shadow | SlotShadow] = [*self._windows.values(), *self._slots.values()]
-            effort = len(self._slots) + sum(shadow.rows for shadow in self._windows.values()) // 64
-            self._order.keep_only((op for shadow in shadows for op in shadow.remembered()), effort)
+        shadows: list[Shadow | SlotShadow] = [*self._windows.values(), *self._slots.values()]
+        effort = len(self._slots) + sum(shadow.rows for shadow in self._windows.values()) // 64
+        self._order.keep_only((op for shadow in shadows for op in shadow.remembered()), effort)

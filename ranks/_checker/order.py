@@ -40,7 +40,7 @@ class Order:
         self._published: dict[Slot, Past] = {}
         self._after_sync: dict[Operation, Past] = {}
         self._bits = _FEWEST_BITS
-        self._free = list(reversed(range(self._bits)))
+        self.free_bits = list(reversed(range(self._bits)))
 
     def issue(self, operation: Operation) -> Past:
         """Returns all that will precede the landing, which is settled from now on."""
@@ -89,15 +89,11 @@ class Order:
     def leave_sync(self, operation: Operation) -> None:
         self._known[operation.rank] = self._after_sync.pop(operation)
 
-    @property
-    def is_full(self) -> bool:
-        return not self._free
-
     def keep_only(self, remembered: Iterable[Operation], effort: int) -> None:
         """Reclaims every other bit, and makes enough free to repay the `effort` of looking."""
         live = {operation.event for operation in (*remembered, *self._in_flight)}
         self._bits = max(self._bits, 2 * len(live), effort)
-        self._free = [bit for bit in reversed(range(self._bits)) if bit not in live]
+        self.free_bits = [bit for bit in reversed(range(self._bits)) if bit not in live]
         mask = int("".join("01"[bit in live] for bit in reversed(range(self._bits))), 2)
         masked: dict[int, tuple[Past, Past]] = {}
 
@@ -115,5 +111,5 @@ class Order:
                 by_peer.update({peer: trim(past) for peer, past in by_peer.items()})
 
     def _new_bit(self, operation: Operation) -> int:
-        operation.event = self._free.pop()
+        operation.event = self.free_bits.pop()
         return 1 << operation.event

@@ -187,7 +187,8 @@ class AtomicCounters(Counters):
 
 def _merged(slots: Slots, values: Array) -> tuple[Slots, Array]:
     """Sorts the slots and sums the values of repeats, which one MPI call may not name."""
-    unique, position = np.unique(slots, return_inverse=True)
-    sums = np.zeros(len(unique), values.dtype)
-    np.add.at(sums, position, values)
-    return unique, sums
+    order = slots.argsort()
+    slots, is_first = slots[order], np.ones(len(slots), bool)
+    np.not_equal(slots[1:], slots[:-1], out=is_first[1:])
+    (firsts,) = is_first.nonzero()
+    return slots[firsts], np.add.reduceat(values[order], firsts, dtype=values.dtype)

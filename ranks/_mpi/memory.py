@@ -6,8 +6,9 @@ from typing import Any
 
 import numpy as np
 from mpi4py import MPI
+from numpy.lib.stride_tricks import as_strided
 
-from ranks._backend import Allocation, Array, Memory, Update
+from ranks._backend import Allocation, Array, Memory, Slots, Update
 from ranks._findings import SetupError
 from ranks._mpi.link import Link
 from ranks._region import Payload, Region
@@ -39,6 +40,7 @@ class SharedMemory(Memory):
             for local, peer in enumerate(neighbours)
         }
         self._own = self._views[self._rank]
+        self._all_ranks = _stacked(self._views, link.comm.size)
         self._remote = MPI.WIN_NULL
         if len(neighbours) < link.comm.size:
             self._remote = link.open(_expose(shared.tomemory(), link.comm), data=True)
@@ -77,8 +79,7 @@ class SharedMemory(Memory):
         link.require_running()
         if (view := self._views.get(peer)) is not None:
             payload.copy_to(view, region)
-            if self._shared not in link.stored:
-                link.stored.append(self._shared)
+            self._note_store()
         else:
             data = _as_bytes(payload.snapshot())
             with _layout(self._own, region) as target:
@@ -89,6 +90,29 @@ class SharedMemory(Memory):
                 self._remote.Flush(peer)
         if then is not None:
             then.counters.update(peer, then, queue)
+
+    def scatter(self, peers: Slots, rows: Slots, data: Array) -> bool:
+        self._link.require_running()
+        if self._all_ranks is None or not data.flags.c_contiguous:
+            return False
+        self._all_ranks[peers, rows] = _as_bytes(data).reshape(len(rows), -1)
+        self._note_store()
+        return True
+
+    def _note_store(self) -> None:
+        if self._shared not in self._link.stored:
+            self._link.stored.append(self._shared)
+
+
+def _stacked(views: dict[int, Array], size: int) -> Array | None:
+    """Every rank's copy as one array of bytes, [ranks, rows, bytes], if they lie evenly apart."""
+    if len(views) < size or not views[0].size:
+        return None
+    gaps = set(np.diff([views[rank].ctypes.data for rank in range(size)]).tolist()) or {0}
+    if len(gaps) > 1:
+        return None
+    first = _as_bytes(views[0]).reshape(len(views[0]), -1)
+    return as_strided(first, (size, *first.shape), (gaps.pop(), *first.strides))
 
 
 def _expose(memory: MPI.buffer, comm: MPI.Intracomm) -> MPI.Win:

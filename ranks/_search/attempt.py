@@ -1,7 +1,9 @@
 """One checked run of a job under one schedule."""
 
+import gc
 import traceback
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -68,9 +70,9 @@ class _Digest(Listener):
                 self._mix(31 * slot.index + wanted)
 
     def happened(self, operation: Operation) -> None:
-        rank, number = operation.key
-        mixed = ((rank * 31 + number) * 31 + operation.peer) * 31 + len(operation.verb)
-        if operation.verb in ("put", "load", "store"):
+        (rank, number), verb = operation.key, operation.verb
+        mixed = ((rank * 31 + number) * 31 + operation.peer) * 31 + len(verb)
+        if verb in ("put", "load", "store"):
             rows = operation.region.rows
             mixed += 961 * operation.region.size + int(rows.start if type(rows) is slice else 0)
         elif operation.peer >= 0:
@@ -81,6 +83,18 @@ class _Digest(Listener):
         self.value = (self.value * 40_503 + number) % 16_777_213
 
 
+@contextmanager
+def _seldom_collecting() -> Iterator[None]:
+    """Collecting garbage as often as usual takes a quarter of a run's time, and finds none."""
+    thresholds = gc.get_threshold()
+    gc.set_threshold(thresholds[0] and max(thresholds[0], 100_000))
+    try:
+        yield
+    finally:
+        gc.set_threshold(*thresholds)
+
+
+@_seldom_collecting()
 def attempt(
     job: Job,
     scheduler: Scheduler,

@@ -1,7 +1,6 @@
 """One run of a program: the loop that lets a scheduler choose each step."""
 
 import copy
-import gc
 import time
 from collections.abc import Callable, Sequence
 from typing import Any, Literal
@@ -19,7 +18,6 @@ from ranks._site import Site
 
 MOST_FUTILE_LOADS = 1000
 _CALLS_AFTER_AN_ERROR = 20_000  # the verdict is in, so the rest need not run to the step limit
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 Ending = Literal["finished", "stuck", "step limit", "abandoned"]
 
@@ -63,16 +61,12 @@ class Machine:
 
     def run(self, start: Callable[[Thread], Any]) -> Ending:
         """`start` makes the first argument of the program for one rank."""
-        thresholds = gc.get_threshold()
-        # Collecting as often as usual takes a quarter of the time, and finds nothing.
-        gc.set_threshold(thresholds[0] and max(thresholds[0], _OBJECTS_BETWEEN_COLLECTIONS))
         try:
             for thread in self.threads:
                 thread.greenlet = greenlet.greenlet(self._live)
                 self._resume(thread, thread, start(thread), copy.deepcopy(self.job.args))
             return self._take_steps()
         finally:
-            gc.set_threshold(*thresholds)
             self._unwind()
 
     # Called by ranks.

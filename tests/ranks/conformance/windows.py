@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import pytest
 from numpy.testing import assert_array_equal
 
 from tests.ranks.conformance.setups import Cases, neighbours
@@ -64,6 +65,24 @@ def borrowing_reads_without_letting_anyone_write(setup):
         return window.read(ALL)
 
     same(setup.run(program)[1], numbers(0))
+
+
+@cases.case
+def scatter_is_a_put_to_each_peer(setup):
+    def program(rank):
+        window = rank.window("window", (5, 3), ml_dtypes.bfloat16, fill=-1)
+        data = (10 * rank.id + np.arange(12).reshape(4, 3)).astype(window.dtype)
+        window.scatter([3, 2, 1, 0], [rank.id] * 4, data if rank.id else np.asfortranarray(data))
+        window.scatter([], [], 0)
+        for peers, rows in ([1, 1], [4, 4]), ([4], [0]), ([0], [5]), ([0, 1], [4]):
+            with pytest.raises((ValueError, IndexError)):
+                window.scatter(peers, rows, 0)
+        rank.barrier()
+        return window.read(ALL)[:, 1].tolist(), dict(rank.profile()[""].bytes_put)
+
+    for rank, (column, sent) in enumerate(setup.run(program)):
+        assert column == [*(10 * source + 3 * (3 - rank) + 1 for source in range(4)), -1]
+        assert sent == dict.fromkeys(range(4), 6)
 
 
 def index_selects_as_numpy_does(rank, index):
