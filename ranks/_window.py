@@ -55,7 +55,7 @@ class Window:
     def borrow(self, index: Index) -> Iterator[Array]:
         """A `read` that makes no copy where it need not. It lasts as long as the `with` block.
 
-        The array is read-only, and must not be used after the block.
+        It is read-only and must not be used after the block. Its rows must not change in it.
         """
         part, rank = region(index, self.shape, self._label), self._backend.rank
         view = self._memory.view(part)
@@ -67,7 +67,11 @@ class Window:
         yield lent
         if view is None:
             # So that the checker sees the read last until here, and a later use goes wrong.
-            self._load(rank, part, rows)
+            if np.asarray(self._load(rank, part, None)).tobytes() != rows.tobytes():
+                raise RuntimeError(
+                    f"rows of {self._label} changed while they were borrowed: "
+                    "use read() for a copy, or leave the block before they are written"
+                )
             rows.reshape(-1).view(np.uint8).fill(0xFF)
 
     def get(self, peer: int, index: Index, *, out: Array | None = None) -> Array:

@@ -14,6 +14,7 @@ from moecomm._exchange.wire import FOUR_BIT, Rows, quantize, take_rows
 from moecomm._layer.model import Model
 
 _FEWEST_ROWS = 256  # at a time; with fewer, widening the weights again would dominate
+_STAND_IN_ROWS = 64  # at a time, so that their float32 copy stays small
 
 
 class Experts:
@@ -34,11 +35,11 @@ class Experts:
         """`rows` are sorted by expert, and already in the format."""
         out, ends = np.empty(rows.shape, self._dtype), np.cumsum(counts)
         # In parts, so that the wide values between the matmuls never exist for all rows at once.
-        step = max(_FEWEST_ROWS, -(-len(out) // 16))
+        step = rows_at_a_time(len(out))
         for start in range(0, len(out), step):
             part = slice(start, start + step)
-            counts = np.diff(ends.clip(start, start + step), prepend=start)
-            out[part] = self._compute(take_rows(rows, part), counts)
+            sizes = np.diff(ends.clip(start, start + step), prepend=start)
+            out[part] = self._compute(take_rows(rows, part), sizes)
         return out
 
     def _compute(self, rows: Rows, counts: Ints) -> Array:
@@ -46,6 +47,10 @@ class Experts:
         projected = quant.grouped_matmul(rows, gate_up, counts=counts, dtype=self._dtype)
         activated = quantize(quant.swiglu(projected), self._format)
         return quant.grouped_matmul(activated, down, counts=counts, dtype=self._dtype)
+
+
+def rows_at_a_time(rows: int) -> int:
+    return max(_FEWEST_ROWS, -(-rows // 16))
 
 
 class StandIns:
@@ -57,8 +62,8 @@ class StandIns:
 
     def __call__(self, rows: Rows, counts: Ints) -> Array:
         out, gains = np.empty(rows.shape, self._dtype), np.repeat(self._gains, counts)[:, None]
-        for start in range(0, len(out), _FEWEST_ROWS // 4):
-            part = slice(start, start + _FEWEST_ROWS // 4)
+        for start in range(0, len(out), _STAND_IN_ROWS):
+            part = slice(start, start + _STAND_IN_ROWS)
             some = take_rows(rows, part)
             wide = some.dequantize() if isinstance(some, quant.Quantized) else some.astype("f4")
             out[part] = wide * gains[part]

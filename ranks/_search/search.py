@@ -54,9 +54,8 @@ class Search:
         if exploration.complete and exploration.saw_a_loop:
             # The proof took a polling loop for one that never gives up. Put that to the test.
             known = len(self._witnesses)
-            for number in PATIENT_SCHEDULES:
-                schedule = Sampled(0, number)
-                self._record(attempt(self._job, schedule.scheduler()), schedule)
+            allowed = most_schedules - self._schedules if most_schedules else PATIENT_SCHEDULES.stop
+            self.sample(0, min(allowed, PATIENT_SCHEDULES.stop))
             self._exhaustive = len(self._witnesses) == known
         return self._exhaustive
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import dis
+import random
 import zlib
 from bisect import bisect_left
 from collections import deque
@@ -36,7 +37,7 @@ class StutterPoller(Poller):
 
     def awaited_news(self, poll: Operation) -> Sighting:
         asked = question(poll)
-        if asked in self._asked and _is_in_a_while_loop():
+        if asked in self._asked and _innermost_loop_is_a_while():
             turn = asked, _local_variables()
             began = self._turns.get(turn)
             self._turns[turn] = len(self._answers_in_a_row)
@@ -70,21 +71,26 @@ def _local_variables() -> Hashable:
     return tuple((f.f_code, f.f_lasti, _frozen(dict(f.f_locals), _DEPTH)) for f in _user_frames())
 
 
-def _is_in_a_while_loop() -> bool:
-    return any(f.f_lasti in loop for f in _user_frames() for loop in _while_loops(f.f_code))
+def _innermost_loop_is_a_while() -> bool:
+    for frame in _user_frames():
+        for span, is_for in _loops(frame.f_code):
+            if frame.f_lasti in span:
+                return not is_for
+    return False
 
 
 @lru_cache(maxsize=256)
-def _while_loops(code: CodeType) -> list[range]:
-    """The spans of bytecode that end in a jump back to anything but a `for`."""
+def _loops(code: CodeType) -> list[tuple[range, bool]]:
+    """Each span of bytecode that ends in a jump back, inner ones first, and if it is a `for`."""
     instructions = [i for i in dis.get_instructions(code) if i.opname != "EXTENDED_ARG"]
     starts = [instruction.offset for instruction in instructions]
-    return [
-        range(jump.argval, jump.offset)
+    loops = [
+        (range(jump.argval, jump.offset), instructions[bisect_left(starts, jump.argval)].opname)
         for jump in instructions
         if "JUMP_BACKWARD" in jump.opname
-        and instructions[bisect_left(starts, jump.argval)].opname != "FOR_ITER"
     ]
+    loops.sort(key=lambda loop: -loop[0].start)
+    return [(span, first == "FOR_ITER") for span, first in loops]
 
 
 def _frozen(value: object, depth: int) -> Hashable:
@@ -93,6 +99,8 @@ def _frozen(value: object, depth: int) -> Hashable:
         return repr(value)
     if isinstance(value, np.ndarray):
         return value.shape, zlib.crc32(value.tobytes())
+    if isinstance(value, Iterator | np.random.Generator | np.random.RandomState | random.Random):
+        return object()  # its state cannot be seen, so it never counts as unchanged
     if not depth or type(value).__module__.partition(".")[0] == "ranks":
         return id(value)
     if isinstance(value, dict):

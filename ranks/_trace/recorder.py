@@ -102,7 +102,10 @@ class _Memory(Memory):
         self._recorder.fold_repeat()
 
     def view(self, region: Region) -> Array | None:
-        return self._inner.view(region)
+        if (view := self._inner.view(region)) is not None:
+            with self._call("read", self._recorder.rank, region):
+                pass  # only its start is seen
+        return view
 
     def store(self, region: Region, payload: Payload) -> None:
         with self._call("write", self._recorder.rank, region):

@@ -40,6 +40,8 @@ def fail(tmp_path, model, way, half):
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
+        # A background job, as CI may be, passes on that Ctrl-C is ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         while not (marks / "failed").exists() and process.poll() is None:
             time.sleep(0.02)

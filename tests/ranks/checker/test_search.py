@@ -79,6 +79,35 @@ def test_a_poll_that_gives_up_is_never_proved(tries, outer_loop, exhaustive):
     assert [finding.kind for finding in report.findings] == ["error"]
 
 
+@pytest.mark.parametrize("form", ["for", "iterator"])
+def test_a_loop_whose_state_is_hidden_is_never_proved(form):
+    def hidden(rank):
+        signal, pauses = rank.signal("s", 1), [1, 1, 1, 1, 2, *[1] * 5]
+        signal.add(1, 0, 1 - rank.id)
+        while rank.id and form == "for":
+            for pause in pauses:
+                if signal.read(0):
+                    assert pause == 1
+                    return
+        backoff = itertools.cycle(pauses)
+        while rank.id and not signal.read(0):
+            pause = next(backoff)
+        assert next(backoff) == 1
+
+    report = ranks.check(hidden, 2, exhaustive=True, schedules=40)
+    assert not report.ok and not report.exhaustive
+
+
+def test_borrowed_rows_must_not_change():
+    def overwrite(rank):
+        window = rank.window("w", (1, 2), np.int32, fill=0)
+        with window.borrow(0):
+            window.write(0, 5)
+
+    [finding] = ranks.check(overwrite, 1, schedules=1).findings
+    assert "changed while they were borrowed" in finding.message
+
+
 def test_a_wait_that_never_ends_counts_in_a_replay():
     slots = itertools.count()
 

@@ -125,7 +125,7 @@ def reusing_a_row(rank, choice):
         signal.add(0, 1, int(choice != "early"))
 
 
-@case(2, after="", inside="race")
+@case(2, after="", inside="race error")
 def acknowledging_a_borrowed_row(rank, choice):
     window, signal = allocate(rank)
     if rank.id == 0:
