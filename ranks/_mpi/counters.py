@@ -16,6 +16,10 @@ from ranks._mpi.link import Link
 from ranks._mpi.memory import as_array, padded
 from ranks._mpi.stuck import Unmet, Wait
 
+# MPICH 5.0 leaks 128 bytes in each Accumulate to another rank, and none in Fetch_and_op. A call
+# for each slot costs little for a few, and more slots come with rows that dwarf the leak.
+_MOST_SINGLY = 16
+
 _DATATYPES = {
     "int8": MPI.INT8_T,
     "int16": MPI.INT16_T,
@@ -162,13 +166,20 @@ class AtomicCounters(Counters):
     def _accumulate(self, peer: int, slots: Slots, values: Array, op: MPI.Op) -> None:
         """Touches the named slots only, which must be ascending."""
         first, origin = int(slots[0]), (values, self._datatype)
-        if int(slots[-1]) - first + 1 == len(slots):
+        unused = None
+        if peer != self._rank and len(slots) <= _MOST_SINGLY:
+            unused = np.empty_like(values)
+            for i, slot in enumerate(slots.tolist()):
+                self._window.Fetch_and_op(
+                    self._one(values, i), self._one(unused, i), peer, slot, op
+                )
+        elif int(slots[-1]) - first + 1 == len(slots):
             self._window.Accumulate(origin, peer, (first, len(slots), self._datatype), op)
         else:
             scattered = self._datatype.Create_indexed_block(1, slots.tolist()).Commit()
             self._window.Accumulate(origin, peer, (0, 1, scattered), op)
             scattered.Free()
-        self._link.issued(self._window, values, values.nbytes)
+        self._link.issued(self._window, (values, unused), values.nbytes)
 
     def _wrapped(self, values: Values) -> Array:
         """A copy in the signal's dtype."""
