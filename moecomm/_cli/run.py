@@ -9,6 +9,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import numpy as np
+from threadpoolctl import threadpool_limits
 
 import ranks
 from moecomm._cli.experiments import experiments
@@ -27,7 +28,9 @@ from moecomm._report.units import counted
 
 
 def main(options: Namespace) -> int:
-    with TemporaryDirectory(prefix="moecomm-") as folder:
+    # BLAS threads spin while they wait, so with one on every core any other load stalls them all.
+    half_the_cores = threadpool_limits(max(1, (os.cpu_count() or 1) // 2))
+    with half_the_cores, TemporaryDirectory(prefix="moecomm-") as folder:
         # A report draws its timeline from a trace of the first run.
         trace = options.trace or (options.report and str(Path(folder, "trace.json")))
         runs: list[Summary] = []
