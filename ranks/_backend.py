@@ -3,6 +3,7 @@
 import math
 import operator
 import time
+import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ranks._region import Payload, Region
+from ranks._site import user_traceback
 
 Array = NDArray[Any]
 Slots = NDArray[np.intp]
@@ -64,6 +66,14 @@ def require_agreement(requests: list[Allocation]) -> None:
                 f"rank 0 calls {requests[0]} but rank {rank} calls {request}: "
                 "every rank must make the same allocations, in the same order"
             )
+
+
+def origin_of(error: BaseException) -> str:
+    """Errors of one origin are one finding."""
+    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
+    if require_agreement.__code__ in codes:
+        return "mismatch"  # one fault, though each rank raises it at a line of its own
+    return str([(frame.filename, frame.lineno) for frame in user_traceback(error)[-1:]])
 
 
 class Update(NamedTuple):

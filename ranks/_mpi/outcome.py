@@ -3,16 +3,14 @@
 import contextlib
 import pickle
 import time
-import traceback
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import cloudpickle
 
-from ranks._backend import require_agreement
+from ranks._backend import origin_of
 from ranks._findings import Finding, ProtocolError, SetupError
-from ranks._site import user_traceback
 from ranks._trace.timeline import Track
 from ranks._wording import raised
 
@@ -52,11 +50,7 @@ def of_result(rank: int, result: object) -> Outcome:
 
 
 def of_error(rank: int, error: BaseException) -> Raised:
-    place = [(frame.filename, frame.lineno) for frame in user_traceback(error)[-1:]]
-    # A mismatch is one fault, though each rank raises it at its own line.
-    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
-    origin = "mismatch" if require_agreement.__code__ in codes else str(place)
-    return Raised(rank, _dump_error(error), raised(rank, error), origin, time.time())
+    return Raised(rank, _dump_error(error), raised(rank, error), origin_of(error), time.time())
 
 
 def conclude(outcomes: Sequence[Outcome]) -> list[Any]:

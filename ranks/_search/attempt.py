@@ -1,7 +1,6 @@
 """One checked run of a job under one schedule."""
 
 import gc
-import traceback
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ranks._backend import Backend, require_agreement
+from ranks._backend import Backend, origin_of
 from ranks._checker.checker import Checker
 from ranks._checker.messages import message
 from ranks._checker.story import story_of, tell
@@ -21,7 +20,6 @@ from ranks._sim.backend import Heap, SimBackend
 from ranks._sim.machine import Ending, Machine
 from ranks._sim.policies import Scheduler
 from ranks._sim.state import Listener, Operation
-from ranks._site import user_traceback
 from ranks._trace import chrome
 from ranks._trace.simulated import Tracer
 from ranks._trace.timeline import Mark
@@ -113,7 +111,7 @@ def attempt(
     }
     for rank, time, error in machine.errors:
         fault = Fault("error", time, 0, partial(raised, rank, error))
-        faults.setdefault(("error", _origin(error)), fault)
+        faults.setdefault(("error", origin_of(error)), fault)
     # Ranks left waiting for one that raised are no deadlock.
     if ending in ("stuck", "step limit") and not machine.errors:
         faults |= _deadlock(machine, ending)
@@ -138,13 +136,6 @@ def traced_attempt(job: Job, scheduler: Scheduler, trace: Path | None) -> Attemp
     marks = [Mark(fault.kind, fault.message(), fault.time) for fault in run.faults.values()]
     chrome.write(trace, tracer.timeline(job, marks))
     return run
-
-
-def _origin(error: BaseException) -> Hashable:
-    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if require_agreement.__code__ in codes:
-        return "mismatch"  # one fault, though each rank raises it at a line of its own
-    return tuple((frame.filename, frame.lineno) for frame in user_traceback(error)[-1:])
 
 
 def _deadlock(machine: Machine, ending: Ending) -> dict[Hashable, Fault]:
