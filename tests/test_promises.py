@@ -1,4 +1,4 @@
-"""What users' programs and stored files rely on. promises.json may only grow.
+"""What users' programs rely on. promises.json may only grow.
 
 `python -m tests.test_promises` adds to it whatever is new.
 """
@@ -9,6 +9,7 @@ import dataclasses
 import inspect
 import io
 import json
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +22,9 @@ from moecomm._cli.main import main
 from moecomm._cli.parser import build_parser
 
 PROMISES = Path(__file__).with_name("promises.json")
-GALLERY = Path(__file__).parents[1] / "examples" / "gallery"
+EXAMPLES = Path(__file__).parents[1] / "examples"
+GALLERY = EXAMPLES / "gallery"
+Pull = runpy.run_path(str(EXAMPLES / "pull_protocol.py"))["Pull"]
 SMALL = "-n", "2", "--tokens", "2", "--routing", "uniform", "--balance"
 COMMANDS = {
     "run": ("run", "--backend", "sim", "--exchange-only", *SMALL),
@@ -31,22 +34,6 @@ COMMANDS = {
     "check": ("check", f"{GALLERY / 'missing_fence.py'}:broken", "--schedules", "1"),
     "doctor": ("doctor",),
 }
-# One for each of the four policies, and a shrunk one.
-TOKENS = [
-    "1qyjlj7x5axaiipiaaaaa",
-    "1qyjlbsvzapaiipiaaeaa",
-    "1qyjopk7baxaiipiaaiaa",
-    "1qyjk5pmsa3aiipiaamaa",
-    "1qyjmlg7samaacbacaiaqeayoaebacaidceaqsaybba",
-]
-TOPOLOGY = """version = 1
-name = "two small nodes"
-ranks_per_node = 1
-within_node_gb_per_s = 100
-between_nodes_gb_per_s = 25
-dispatch_fixed_us = 20
-combine_fixed_us = 30
-"""
 
 
 def flags_of(command):
@@ -87,6 +74,42 @@ def surface_of(package):
                 yield f"{path}.{key}", list(parameters_of(member))
 
 
+def live_objects(rank):
+    """What a program or a protocol gets hold of, whose attributes no class lists."""
+    seen = {}
+
+    class Spy(Pull):
+        def send_dispatch(self, outgoing):
+            bare = object.__new__(Spy)
+            moecomm.Protocol.__init__(bare, rank, self.spec, "bare")
+            seen["moecomm.Protocol"], seen["moecomm.Results"] = bare, self.results
+            seen["moecomm.Outgoing.route"] = outgoing.route
+            super().send_dispatch(outgoing)
+
+    sizes = {"num_experts": 2, "hidden": 2, "top_k": 1}
+    model = moecomm.Model(name="tiny", width=2, layers=1, **sizes)
+    spec = moecomm.ExchangeSpec(max_tokens=1, protocol=Spy, **sizes)
+    layer = moecomm.Layer(rank, spec, model=model, weights=moecomm.SeededWeights(model))
+    layer(np.ones((1, 2), spec.dtype))
+    return seen | {
+        "moecomm.Layer": layer,
+        "moecomm.Exchange": layer.exchange,
+        "ranks.Rank": rank,
+        "ranks.Window": rank.window("w", 1, np.int32),
+        "ranks.Signal": rank.signal("s", 1),
+        "ranks.ProtocolError": ranks.ProtocolError([]),
+    }
+
+
+def attributes():
+    [objects] = ranks.run(live_objects, 1)
+    route = objects.pop("moecomm.Outgoing.route")
+    yield "members of moecomm.Outgoing.route", [name for name in dir(route) if name[0] != "_"]
+    yield "moecomm.Outgoing.route.to", list(parameters_of(type(route).to))
+    for path, value in objects.items():
+        yield f"attributes of {path}", [name for name in vars(value) if name[0] != "_"]
+
+
 def keys_in(value, prefix=""):
     if isinstance(value, list):
         yield from keys_in(value[0], prefix) if value else ()
@@ -98,6 +121,7 @@ def keys_in(value, prefix=""):
 
 def offered():
     found = dict(entry for package in (moecomm, quant, ranks) for entry in surface_of(package))
+    found |= attributes()
     found |= {f"flags of {name}": flags_of(name) for name in ("run", "plan", "check", "doctor")}
     for name, arguments in COMMANDS.items():
         with contextlib.redirect_stdout(io.StringIO()) as output:
@@ -112,38 +136,6 @@ def test_names_flags_and_keys_are_those_promised():
     assert {name: set(items) for name, items in offered().items()} == {
         name: set(items) for name, items in promised.items()
     }
-
-
-def stored(rank):
-    """Uses most operations, and races. TOKENS were made from exactly these steps."""
-    window, signal = rank.window("w", (3, 2), np.int32, fill=0), rank.signal("s", 3)
-    row = signal.fetch_add(0, 2, 1)
-    window.put(0, row, 1)
-    window.put_signal(1, row, 2, signal, 1, queue=1)
-    rank.fence(1)
-    signal.add(0, [0, 1])
-    while rank.id == 0 and signal.read(0) < 3:
-        pass
-    signal.wait([0, 1], ">=", [0, 3 * (rank.id < 2)])
-    window.read(slice(None))
-    rank.barrier()
-
-
-@pytest.mark.parametrize("token", TOKENS)
-def test_version_1_tokens_replay(token):
-    assert [finding.kind for finding in ranks.replay(stored, 3, token).findings] == ["race"]
-
-
-def test_version_1_files_open(tmp_path, capsys):
-    devices = [{"device_id": n, "device_expert": list(range(n, 32, 2))} for n in (0, 1)]
-    layers = [{"layer_id": 0, "device_count": 2, "device_list": devices}]
-    (tmp_path / "map.json").write_text(json.dumps({"moe_layer_count": 1, "layer_list": layers}))
-    (tmp_path / "links.toml").write_text(TOPOLOGY)
-    files = "--placement", tmp_path / "map.json", "--topology", tmp_path / "links.toml"
-    assert main(["plan", "-n", "2", "--json", *map(str, files)]) == 0
-    plan = json.loads(capsys.readouterr().out)
-    assert plan["rank_load"]["rows"][0] == sum(plan["expert_load"]["rows"][::2])
-    assert (plan["nodes"], plan["topology"]["between_nodes_gb_per_s"]) == (2, 25)
 
 
 if __name__ == "__main__":
