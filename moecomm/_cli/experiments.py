@@ -7,6 +7,7 @@ from itertools import product
 import ranks
 from moecomm._arrays import Ints
 from moecomm._cli import scenario
+from moecomm._cli.rank_counts import rank_counts
 from moecomm._errors import InputError
 from moecomm._experiment.experiment import Experiment
 from moecomm._experiment.room import require_room
@@ -19,17 +20,14 @@ from moecomm._layer.model import Model, Weights
 from moecomm._layer.norm import Norm
 from moecomm._layer.router import Router
 from moecomm._layer.seeded import SeededWeights
-from moecomm._report.units import counted
 from moecomm._workload.workload import Workload
 
-_DEFAULT_RANKS = 4
-_MOST_RANKS = 1024
 _MOST_SEEDED_PARAMETERS = 1_000_000_000  # more would take a minute to make, and mean nothing
 
 
 def experiments(options: Namespace) -> list[Experiment]:
     """One for each rank count, protocol and format."""
-    sizes = _rank_counts(options)
+    sizes = rank_counts(options)
     _check_destinations(options, len(sizes) * len(options.protocol) * len(options.quant))
     model = load_model(options.model)
     batch = _batch(options, model, sizes[0])
@@ -57,23 +55,8 @@ def experiments(options: Namespace) -> list[Experiment]:
         ]
     for experiment in found:
         _check(experiment, options)
-    scenario.save_placement(options, found[0].workload)
+    scenario.save_placement(options, model, found[0].workload)
     return found
-
-
-def _rank_counts(options: Namespace) -> list[int]:
-    launcher = ranks.launcher()
-    started = launcher.size if launcher else None
-    for size in options.ranks or ():
-        if started and options.backend == "mpi" and size != started:
-            raise InputError(
-                f"-n is {size}, but the launcher started {counted(started, 'rank')}: leave out -n"
-            )
-        if size > _MOST_RANKS and size != started:
-            raise InputError(
-                f"-n is {size}, but one machine runs at most {_MOST_RANKS} ranks: use fewer"
-            )
-    return list(options.ranks or [started or _DEFAULT_RANKS])
 
 
 def _check_destinations(options: Namespace, runs: int) -> None:
@@ -135,8 +118,9 @@ def _workload(
         return Router(model, weights)(batch.hidden_states)[0]
 
     tokens = len(batch.hidden_states) if batch else None
-    workload = scenario.workload_of(options, model, size, own_ids, tokens)
-    from_file = batch and batch.topk_ids is not None and workload.expert_ids is None
+    ids_given = batch is not None and batch.topk_ids is not None
+    workload = scenario.workload_of(options, model, size, own_ids, tokens, ids_given=ids_given)
+    from_file = ids_given and workload.expert_ids is None
     return replace(workload, routing="from the input") if from_file else workload
 
 
@@ -147,4 +131,4 @@ def _check(experiment: Experiment, options: Namespace) -> None:
         Norm(experiment.spec, experiment.model, experiment.weights)
     # A launcher's ranks may be on many machines, whose memory only they can see.
     if options.backend == "sim" or not ranks.launcher():
-        require_room(experiment, options.ranks_per_node)
+        require_room(experiment, options.backend, options.ranks_per_node)

@@ -40,7 +40,7 @@ def _plans(options: Namespace) -> list[Summary]:
             for protocol, quant in product(options.protocol, options.quant):
                 spec = scenario.exchange_spec(options, model, workload, ranks, quant, protocol)
                 plans.append(make_plan(model, spec, workload, ranks, topology))
-            scenario.save_placement(options, workload)
+            scenario.save_placement(options, model, workload)
             advance()
     return plans
 

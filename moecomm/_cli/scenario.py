@@ -33,14 +33,20 @@ def workload_of(
     ranks: int,
     own_ids: Callable[[int], Ints],
     tokens: int | None = None,
+    *,
+    ids_given: bool = False,
 ) -> Workload:
     if options.save_placement is not None:
         check_writable(options.save_placement)
-    return build_workload(
+    routing, notes = options.routing, model.notes
+    if model.unknown_routing and routing.strip().lower() == "model" and not ids_given:
+        routing = "uniform"
+        notes += (f"uniform routing, since the router is not supported: {model.unknown_routing}",)
+    workload = build_workload(
         model,
         ranks=ranks,
         tokens=tokens if options.tokens is None else options.tokens * ranks,
-        routing=options.routing,
+        routing=routing,
         layer=options.layer,
         seed=options.seed,
         placement=options.placement,
@@ -48,6 +54,7 @@ def workload_of(
         balance=options.balance,
         own_ids=own_ids,
     )
+    return replace(workload, notes=notes + workload.notes)
 
 
 def planned_workload(options: Namespace, model: Model, ranks: int) -> Workload:
@@ -91,12 +98,12 @@ def exchange_spec(
     )
 
 
-def save_placement(options: Namespace, workload: Workload) -> None:
+def save_placement(options: Namespace, model: Model, workload: Workload) -> None:
     if options.save_placement is None:
         return
     if workload.placement is None:
         raise InputError("--save-placement has no placement to save: add --balance or --spare")
-    write_expert_map(options.save_placement, workload.placement)
+    write_expert_map(options.save_placement, workload.placement, model)
 
 
 def _bare_spec(options: Namespace, model: Model) -> ExchangeSpec:

@@ -7,7 +7,7 @@ from moecomm._plan.memory import host_bytes
 from moecomm._report.units import in_bytes
 
 
-def require_room(experiment: Experiment, ranks_per_node: int | None) -> None:
+def require_room(experiment: Experiment, backend: str, ranks_per_node: int | None) -> None:
     nodes = [rank // (ranks_per_node or experiment.ranks) for rank in range(experiment.ranks)]
     needed = host_bytes(
         experiment.model, experiment.spec, nodes, exchange_only=experiment.exchange_only

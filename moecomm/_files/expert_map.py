@@ -50,8 +50,8 @@ def read_expert_map(
     return tuple(placement)
 
 
-def write_expert_map(path: PathLike, placement: Sequence[Sequence[int]]) -> None:
-    """Replace `path` with a map of one layer."""
+def write_expert_map(path: PathLike, placement: Sequence[Sequence[int]], model: Model) -> None:
+    """Replace `path` with a map that gives every MoE layer of the model this placement."""
     if len(slots := {len(experts) for experts in placement}) != 1:
         raise InputError(
             f"ranks hold {min(slots)} to {max(slots)} experts, but an expert map needs the same "
@@ -61,8 +61,11 @@ def write_expert_map(path: PathLike, placement: Sequence[Sequence[int]]) -> None
         {"device_id": rank, "device_expert": [int(expert) for expert in experts]}
         for rank, experts in enumerate(placement)
     ]
-    layer = {"layer_id": 0, "device_count": len(devices), "device_list": devices}
-    text = json.dumps({"moe_layer_count": 1, "layer_list": [layer]}, indent=4)
+    layers = [
+        {"layer_id": position, "device_count": len(devices), "device_list": devices}
+        for position in range(len(model.moe_layers))
+    ]
+    text = json.dumps({"moe_layer_count": len(layers), "layer_list": layers}, indent=4)
     with replacing(path) as temporary:
         temporary.write_text(text + "\n", encoding="utf-8")
 

@@ -65,7 +65,9 @@ class Layer:
         self._rank = rank
         self._norm = Norm(spec, model, weights) if norm else None
         self.exchange = Exchange(rank, spec, name=name)
-        self._router = Router(model, weights)
+        # A rule that is not known stops only a call that needs the router.
+        self._router = None if model.unknown_routing else Router(model, weights)
+        self._model, self._weights = model, weights
         own, shared = self.exchange.experts, None if exchange_only else weights.shared()
         self._shared = Experts([shared], spec.quant, spec.dtype) if shared else None
         self._experts = (
@@ -110,6 +112,6 @@ class Layer:
     def _route(self, x: Rows) -> tuple[Ints, Floats]:
         with self._rank.phase("router"):
             try:
-                return self._router(x)
+                return (self._router or Router(self._model, self._weights))(x)
             except InputError as error:
                 raise InputError(f"rank {self._rank.id}: {error}") from None

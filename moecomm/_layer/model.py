@@ -39,7 +39,9 @@ class Model:
         width: One expert's intermediate size.
         shared_width: The total width of the shared experts, which every token passes locally.
         moe_layers: Which of the `layers` are MoE layers. Left empty, it becomes all of them.
-        unsupported: Why the experts cannot be run, if so. The router and the exchange still can.
+        unsupported: Why the experts cannot be run, if so. The exchange still can.
+        unknown_routing: Why `gating` is not the model's rule, if so. The router then cannot run.
+        notes: What looks like part of the MoE block in the model's files, and is not understood.
     """
 
     name: str
@@ -53,6 +55,8 @@ class Model:
     moe_layers: tuple[int, ...] = ()
     gating: Gating = Gating()
     unsupported: str | None = None
+    unknown_routing: str | None = None
+    notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "moe_layers", tuple(self.moe_layers or range(self.layers)))

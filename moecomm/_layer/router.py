@@ -19,6 +19,11 @@ class Router:
     """
 
     def __init__(self, model: Model, weights: Weights) -> None:
+        if model.unknown_routing:
+            raise InputError(
+                f"the router of {model.name!r} cannot be run ({model.unknown_routing}): "
+                "give the expert ids and their weights"
+            )
         self._top_k, self._gating = model.top_k, model.gating
         self._matrix = weights.router().astype(np.float64).T
         self._bias = weights.router_bias().astype(np.float64) if model.gating.bias else np.zeros(1)

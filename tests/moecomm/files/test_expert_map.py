@@ -21,13 +21,13 @@ def path(tmp_path):
 
 
 def test_a_written_map_is_in_vllm_ascends_format(path):
-    write_expert_map(path, PLACEMENT)
+    write_expert_map(path, PLACEMENT, replace(MODEL, moe_layers=(1,)))
     assert json.loads(path.read_text()) == json.loads(PUBLISHED)
 
 
 def test_unequal_slots_are_not_written(path):
     with refused("add --spare 1"):
-        write_expert_map(path, ((0, 1), (2,)))
+        write_expert_map(path, ((0, 1), (2,)), MODEL)
     assert not path.exists()
 
 
