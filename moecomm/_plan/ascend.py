@@ -1,16 +1,36 @@
-"""What CANN's dispatch_v2 and combine_v2 ask of an Ascend A3, by their documentation."""
+"""What CANN's dispatch_v2 and combine_v2 ask of an Ascend A3."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
-from moecomm._exchange.routing import Slots
+import numpy as np
+
+from moecomm._exchange.routing import NO_EXPERT, Slots
 from moecomm._exchange.spec import ExchangeSpec
 from moecomm._protocols import protocol_class
 
 _MIB = 1 << 20
 _INT32_END = 1 << 31
-_MOST = {
-    "fullmesh_v1": {"ranks": 768, "tokens a rank": 512, "expert slots": 1024},
-    "hierarchy": {"ranks": 256, "tokens a rank": 256, "expert slots": 512},
+
+
+@dataclass(frozen=True)
+class _Accepted:
+    """The sizes that one algorithm takes. `slots` is over all ranks."""
+
+    ranks: range
+    tokens: range
+    slots: range
+    hidden: range = range(1024, 8192 + 1)
+    top_k: range = range(1, 16 + 1)
+
+
+_ACCEPTED = {
+    "fullmesh_v1": _Accepted(
+        ranks=range(2, 768 + 1), tokens=range(1, 512 + 1), slots=range(1, 1024 + 1)
+    ),
+    "hierarchy": _Accepted(
+        ranks=range(16, 256 + 1, 16), tokens=range(1, 256 + 1), slots=range(1, 512 + 1)
+    ),
 }
 
 
@@ -21,13 +41,14 @@ class DeviceWindow:
     Attributes:
         algorithm: The operators' `comm_alg`, which picks the formula.
         warnings: Byte offsets that overflow.
-        notes: Sizes that the operators do not accept.
+        limits: A sentence for each limit of the operators that is passed. If there is one, the
+            operators run with no window at all, and `bytes` is only what the formula gives.
     """
 
     algorithm: str
     bytes: int
     warnings: tuple[str, ...]
-    notes: tuple[str, ...]
+    limits: tuple[str, ...]
 
     @property
     def hccl_buffsize_mib(self) -> int:
@@ -39,17 +60,20 @@ def device_window(spec: ExchangeSpec, ranks: int) -> DeviceWindow:
     """The formulas count two bytes an element in every wire format, and no shared expert,
     since one that has no ranks of its own is never sent a token.
     """
-    slots, tokens, row = ranks * Slots(spec, ranks).per_rank, spec.max_tokens, 2 * spec.hidden
+    slots, tokens, row = Slots(spec, ranks), spec.max_tokens, 2 * spec.hidden
     if protocol_class(spec.protocol).sums_by_node:
         algorithm = "hierarchy"
-        size = slots * tokens * (row + 16 * _up(spec.top_k, 8)) + 404 * _MIB
+        # The operator's own check, in its order of operations. Its manual asks for too little.
+        label = 32 * (3 * (spec.top_k + 7) // 8) + 64
+        size = slots.experts.size * tokens * (row + label) + 404 * _MIB
     else:
         algorithm = "fullmesh_v1"
-        dispatch = slots * tokens * _up(_up(row, 32) + 64, 512)
+        dispatch = slots.experts.size * tokens * _up(_up(row, 32) + 64, 512)
         combine = spec.top_k * tokens * _up(row, 512)
         size = 2 * (dispatch + combine)
-    sizes = {"ranks": ranks, "tokens a rank": tokens, "expert slots": slots}
-    return DeviceWindow(algorithm, size, _overflows(size, ranks), _refusals(algorithm, sizes))
+    rules = _broken_rules(_ACCEPTED[algorithm], spec, slots)
+    limits = tuple(f"Ascend's {algorithm} operators take {rule}" for rule in rules)
+    return DeviceWindow(algorithm, size, _overflows(size, ranks), limits)
 
 
 def _overflows(size: int, ranks: int) -> tuple[str, ...]:
@@ -61,11 +85,26 @@ def _overflows(size: int, ranks: int) -> tuple[str, ...]:
     )
 
 
-def _refusals(algorithm: str, sizes: dict[str, int]) -> tuple[str, ...]:
-    passed = [f"{most:,} {what}" for what, most in _MOST[algorithm].items() if sizes[what] > most]
-    if not passed:
-        return ()
-    return (f"Ascend's {algorithm} operators take at most {' and '.join(passed)}",)
+def _broken_rules(accepted: _Accepted, spec: ExchangeSpec, slots: Slots) -> Iterator[str]:
+    ranks = len(slots.experts)
+    for size, allowed, what in (
+        (ranks, accepted.ranks, "ranks"),
+        (spec.max_tokens, accepted.tokens, "tokens a rank"),
+        (spec.hidden, accepted.hidden, "elements a token (the hidden size)"),
+        (spec.top_k, accepted.top_k, "experts a token (top-k)"),
+        (slots.experts.size, accepted.slots, "expert slots"),
+    ):
+        if size > allowed[-1]:
+            yield f"at most {allowed[-1]:,} {what}, not {size:,}"
+        elif size < allowed[0]:
+            yield f"{allowed[0]:,} to {allowed[-1]:,} {what}, not {size:,}"
+        elif size not in allowed:
+            yield f"a multiple of {allowed.step} {what}, not {size:,}"
+    if empty := np.count_nonzero(slots.experts == NO_EXPERT):
+        yield (
+            f"equally many experts on each rank, but {slots.experts.size - empty:,} experts do "
+            f"not divide over {ranks:,} ranks: add --spare {empty}"
+        )
 
 
 def _up(size: int, multiple: int) -> int:

@@ -12,6 +12,8 @@ from moecomm._report.units import counted, in_bytes
 
 _PHASES = ("dispatch", "combine")
 _LINKS = {"within_node": "in its node", "between_nodes": "between nodes"}
+_NO_WINDOW = "n/a"
+_OUTSIDE = "outside the operators' limits"
 
 
 def print_plan(console: Console, plan: Summary) -> None:
@@ -26,7 +28,7 @@ def print_plan(console: Console, plan: Summary) -> None:
 def print_plans(console: Console, plans: list[Summary]) -> None:
     varied = [key for key in ("ranks", "protocol", "quant") if len({p[key] for p in plans}) > 1]
     columns: dict[str, Callable[[Summary], str]] = {
-        "window\nMiB": lambda plan: f"{plan['hccl_buffsize_mib']:,}",
+        "window\nMiB": _window_cell,
         "bytes a\nround": lambda plan: _total(plan, "bytes"),
         "between\nnodes": lambda plan: _total(plan, "bytes_between_nodes"),
         "max/\nmean": lambda plan: f"{plan['rank_load']['imbalance']:.2f}",
@@ -49,7 +51,13 @@ def print_plans(console: Console, plans: list[Summary]) -> None:
         emoji=False,
         soft_wrap=True,
     )
+    if any(plan["operator_limits"] for plan in plans):
+        console.print(f"It is {_NO_WINDOW} where the sizes are {_OUTSIDE}.", soft_wrap=True)
     _print_remarks(console, plans)
+
+
+def _window_cell(plan: Summary) -> str:
+    return _NO_WINDOW if plan["operator_limits"] else f"{plan['hccl_buffsize_mib']:,}"
 
 
 def _heading(plan: Summary, varied: Collection[str] = ()) -> Text:
@@ -99,10 +107,11 @@ def _hop(link: Summary) -> str:
 
 
 def _memory(plan: Summary) -> Text:
+    setting = (f"HCCL_BUFFSIZE={plan['hccl_buffsize_mib']}", "bold cyan")
     return Text.assemble(
         ("Ascend window", "bold"),
         f", each rank\n  {plan['window_bytes']:,} bytes\n  ",
-        (f"HCCL_BUFFSIZE={plan['hccl_buffsize_mib']}", "bold cyan"),
+        (_OUTSIDE, "yellow") if plan["operator_limits"] else setting,
         ("\nHost memory", "bold"),
         f" for a run, {in_bytes(plan['host_bytes'])}\n  "
         f"{in_bytes(plan['host_bytes_exchange_only'])} with --exchange-only",

@@ -34,7 +34,13 @@ def _row(plan: Summary) -> Summary:
         row[f"{phase}_bytes"] = plan[phase]["bytes"]
         row[f"{phase}_bytes_between_nodes"] = plan[phase]["bytes_between_nodes"]
         row[f"{phase}_estimated_us"] = round(plan[phase]["time_us"], 2)
-    return row | {"warnings": "; ".join(plan["warnings"]), "schema_version": FORMAT_VERSION}
+    if plan["operator_limits"]:
+        row["hccl_buffsize_mib"] = ""  # no value makes the operators run
+    return row | {
+        "warnings": "; ".join(plan["warnings"]),
+        "schema_version": FORMAT_VERSION,
+        "operator_limits": "; ".join(plan["operator_limits"]),
+    }
 
 
 def _as_text(name: str) -> str:

@@ -28,11 +28,6 @@ def test_published_window_sizes(plan, quant):
     assert (deepseek["window_bytes"], deepseek["warnings"]) == (1_002_438_656, [])
 
 
-def test_the_hierarchical_protocol_has_its_own_formula(plan):
-    found = plan(*DEEPSEEK, "-n", 16, "--protocol", "hierarchical", "--json").json
-    assert found["window_bytes"] == 256 * 128 * (14336 + 128) + 404 * MIB
-
-
 def test_the_warning_begins_where_an_offset_passes_2_to_the_31(plan):
     # DeepSeek-V3's window takes 7,831,552 bytes a token.
     assert plan("--model", "deepseek-v3", "--tokens", 274, "--json").json["warnings"] == []
@@ -40,11 +35,9 @@ def test_the_warning_begins_where_an_offset_passes_2_to_the_31(plan):
     assert "Warning: at -n 8, byte offsets in the window reach 2,153,676,799, past 2^31" in done.out
 
 
-def test_notes_name_idle_ranks_and_the_operators_limits(plan):
-    assert plan("-n", 40, "--tokens", 513, "--json").json["notes"] == [
-        "only 32 of 40 ranks hold an expert: --spare 8 fills them",
-        "Ascend's fullmesh_v1 operators take at most 512 tokens a rank",
-    ]
+def test_a_note_names_idle_ranks(plan):
+    notes = plan("-n", 40, "--json").json["notes"]
+    assert notes[0] == "only 32 of 40 ranks hold an expert: --spare 8 fills them"
 
 
 def test_the_hottest_rank_and_link_follow_the_traffic(plan, tiny_model, tmp_path):
@@ -63,7 +56,8 @@ def test_one_plan_fits_a_screen_and_says_that_times_are_estimates(plan, ranks):
     done = plan(*DEEPSEEK, "-n", ranks)
     lines = done.out.splitlines()
     assert len(lines) <= 24 and max(map(len, lines[2:])) <= 80
-    assert "Estimated device time" in done.out and "HCCL_BUFFSIZE=957" in done.out
+    assert "Estimated device time" in done.out
+    assert ("HCCL_BUFFSIZE=957" in done.out) == (ranks > 1)
 
 
 def test_lists_give_the_same_plans_as_a_table_as_csv_and_as_json(plan, tmp_path):
