@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from ranks._backend import COMPARISONS
 from ranks._trace.arrows import History
-from ranks._trace.timeline import Access, Arrow, Track
+from ranks._trace.timeline import SHORTEST, Access, Arrow, Track
 
 Histories = dict[tuple[str, int, int], History]  # by signal, rank and slot
 
@@ -47,7 +47,7 @@ def _arrows_to(wait: Access, histories: Histories) -> Iterator[Arrow]:
             return bool(compare(value, wanted))
 
         assert wait.span.end is not None
-        begun = bisect_right(history.spans, wait.span.end, key=lambda span: span.start)
+        begun = bisect_right(history.spans, wait.span.end - SHORTEST, key=lambda span: span.start)
         fitting = [n for n in range(history.credited, begun + 1) if holds(history.values[n])]
         exact = [n for n in fitting if wait.seen and history.values[n] == wait.seen[position]]
         if candidates := exact or fitting:

@@ -1,5 +1,6 @@
 """A backend that passes each call on to another, and notes it. Untraced runs never meet it."""
 
+import math
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any
@@ -9,7 +10,7 @@ import numpy as np
 from ranks._backend import Allocation, Array, Backend, Counters, Memory, Slots, Update, Values
 from ranks._region import Payload, Region
 from ranks._site import caller
-from ranks._trace.timeline import Access, Category, Counter, Span, Track
+from ranks._trace.timeline import SHORTEST, Access, Category, Counter, Span, Track
 
 _MOST_LISTED = 16
 
@@ -20,6 +21,7 @@ class Recorder(Backend):
         self.track = Track(inner.rank, inner.nodes[inner.rank])
         self._inner = inner
         self._now = now
+        self._latest = self._phase_ended = -math.inf
         self._phases: list[Span] = []
 
     def clock(self) -> float:
@@ -32,7 +34,7 @@ class Recorder(Backend):
         self._inner.begin_phase(path)
 
     def end_phase(self, outer: str) -> None:
-        self._phases.pop().end = self._now()
+        self._phase_ended = self._end(self._phases.pop())
         super().end_phase(outer)
         self._inner.end_phase(outer)
 
@@ -73,21 +75,35 @@ class Recorder(Backend):
             span.cut_short = not isinstance(error, Exception)
             raise
         finally:
-            span.end = self._now()
+            self._end(span)
 
     def fold_repeat(self) -> None:
         """Makes the last call part of the one before if they are alike, as in a polling loop."""
         earlier, last = self.track.spans[-2:]
         times = earlier.details.get("times", 1)
         alike = earlier.details | {"times": times} == last.details | {"times": times}
-        if alike and earlier.name == last.name:
+        # Where a phase ended between the two, one span would stick out of it.
+        if alike and earlier.name == last.name and earlier.start >= self._phase_ended:
             earlier.end, earlier.details["times"] = last.end, times + 1
             self.track.spans.pop()
 
+    def move_past(self, span: Span) -> None:
+        """Whatever is noted from now on comes after the span's start."""
+        self._latest = max(self._latest, span.start + SHORTEST)
+
     def _begin(self, category: Category, name: str, details: dict[str, Any]) -> Span:
-        span = Span(self.rank, category, name, details, self._now())
+        span = Span(self.rank, category, name, details, self._time())
         self.track.spans.append(span)
         return span
+
+    def _end(self, span: Span) -> float:
+        self.move_past(span)
+        span.end = self._time()
+        return span.end
+
+    def _time(self) -> float:
+        self._latest = max(self._latest, self._now())
+        return self._latest
 
 
 class _Memory(Memory):
@@ -106,6 +122,15 @@ class _Memory(Memory):
             with self._call("read", self._recorder.rank, region):
                 pass  # only its start is seen
         return view
+
+    def scatter(self, peers: Slots, rows: Slots, data: Array) -> bool:
+        name = self._request.name
+        details = {"peer": _brief(np.unique(peers)), "rows": len(rows), "bytes": data.nbytes}
+        with self._recorder.call("op", f"scatter {name}", window=name, **details):
+            done = self._inner.scatter(peers, rows, data)
+        if not done:
+            self._recorder.track.spans.pop()  # the puts that stand in for it are noted instead
+        return done
 
     def store(self, region: Region, payload: Payload) -> None:
         with self._call("write", self._recorder.rank, region):
@@ -219,8 +244,8 @@ class _Counters(Counters):
 
 
 def _brief(numbers: Array) -> int | str:
-    """One number as it is, and several as text."""
-    if len(numbers) == 1:
+    """One number as it is. Several are text, and so is one that Perfetto's int64 cannot hold."""
+    if len(numbers) == 1 and -(2**63) <= int(numbers[0]) < 2**63:
         return int(numbers[0])
     rest = f", ... ({len(numbers)} in all)" if len(numbers) > _MOST_LISTED else ""
     return ", ".join(map(str, numbers[:_MOST_LISTED].tolist())) + rest

@@ -6,19 +6,19 @@ from ranks._sim.backend import SimBackend
 from ranks._sim.state import Listener, Operation, Slot
 from ranks._trace.arrows import History
 from ranks._trace.recorder import Recorder
-from ranks._trace.timeline import Arrow, Mark, Span, Timeline, Track
+from ranks._trace.timeline import Arrow, Mark, Span, Timeline
 
 
 class Tracer(Listener):
     def __init__(self) -> None:
-        self._tracks: dict[int, Track] = {}
+        self._recorders: dict[int, Recorder] = {}
         self._in_flight: dict[Operation, Span] = {}
         self._histories: dict[Slot, History] = {}
         self._arrows: list[Arrow] = []
 
     def attach(self, backend: SimBackend) -> Backend:
         recorder = Recorder(backend, lambda: backend.machine.now)
-        self._tracks[backend.rank] = recorder.track
+        self._recorders[backend.rank] = recorder
         return recorder
 
     def issued(self, operation: Operation) -> None:
@@ -40,9 +40,12 @@ class Tracer(Listener):
             if history and condition.holds_for(condition.slot.value):
                 for update in history.release(condition.holds_for, len(history.spans)):
                     self._arrows.append(Arrow(condition.slot.name, update, span))
+                    # Many empty phases in a row put the sender's track ahead of the steps.
+                    self._recorders[operation.rank].move_past(update)
 
     def timeline(self, job: Job, marks: list[Mark]) -> Timeline:
-        return Timeline(job.name, job.size, "sim", list(self._tracks.values()), self._arrows, marks)
+        tracks = [recorder.track for recorder in self._recorders.values()]
+        return Timeline(job.name, job.size, "sim", tracks, self._arrows, marks)
 
     def _current_call(self, operation: Operation) -> Span:
-        return self._tracks[operation.rank].spans[-1]
+        return self._recorders[operation.rank].track.spans[-1]

@@ -5,6 +5,10 @@ from typing import Any, Literal, NamedTuple
 
 Category = Literal["phase", "wait", "op"]
 
+# No span is shorter, and no arrow. Perfetto would nest a span of no length in the one that follows
+# it, and then bind that one's arrows to it.
+SHORTEST = 0.01
+
 
 @dataclass(eq=False, slots=True)
 class Span:

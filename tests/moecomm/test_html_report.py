@@ -75,6 +75,7 @@ def test_a_run_shows_what_it_counted(run, show):
     ]
     assert dispatch.locator("rect.between").count() == 6
     assert page.locator(".lane .wait[d^=M]").count() == 4
+    assert page.locator(".lanes > span").all_inner_texts()[:8:2] == [f"rank {r}" for r in range(4)]
     assert "setup" not in page.locator("#timeline").text_content()
     assert "stimate" not in page.locator("body").inner_text()
     data = embedded(page)
@@ -137,9 +138,10 @@ def test_one_hot_expert_among_a_thousand_stays_visible():
     assert (marks[-1].label, marks[-1].y) == ("expert 997: 50 rows", 1)
 
 
-def test_a_lane_starts_after_setup_and_counts_a_nested_phase_once():
+@pytest.mark.parametrize(("version", "tid"), [(1, 3), (2, 4)])
+def test_a_lane_starts_after_setup_and_counts_nothing_twice(version, tid):
     events = [
-        {"ph": "X", "tid": 0, "cat": cat, "ts": ts, "dur": dur, "args": {"phase": phase}}
+        {"ph": "X", "tid": tid, "cat": cat, "ts": ts, "dur": dur, "args": {"phase": phase}}
         for cat, phase, ts, dur in [
             ("phase", "setup", 0, 100),
             ("wait", "setup", 10, 50),
@@ -148,8 +150,12 @@ def test_a_lane_starts_after_setup_and_counts_a_nested_phase_once():
             ("wait", "dispatch/receive", 200, 50),
         ]
     ]
-    [lane] = timeline({"traceEvents": events, "metadata": {"time_unit": "us"}}).lanes
-    assert (lane.totals, lane.waiting_share) == ({"dispatch": "200 µs"}, 0.25)
+    if version == 2:
+        landing = {"ts": 249, "dur": 1, "args": {"phase": "dispatch/receive", "arrows": 1}}
+        events.append(events[-1] | landing)
+    metadata = {"version": version, "time_unit": "us"}
+    [lane] = timeline({"traceEvents": events, "metadata": metadata}).lanes
+    assert (lane.rank, lane.totals, lane.waiting_share) == (3, {"dispatch": "200 µs"}, 0.25)
     assert lane.waits == "M500.00 0v1h250.00v-1z"
 
 

@@ -33,13 +33,14 @@ class Timeline:
 
 
 def timeline(trace: dict[str, Any]) -> Timeline | None:
-    phases, waits = _spans(trace["traceEvents"])
+    phases, waits = _spans(trace)
     spans = [span for rank in phases.values() for each in rank.values() for span in each]
     if not spans:
         return None
     start = min(begin for begin, _ in spans)
     length = max(end for _, end in spans) - start or 1
     in_steps = trace["metadata"]["time_unit"] == "step"
+    unit = " steps" if in_steps else ""
 
     def as_text(time: float) -> str:
         return f"{time:,.0f}" if in_steps else in_time(time / 1e6)
@@ -48,7 +49,7 @@ def timeline(trace: dict[str, Any]) -> Timeline | None:
         Lane(
             rank,
             {name: _outline(each, start, length) for name, each in named.items()},
-            {name: as_text(_total(each)) + " steps" * in_steps for name, each in named.items()},
+            {name: as_text(_total(each)) + unit for name, each in named.items()},
             _outline(waits[rank], start, length),
             _total(waits[rank]) / (sum(map(_total, named.values())) or 1),
         )
@@ -63,21 +64,22 @@ def timeline(trace: dict[str, Any]) -> Timeline | None:
     )
 
 
-def _spans(
-    events: list[dict[str, Any]],
-) -> tuple[dict[int, dict[str, list[Span]]], dict[int, list[Span]]]:
+def _spans(trace: dict[str, Any]) -> tuple[dict[int, dict[str, list[Span]]], dict[int, list[Span]]]:
     """Each rank's outermost phases and the waits within them, in order, after set-up."""
     phases: dict[int, dict[str, list[Span]]] = defaultdict(lambda: defaultdict(list))
     waits: dict[int, list[Span]] = defaultdict(list)
-    for event in sorted((e for e in events if e["ph"] == "X"), key=lambda e: e["ts"]):
+    tid_of_rank_0 = 0 if trace["metadata"].get("version", 1) == 1 else 1
+    # The slice that arrows land on lies within a wait, which counts already.
+    slices = (e for e in trace["traceEvents"] if e["ph"] == "X" and "arrows" not in e["args"])
+    for event in sorted(slices, key=lambda e: e["ts"]):
         outer, _, inner = (event["args"].get("phase") or "").partition("/")
         if outer in ("", "setup"):
             continue
-        span = event["ts"], event["ts"] + event["dur"]
+        rank, span = event["tid"] - tid_of_rank_0, (event["ts"], event["ts"] + event["dur"])
         if event["cat"] == "wait":
-            waits[event["tid"]].append(span)
+            waits[rank].append(span)
         elif event["cat"] == "phase" and not inner:
-            phases[event["tid"]][outer].append(span)
+            phases[rank][outer].append(span)
     return phases, waits
 
 

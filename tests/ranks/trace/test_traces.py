@@ -2,8 +2,10 @@ import numpy as np
 import pytest
 
 import ranks
+from ranks._backend import Backend, Counters, Memory
 from ranks._mpi.environment import MPICH
 from ranks._mpi.library import find_library
+from ranks._trace import recorder
 from tests.ranks.mpi_support import under_mpiexec
 from tests.ranks.trace.reader import Trace
 
@@ -35,9 +37,9 @@ def test_a_ring_has_tracks_phases_waits_and_arrows(path, backend):
     assert ranks.run(ring, 3, backend=backend, ranks_per_node=2, trace=path) == [2, 0, 1]
     trace = Trace(path)
     assert list(path.parent.iterdir()) == [path]
-    assert (trace.metadata["version"], trace.metadata["backend"]) == (1, backend)
+    assert (trace.metadata["version"], trace.metadata["backend"]) == (2, backend)
     assert trace.tracks == ["rank 0 (node 0)", "rank 1 (node 0)", "rank 2 (node 1)"]
-    assert [(s["name"], s["cat"], s["depth"]) for s in trace.slices if s["tid"] == 1] == [
+    assert [(s["name"], s["cat"], s["depth"]) for s in trace.slices if s["rank"] == 1] == [
         ("allocate inbox", "wait", 0),
         ("allocate ready", "wait", 0),
         ("layer", "phase", 0),
@@ -48,6 +50,7 @@ def test_a_ring_has_tracks_phases_waits_and_arrows(path, backend):
         ("wait ready", "wait", 1),
         ("sync", "wait", 0),
         ("read inbox", "op", 0),
+        ("saw ready", "wait", 2),
     ]
     assert trace.named("put inbox", 1)[0]["args"]["bytes"] == 2 * 4 * 2
     assert trace.named("wait ready", 1)[0]["args"] == {
@@ -58,7 +61,7 @@ def test_a_ring_has_tracks_phases_waits_and_arrows(path, backend):
         "source": f"test_traces.py:{ring.__code__.co_firstlineno + 9}",
         "phase": "layer",
     }
-    arrows = sorted((a["tid"], a["name"], b["tid"], b["name"]) for a, b in trace.arrows)
+    arrows = sorted((a["rank"], a["name"], b["rank"], b["name"]) for a, b in trace.arrows)
     assert arrows == [(r, "add ready", (r + 1) % 3, "wait ready") for r in range(3)]
     assert not trace.findings
 
@@ -103,7 +106,7 @@ def test_each_signal_points_at_the_wait_it_was_meant_for(path, backend, seed):
     ranks.run(rounds, 3, backend=backend, seed=seed, trace=path)
     arrows = Trace(path).arrows
     assert all(update["args"]["phase"] == wait["args"]["phase"] for update, wait in arrows)
-    assert sorted((wait["args"]["phase"], update["tid"]) for update, wait in arrows) == [
+    assert sorted((wait["args"]["phase"], update["rank"]) for update, wait in arrows) == [
         ("any", 2),
         ("atomic", 1),
         ("atomic", 2),
@@ -173,6 +176,41 @@ def test_tracing_leaves_the_schedule_alone(path, seed):
 
     assert findings(trace=path) == findings()
     assert "step limit" in Trace(path).findings[-1]["name"]
+
+
+@pytest.mark.parametrize(
+    ("interface", "recording"),
+    [(Backend, recorder.Recorder), (Memory, recorder._Memory), (Counters, recorder._Counters)],
+)
+def test_the_recorder_passes_on_every_call(interface, recording):
+    """One that it inherited would take the interface's default, and not the backend's own way."""
+    calls = {name for name, member in vars(interface).items() if callable(member)}
+    assert calls <= vars(recording).keys()
+
+
+def scatter_and_borrow(rank):
+    box = rank.window("box", (2, 3), np.int16)
+    box.scatter([0, 1], [rank.id] * 2, np.full((2, 3), rank.id + 1, np.int16))
+    rank.barrier()
+    with box.borrow(slice(None)) as first, box.borrow(slice(None)) as second:
+        return first.tolist(), np.shares_memory(first, second), rank.profile()[""].bytes_put
+
+
+@pytest.mark.parametrize(
+    ("backend", "ranks_per_node", "sends"),
+    [
+        ("sim", None, [("put box", 0, 6), ("put box", 1, 6)]),
+        pytest.param("mpi", None, [("scatter box", "0, 1", 12)], marks=pytest.mark.mpi),
+        pytest.param("mpi", 1, [("put box", 0, 6), ("put box", 1, 6)], marks=pytest.mark.mpi),
+    ],
+)
+def test_a_traced_run_takes_the_same_shortcuts(path, backend, ranks_per_node, sends):
+    options = {"backend": backend, "ranks_per_node": ranks_per_node, "trace": path}
+    results = ranks.run(scatter_and_borrow, 2, **options)
+    assert results == [([[1] * 3, [2] * 3], backend == "mpi", {0: 6, 1: 6})] * 2
+    trace = Trace(path)
+    sent = trace.named("scatter box", 1) + trace.named("put box", 1)
+    assert [(s["name"], s["args"]["peer"], s["args"]["bytes"]) for s in sent] == sends
 
 
 @pytest.mark.parametrize("backend", ["sim", "mpi"])
