@@ -1,4 +1,4 @@
-"""Recorded routing: vLLM's arrays and responses, SGLang's base64, and tables.
+"""Recorded routing: arrays, the responses of vLLM and SGLang, and tables.
 
 A file's kind is told from its content, never from its name.
 """
@@ -7,7 +7,6 @@ import base64
 import contextlib
 import json
 import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from io import BytesIO
 from pathlib import Path
@@ -20,6 +19,7 @@ from moecomm._errors import InputError
 from moecomm._exchange.routing import NO_EXPERT, first_bad_token
 from moecomm._files.layers import layer_counts, layers_held, listed
 from moecomm._files.reading import PathLike, existing_file, parsing
+from moecomm._files.responses import is_event_stream, routed_experts, without_framing
 from moecomm._files.routing_table import read_table
 from moecomm._layer.model import Model
 
@@ -69,7 +69,9 @@ def read_recording(path: PathLike, model: Model, layer: int) -> Recording:
         return _from_value(file, "", _text(file, _MOST_TEXT_MIB), model, layer)
     if _JSON.match(start) or _BASE64.match(start.removeprefix('"')):
         return _from_json(file, _text(file, _MOST_TEXT_MIB), model, layer)
-    if below := re.search(r'^[ \t]*\{\s*"', start, re.MULTILINE):
+    if is_event_stream(start):
+        return _from_json(file, without_framing(_text(file, _MOST_TEXT_MIB)), model, layer)
+    if below := re.search(r'^[ \t]*(data: ?)?\{\s*"', start, re.MULTILINE):
         above = start[: below.start()].partition("\n")[0].strip()[:40]
         raise InputError(f"{str(file)!r} has {above!r} above its JSON: keep only the JSON")
     return Recording(*read_table(file, _text(file, _MOST_TABLE_MIB), model, layer))
@@ -100,44 +102,23 @@ def _refuse_objects(file: Path, npy: bytes) -> None:
 
 def _from_json(file: Path, text: str, model: Model, layer: int) -> Recording:
     with parsing(file, "JSON"):
-        documents = list(_json_documents(text))
-        found = list(_routed_experts(documents[0] if len(documents) == 1 else documents, ""))
+        found = routed_experts(text)
     if not found:
         raise InputError(
-            f"{str(file)!r} has no choices[i].routed_experts or meta_info.routed_experts: "
-            "start the server with --enable-return-routed-experts and save its response"
+            f"{str(file)!r} has no routed_experts in choices, sglext or meta_info: start the "
+            "server with --enable-return-routed-experts, for SGLang also send "
+            "return_routed_experts: true with the request, and save the whole response "
+            "(vLLM's chat and completions streams have none)"
         )
     parts = []
     for at, value in found:
         with contextlib.suppress(_NoTokensError):
-            parts.append(_from_value(file, f", {at.lstrip('.')}" * bool(at), value, model, layer))
+            place = f", {at.lstrip('.')}" if at else ""
+            parts.append(_from_value(file, place, value, model, layer))
     if not parts:
         raise InputError(f"{str(file)!r}: there are no tokens: record it again")
     notes = dict.fromkeys(note for part in parts for note in part.notes)
     return Recording(np.concatenate([part.expert_ids for part in parts]), parts[0].layer, (*notes,))
-
-
-def _json_documents(text: str) -> Iterator[Any]:
-    """One value, or several in a row, as a log of responses has them."""
-    decoder, visible, end = json.JSONDecoder(), re.compile(r"\S"), 0
-    while start := visible.search(text, end):
-        document, end = decoder.raw_decode(text, start.start())
-        yield document
-
-
-def _routed_experts(value: Any, place: str) -> Iterator[tuple[str, Any]]:
-    """Each recording in a response or a list of them, with its place."""
-    if isinstance(value, dict):
-        if value.get("routed_experts") is not None:
-            yield f"{place}.routed_experts", value["routed_experts"]
-        for key in ("choices", "meta_info"):
-            if isinstance(value.get(key), dict | list):
-                yield from _routed_experts(value[key], f"{place}.{key}")
-    elif isinstance(value, list) and all(isinstance(item, dict | str) for item in value):
-        for number, item in enumerate(value):
-            yield from _routed_experts(item, f"{place}[{number}]")
-    else:
-        yield place, value
 
 
 def _from_value(file: Path, place: str, value: Any, model: Model, layer: int) -> Recording:
@@ -187,7 +168,8 @@ def _one_layer(file: Path, place: str, array: Array, model: Model, layer: int) -
     array = array.reshape(len(array), -1, model.top_k)
     numbers = layers_held(file, array.shape[1], model, layer)
     ids, layered = np.array(array[:, numbers.index(layer)]), len(numbers) > 1
-    where += f", layer {layer}" * layered
+    if layered:
+        where += f", layer {layer}"
     if ((ids == 0) | (ids == NO_EXPERT)).all() and (layered or model.top_k > 1 or (ids < 0).all()):
         others = [n for at, n in enumerate(numbers) if (array[:_HEAD, at] > 0).any()]
         fix = f"choose --layer from {listed(others)}" if others else "record it again"

@@ -38,6 +38,22 @@ def sglang(array):
     return json.dumps({"text": "", "meta_info": {"routed_experts": b64(raw(array))}})
 
 
+def sglext(array, **more):
+    return json.dumps({"choices": [], "sglext": {"routed_experts": b64(raw(array))}} | more)
+
+
+def batch(*bodies):
+    """Batch output, after a request that failed."""
+    lines = [{"response": {"status_code": 200, "body": json.loads(body)}} for body in bodies]
+    return "\n".join(map(json.dumps, [{"response": None, "error": {"code": 400}}, *lines]))
+
+
+def stream(*events):
+    """The ids come when a request ends, after events with text alone."""
+    text = json.dumps({"choices": [{"delta": {"content": "data: [DONE]"}}], "sglext": None})
+    return "".join(f"data: {event}\n\n" for event in (text, text, *events, "[DONE]"))
+
+
 @pytest.fixture
 def read(tmp_path):
     def read(content, model=MODEL, layer=3):
@@ -65,6 +81,29 @@ FORMS = {
     "sglang with dense layers": sglang(WITH_DENSE),
     "sglang, a batch": f"[{sglang(IDS[:3])}, {sglang(IDS[3:])}]",
     "sglang's base64 alone": b64(raw(IDS)) + " \t\r\n",
+    "sglang's extension": sglext(WITH_DENSE),
+    "sglang's extension, beside the choices that it repeats": sglext(
+        IDS[:1], choices=[json.loads(sglang(part)) for part in (IDS[:1], IDS[1:])]
+    ),
+    "sglang's extension in a choice": json.dumps(
+        {"choices": [{"sgl_ext": {"routed_experts": b64(raw(IDS))}}]}
+    ),
+    "vllm, the prompt apart": json.dumps(
+        {
+            "choices": [{"routed_experts": IDS[3:].tolist()}],
+            "prompt_routed_experts": IDS[:3].tolist(),
+        }
+    ),
+    "vllm, batch output": batch(vllm(IDS[:1]), vllm(IDS[1:])),
+    "sglang, batch output": batch(sglext(IDS)),
+    "vllm, a stream": stream(vllm(IDS)),
+    "sglang, a stream": stream(sglang(IDS)),
+    "two streams": stream(sglext(IDS[:1])) + stream(sglext(IDS[1:])),
+    "a stream saved on Windows": stream(sglext(IDS)).replace("\n", "\r\n").encode("utf-16"),
+    "a stream with CR and no spaces": stream(vllm(IDS)).replace("\n", "\r").replace(": ", ":"),
+    "a stream with other fields": ": ping\n\nevent: message\nid: 1\n" + stream(vllm(IDS)),
+    "an event of several lines": "data: " + vllm(IDS).replace(" ", "\ndata: ") + "\n\n",
+    "a table, titled like an event": "data: layer 3\ne0,e1\n255,0\n7,5\n9,8\n0,1",
     "quoted": json.dumps(b64(raw(IDS))).encode("utf-8-sig"),
     "wrapped": base64.encodebytes(raw(IDS)),
     "lists": json.dumps(IDS.tolist()),
@@ -103,6 +142,10 @@ BAD = {
     "is a pickle or an archive": pickle.dumps(IDS),
     "not a valid .npy file": npy(IDS).replace(b"(4, 2, 2), }" + b" " * 9, b"(4000000000, 2, 2), }"),
     "--enable-return-routed-experts": '{"choices": [{"routed_experts": null}]}',
+    "return_routed_experts: true": stream(),
+    "[2].response.body.choices[0].routed_experts, layer 3": batch(vllm(IDS), vllm(IDS + 1)),
+    "line 5 column": stream(vllm(IDS))[:-30],
+    "has 'HTTP/1.1 200 OK' above its JSON": "HTTP/1.1 200 OK\n\n" + stream(vllm(IDS)),
     "choices[1].routed_experts, layer 3: token 0": vllm(IDS, IDS + 1),
     "meta_info.routed_experts: 60 bytes do not make": sglang(IDS.ravel()[1:]),
     "has '// saved' above its JSON": "// saved\n" + vllm(IDS),
@@ -131,7 +174,9 @@ def test_a_huge_file_is_refused_unread(tmp_path, start, limit):
         read_recording(tmp_path / "r", MODEL, 1)
 
 
-@pytest.mark.parametrize("form", ["i2", "f4", "vllm", "sglang", "sglang's base64 alone", "lists"])
+@pytest.mark.parametrize(
+    "form", ["i2", "f4", "vllm", "sglang", "sglang's base64 alone", "lists", "vllm, a stream"]
+)
 def test_damage(read, tmp_path, form):
     read(FORMS[form])
     assert_survives_damage(tmp_path / "r", lambda: read_recording(tmp_path / "r", MODEL, 3))
