@@ -22,6 +22,7 @@ _MISSING = re.compile(r"[-+]?(nan|inf)|<?n/?a>?|null|none|\?+|#[A-Z#]\S*", re.IG
 _NUMBERED_NAME = re.compile(r"(e|k|id|(expert|top)\w*?)[\W_]*\d+", re.IGNORECASE)
 # With fewer ordered choices than this, a real token may well choose 0, 1, 2, ...
 _FEW_CHOICES = 1000
+_LONGEST_NAME = 200  # no more is looked at, since matching a name takes quadratic time
 
 
 class Body(NamedTuple):
@@ -30,6 +31,14 @@ class Body(NamedTuple):
     rows: list[Row]
     names: list[str]
     notes: tuple[str, ...]
+
+
+class _Shape(NamedTuple):
+    """How many cells a row has up to its last, how many hold anything, and how many a value."""
+
+    width: int
+    filled: int
+    values: int
 
 
 def read_body(path: Path, text: str, model: Model) -> Body:
@@ -53,35 +62,38 @@ def read_body(path: Path, text: str, model: Model) -> Body:
     if not rows:
         raise table_error(path, None, "there are no rows of expert ids: give one token a row")
     padding = [""] * (len(rows[0].cells) - len(header)) if header else []
-    return Body(rows, padding + [name.lstrip("# ").lower() for name in header], notes)
+    return Body(
+        rows, padding + [name.lstrip("# ").lower()[:_LONGEST_NAME] for name in header], notes
+    )
 
 
 def _first_token(rows: list[Row], model: Model, *, spaced: bool) -> int:
     """Where the tokens start. The last row shows what one looks like."""
     last, top_k = rows[-1].cells, model.top_k
-    sound = next((at for at, row in enumerate(rows) if _is_sound(row, last)), len(rows))
-    headers = [
+    usual = _Shape(len(trimmed(last)), filled(last), _values(last))
+    sound = next((at for at, row in enumerate(rows) if _is_sound(row, usual)), len(rows))
+    headers = {
         at
         for at, row in enumerate(rows[:sound])
         if not row.comment and not _values(row.cells) and _can_name(row, len(last), top_k)
-    ]
+    }
     # Above a header all is title. Below e0, e1, ... even a row of words is a token.
     certain = [at for at in headers if _numbered_names(rows[at].cells) >= top_k]
     start = max(certain or headers, default=-1) + 1
     for at, row in enumerate(rows[start:sound], start):
-        if (certain and at in headers) or _is_damaged(row, last, model, spaced=spaced):
+        if (certain and at in headers) or _is_damaged(row, usual, model, spaced=spaced):
             return at
     return sound
 
 
-def _is_sound(row: Row, last: list[str]) -> bool:
+def _is_sound(row: Row, usual: _Shape) -> bool:
     if row.comment or not (values := _values(row.cells)):
         return False
-    alike = len(trimmed(row.cells)) == len(trimmed(last)) and values >= _values(last)
+    alike = len(trimmed(row.cells)) == usual.width and values >= usual.values
     return alike or values == filled(row.cells)
 
 
-def _is_damaged(row: Row, last: list[str], model: Model, *, spaced: bool) -> bool:
+def _is_damaged(row: Row, usual: _Shape, model: Model, *, spaced: bool) -> bool:
     """A token with a typing mistake must not pass for a title, but "layer, 10" may."""
     values, cells = _values(row.cells), filled(row.cells)
     if row.comment or not values:
@@ -89,7 +101,7 @@ def _is_damaged(row: Row, last: list[str], model: Model, *, spaced: bool) -> boo
     # Spaces cut a sentence into any number of cells, so there its length says nothing.
     if spaced and 2 * values < cells:
         return False
-    if 2 * values > model.top_k or cells >= filled(last):
+    if 2 * values > model.top_k or cells >= usual.filled:
         return True
     leading = number(row.cells[0])
     return 2 * values >= cells and leading is not None and leading < model.num_experts
@@ -102,7 +114,8 @@ def _can_name(row: Row, width: int, top_k: int) -> bool:
     # An index column's name is empty (pandas) or absent (R). A title is padded with empties.
     if not cells[0] and filled(cells) == width - 1:
         return True
-    return len(cells) in (width, width - 1) and filled(cells) >= top_k
+    # A table of (token, expert) pairs has fewer columns than a token has ids.
+    return len(cells) in (width, width - 1) and filled(cells) >= min(top_k, width)
 
 
 def _is_numbered(row: Row, top_k: int) -> bool:
@@ -142,4 +155,4 @@ def _values(cells: list[str]) -> int:
 
 
 def _numbered_names(cells: list[str]) -> int:
-    return sum(bool(_NUMBERED_NAME.fullmatch(cell)) for cell in cells)
+    return sum(bool(_NUMBERED_NAME.fullmatch(cell[:_LONGEST_NAME])) for cell in cells)

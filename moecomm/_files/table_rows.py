@@ -3,18 +3,17 @@
 import csv
 import io
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise
 from pathlib import Path
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 from moecomm._errors import InputError
 
-if TYPE_CHECKING:
-    from _csv import Reader
-
 _SEPARATORS = ";\t|, "  # the comma comes late, since it may be a decimal mark
 _SAMPLED_LINES = 200
+_LONGEST_LINE = 1 << 20
+_MOST_COLUMNS = 1 << 14  # as in a spreadsheet
 _NUMBER = re.compile(r"[-+]?(\d{1,30}([.,]\d{0,30})?|\.\d{1,30})(e[-+]?\d{1,2})?", re.IGNORECASE)
 # Spreadsheets' #N/A, #REF! and #### are no comments: they stand where a value should be.
 _COMMENT = re.compile(r"```|#(?![A-Z#]\S*$)")
@@ -40,28 +39,37 @@ def split_rows(path: Path, text: str) -> tuple[list[Row], str]:
         )
     text = text.rstrip("\0\x1a")
     lines = io.StringIO(text, newline=None).readlines()
+    if (longest := max(map(len, lines), default=0)) > _LONGEST_LINE:
+        line = next(at for at, text in enumerate(lines, 1) if len(text) == longest)
+        raise _too_long(path, line, f"{longest:,} characters", _LONGEST_LINE)
     declared = re.match(r'\s*"?sep=(.)', text, re.IGNORECASE)
     sample = list(islice(filter(str.strip, lines), _SAMPLED_LINES))
     separator = declared[1] if declared else max(_SEPARATORS, key=lambda s: _fit(sample, s))
     rows: list[Row] = []
-    try:
-        reader = _reader(lines, separator)
-        for cells in reader:
-            cells = [cell.strip().strip("'") for cell in cells]
-            if not any(cells):
-                continue
+    for line, cells in _records(path, lines, separator):
+        if len(cells) > _MOST_COLUMNS:
+            raise _too_long(path, line, f"{len(cells):,} cells", _MOST_COLUMNS)
+        cells = [cell.strip().strip("'") for cell in cells]
+        if any(cells):
             labelled = cells[0] == "#" and separator != " " and filled(cells) > 1
-            comment = bool(_COMMENT.match(cells[0])) and not labelled
-            rows.append(Row(reader.line_num, cells, comment))
-    except (csv.Error, ValueError):
-        raise table_error(path, None, "this is no table: check its quotes and separators") from None
+            rows.append(Row(line, cells, bool(_COMMENT.match(cells[0])) and not labelled))
     return rows, separator
 
 
-def _reader(lines: Iterable[str], separator: str) -> "Reader":
+def _records(path: Path, lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     if separator == " ":
         lines = (" ".join(line.split()) for line in lines)
-    return csv.reader(lines, delimiter=separator, skipinitialspace=True)
+    try:
+        reader = csv.reader(lines, delimiter=separator, skipinitialspace=True)
+        for cells in reader:
+            yield reader.line_num, cells
+    except (csv.Error, ValueError):
+        raise table_error(path, None, "this is no table: check its quotes and separators") from None
+
+
+def _too_long(path: Path, line: int, size: str, limit: int) -> InputError:
+    problem = f"this line has {size}, but the limit is {limit:,}: give each token its own row"
+    return table_error(path, Row(line, [], comment=False), problem)
 
 
 def _fit(lines: list[str], separator: str) -> int:

@@ -1,4 +1,6 @@
+import cProfile
 import itertools
+import pstats
 from dataclasses import replace
 
 import numpy as np
@@ -119,6 +121,86 @@ def test_above_a_header_a_title_may_be_as_wide_as_a_token(read, title, header):
 def test_ids_may_count_up_if_they_are_named_or_taken_in_turn(read):
     assert read("e0,e1\n0,9\n1,7\n2,8", top_k=2) == [[0, 9], [1, 7], [2, 8]]
     assert read("0,4\n1,5\n2,6", top_k=2) == [[0, 4], [1, 5], [2, 6]]
+
+
+@pytest.mark.parametrize("top_k", [1, 2, 3, 8])
+@pytest.mark.parametrize(
+    ("header", "row"),
+    [
+        ("token,k,expert", "{token},{k},{expert}"),
+        ("Expert ID;Token ID;K", "{expert};{token};{k_from_1}"),
+        (",token_idx,slot,expert_id,weight", "{row},{token},{k},{expert},0.5"),
+        ("token,choice,expert_id", "{token},{k_from_1},{expert}"),
+        ("layer\tpos\ttoken\trank\tk\texpert", "0\t{token}\tthe\t{row}\t{k}\t{expert}"),
+    ],
+)
+def test_pairs_are_read_by_their_names_in_any_order(read, top_k, header, row):
+    rng = np.random.default_rng(0)
+    ids = [rng.permutation(32)[:top_k].tolist() for _ in range(12)]
+    lines = [
+        row.format(row=token * top_k + k, token=token, k=k, k_from_1=k + 1, expert=expert)
+        for token, experts in enumerate(ids)
+        for k, expert in enumerate(experts)
+    ]
+    assert read("\n".join([header, *lines]), top_k=top_k) == ids
+    if top_k > 1:
+        assert read("\n".join([header, *rng.permutation(lines)]), top_k=top_k) == ids
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "token,expert\n0,7\n0,3\n1,-1\n1,5",
+        "token,expert\n0,7\n0.0,3\n1,-1\n1.0,5",
+        "token_id,expert\n9041,7\n9041,3\n13,-1\n13,5",
+        "token,rank,expert\n0,3,7\n0,1,3\n1,0,-1\n1,2,5",
+        "request,token,k,expert\nb,0,1,3\nb,0,0,7\na,0,0,-1\na,0,1,5",
+        "moe_layer,token,expert\n0,0,7\n1,0,2\n0,0,3\n1,0,1\n0,1,-1\n0,1,5",
+        "token,expert_rank,expert_id\n0,2,3\n0,1,7\n1,1,-1\n1,2,5",
+        "expert,expert.1\n7,3\n-1,5",
+    ],
+)
+def test_other_tables_with_a_column_named_expert(read, text):
+    assert read(text, top_k=2) == [[7, 3], [-1, 5]]
+
+
+@pytest.mark.parametrize(
+    ("top_k", "text", "message"),
+    [
+        (2, "token,k,expert\n0,0,7\n0,1,3\n1,0,5", "line 4: a row is one expert, and token '1'"),
+        (1, "token,k,expert\n0,0,7\n0,1,3", "token '0' has 2, but the model chooses 1"),
+        (2, "token,k,expert\n0,0,7\n0,0,3", "line 2, column 2: this token's k must be 0 to 1"),
+        (2, "token,k,expert\n0,0,7\n0,1,7", "line 2: this token names expert 7 twice"),
+        (2, "token,k,expert\n0,0,7\n0,1,x", "line 3, column 3: 'x' is no id"),
+        (1, "token,slot,expert\n0,0,7\n0,1,3", "token '0' has 2, but the model chooses 1"),
+        (2, "k,expert\n0,7\n1,3", "no column tells whose they are"),
+        (2, "expert,tokens\n3,20\n7,12", "no column tells whose they are"),
+        (2, "expert_id,expert_load\n3,20\n7,12", "no column tells whose they are"),
+        (2, "token,j,e\n0,0,7\n1,0,5\n0,1,3\n1,1,9", "column 2: this column looks like k"),
+        (2, "0,7\n0,3\n1,5\n1,9\n2,4\n2,6", "column 1: this column looks like a token's number"),
+        (3, "t,j,e\n" + "".join(f"{n // 3},{n % 3},9\n" for n in range(9)), "looks like a token's"),
+    ],
+)
+def test_pairs_and_loads_are_never_taken_for_tokens(read, top_k, text, message):
+    with refused(message):
+        read(text, top_k=top_k)
+
+
+@pytest.mark.parametrize(
+    ("cells", "message"),
+    [(3_000_000, "6,000,001 characters, but the limit is 1,048,576"), (16_384, "16,385 cells")],
+)
+@pytest.mark.parametrize("separator", ", ")
+def test_a_long_line_is_refused_before_its_cells_are_read(read, cells, message, separator):
+    text = (CLEAN + "1," * cells + "1").replace(",", separator)
+    with cProfile.Profile() as profile, refused(f"line 4: this line has {message}"):
+        read(text)
+    assert pstats.Stats(profile).total_calls < 16_000
+
+
+def test_short_rows_are_not_padded_without_limit(read):
+    with refused("3,002 rows of 16,000 columns pass the limit"):
+        read(2 * ("5," * 15_999 + "5\n") + 1000 * CLEAN)
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-16"])
