@@ -129,7 +129,9 @@ def _loads(plan: Summary, charts: Charts) -> Text:
 
 
 def _bytes(plan: Summary) -> Text:
-    text = Text.assemble(("Bytes a round", "bold"), ", between nodes" * (plan["nodes"] > 1))
+    text = Text.assemble(("Bytes a round", "bold"))
+    if plan["nodes"] > 1:
+        text.append(", between nodes")
     for phase in _PHASES:
         text.append(f"\n  {phase:<9}{in_bytes(plan[phase]['bytes']):>9}")
         if plan["nodes"] > 1:

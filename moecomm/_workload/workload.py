@@ -1,5 +1,6 @@
 """Turns the routing and placement flags into expert ids and a placement."""
 
+import os
 import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -25,6 +26,11 @@ DEFAULT_TOKENS_A_RANK = 64  # so that the default run fits the 64 MB of shared m
 _MOST_IDS = 1 << 26  # 1,024 ranks of 8,192 tokens at top-8
 _MOST_SLOTS = 1 << 20
 _WORKING_COPIES = 5  # of the ids, at the peak of drawing or balancing them
+_TWO_IMBALANCES = (
+    "The balancer is fitted on half of the tokens and judged on the held-out half. "
+    "Rows per rank count all tokens, so their max/mean differs."
+)
+_KEYWORD = re.compile(r"[\w:=-]{1,99}", re.ASCII)  # more like a mistyped word than a path
 _SKEW = re.compile(r"skew[:= ]\s*(.*)|([-+]?[\d.]+(?:e[-+]?\d+)?)", re.IGNORECASE)
 
 
@@ -136,15 +142,12 @@ def _made(model: Model, routing: str, tokens: int, seed: int) -> Workload | None
 
 
 def _recorded(model: Model, path: str, layer: int, tokens: int | None) -> Workload:
-    try:
-        recording = read_recording(path, model, layer)
-    except InputError as error:
-        if re.fullmatch(r"[\w:=-]{0,99}", path, re.ASCII) and "no such file" in str(error):
-            raise InputError(
-                f"--routing is {path!r}, which is not known and not a file: "
-                "use model, uniform, a skew such as skew:2.5, or the path of a recording"
-            ) from None
-        raise
+    if _KEYWORD.fullmatch(path) and not os.path.lexists(path):
+        raise InputError(
+            f"--routing is {path!r}, which is not known and not a file: "
+            "use model, uniform, a skew such as skew:2.5, or the path of a recording"
+        )
+    recording = read_recording(path, model, layer)
     ids, notes = recording.expert_ids[:tokens], recording.notes
     if len(ids) < (recorded := len(recording.expert_ids)):
         notes += (f"Only the first {len(ids):,} of the {recorded:,} recorded tokens are used.",)
@@ -178,9 +181,10 @@ def _balanced(workload: Workload, model: Model, ids: Ints, ranks: int, spare: in
         "fitted_tokens": len(fitted),
         "held_out_tokens": len(held_out),
     }
-    note = f"On {ranks:,} ranks, balancing made the held-out tokens' load less even."
-    worse = (note,) if after > before else ()
-    return replace(workload, placement=placement, balance=figures, notes=workload.notes + worse)
+    notes = [*workload.notes, _TWO_IMBALANCES]
+    if after > before:
+        notes.append(f"On {ranks:,} ranks, balancing made the held-out tokens' load less even.")
+    return replace(workload, placement=placement, balance=figures, notes=tuple(notes))
 
 
 def _require_room(model: Model, tokens: int, *, copies: int = _WORKING_COPIES) -> None:

@@ -25,6 +25,13 @@ def test_a_written_map_is_in_vllm_ascends_format(path):
     assert json.loads(path.read_text()) == json.loads(PUBLISHED)
 
 
+@pytest.mark.parametrize("layer", [1, 2])
+def test_a_written_map_serves_each_moe_layer(path, layer):
+    write_expert_map(path, PLACEMENT, MODEL)
+    assert json.loads(path.read_text())["moe_layer_count"] == 2
+    assert read_expert_map(path, MODEL, layer, ranks=2) == PLACEMENT
+
+
 def test_unequal_slots_are_not_written(path):
     with refused("add --spare 1"):
         write_expert_map(path, ((0, 1), (2,)), MODEL)

@@ -94,6 +94,23 @@ def test_csv_is_utf8_in_any_locale(tmp_path):
     assert "café.csv" in done.out, done.err
 
 
+@pytest.mark.parametrize("words", [("plan",), ("plan", "-n", "2,4"), ("run", "--backend", "sim")])
+def test_two_imbalances_come_with_the_reason(command, tiny_model, words):
+    out = command(*words, "--model", tiny_model, "--tokens", 8, "--spare", 2).out
+    assert "held-out max/mean from" in out
+    assert out.count("judged on the held-out half. Rows per rank count all tokens") == 1
+
+
+def test_a_saved_placement_has_every_moe_layer(plan, tmp_path):
+    file = tmp_path / "map.json"
+    assert plan(*DEEPSEEK, "--spare", 8, "--save-placement", file).status == 0
+    saved = json.loads(file.read_text())
+    # vllm-ascend looks up each of DeepSeek-V3's 58 MoE layers by its position among them.
+    assert saved["moe_layer_count"] == 58
+    assert [layer.pop("layer_id") for layer in saved["layer_list"]] == list(range(58))
+    assert saved["layer_list"] == 58 * saved["layer_list"][:1]
+
+
 def test_a_saved_placement_gives_the_same_traffic(plan, tmp_path):
     flags, file = ("--routing", "skew:3", "--json"), tmp_path / "map.json"
     balanced = plan(*flags, "--spare", 8, "--save-placement", file).json

@@ -106,6 +106,13 @@ def test_ids_that_would_not_fit_are_refused_before_they_are_made(monkeypatch, ro
         tracemalloc.stop()
 
 
+def test_a_recording_is_not_called_missing_for_what_it_holds(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "ids").write_text("e0\n1\nno such file\n2\n")
+    with refused("line 3, column 1: 'no such file' is no id"):
+        build("ids", SMALL, ranks=2)
+
+
 def test_senders_pick_their_copy_by_rank():
     # Rank 0 sends two rows to its own copy of expert 0; rank 1 sends one to its own, and none.
     ids = np.array([[0], [0], [0], [-1]])
@@ -143,7 +150,7 @@ def test_the_balancer_lowers_granites_held_out_imbalance(spare):
         after.append(max(rows) / 128)
         assert (workload.balance["before"], workload.balance["after"]) == (before[-1], after[-1])
         worse = "On 8 ranks, balancing made the held-out tokens' load less even."
-        assert workload.notes == (worse,) * int(after[-1] > before[-1])
+        assert (worse in workload.notes) == (after[-1] > before[-1])
     assert np.mean(after) < 0.85 * np.mean(before)
 
 
