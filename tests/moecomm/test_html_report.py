@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+import re
 import shutil
 import sys
 
@@ -17,6 +18,19 @@ from moecomm._report.html.timeline import timeline
 from tests.moecomm.cli import TINY_CONFIG, in_process, spawn
 
 MARKUP = '</script></title><b id="leak">"&amp; é'
+
+# The text that lies outside the screen, or outside the box that holds it.
+CUT_OFF = """() => {
+  const texts = document.createTreeWalker(document.body, NodeFilter.SHOW_TEXT), found = [];
+  for (const range = new Range(); texts.nextNode(); ) {
+    const text = texts.currentNode, holder = text.parentElement.closest("td, figure, .tile, body");
+    range.selectNode(text);
+    const own = range.getBoundingClientRect(), box = holder.getBoundingClientRect();
+    const fits = own.left >= box.left - 1 && own.right <= Math.min(box.right + 1, innerWidth);
+    if (own.width && !fits) found.push(text.data);
+  }
+  return found;
+}"""
 
 
 @pytest.fixture(scope="module")
@@ -57,6 +71,16 @@ def run(capsys, tmp_path, report):
     config.write_text(json.dumps(TINY_CONFIG))
     common = "--model", config, "--tokens", 8, "--json", "--report", report
     return lambda *options: in_process(capsys, "run", *common, *options).json
+
+
+@pytest.fixture
+def plan(capsys, report):
+    common = "--model", "deepseek-v3", "--tokens", 128, "--json", "--report", report
+    return lambda *options: in_process(capsys, "plan", *common, *options).json
+
+
+def tile(page, label):
+    return page.locator(".tile", has_text=label).first.inner_text()
 
 
 def embedded(page):
@@ -121,6 +145,72 @@ def test_a_plan_for_1024_ranks_is_small_and_labelled_as_an_estimate(capsys, show
     assert page.locator(".curves h3").first.inner_text() == "Estimated dispatch time"
     assert "Host time" not in page.locator("body").text_content()
     assert page.locator(".heat image").count() == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("lists", [False, True])
+@pytest.mark.parametrize("kind", ["run", "plan"])
+def test_no_text_is_cut_off_at_any_width(run, plan, show, kind, lists):
+    options = ("--protocol", "counter,hierarchical") if lists else ()
+    if kind == "run":
+        run("--backend", "sim", "-n", "2,4" if lists else 4, "--spare", 2, *options)
+    else:
+        plan("-n", "16,48" if lists else 16, "--tokens", 8, *options)
+    page = show()
+    page.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
+    for width in (320, 375, 768, 901, 1280):
+        page.set_viewport_size({"width": width, "height": 700})
+        assert page.evaluate(CUT_OFF) == [], width
+        assert page.evaluate("document.documentElement.scrollWidth") == width
+    page.set_viewport_size({"width": 375, "height": 700})
+    headings = page.locator("tr:nth-child(2) td").evaluate_all(
+        "all => all.map(cell => JSON.parse(getComputedStyle(cell, '::before').content))"
+    )
+    assert headings == page.locator("tr:first-child th").all_text_contents()[1:]
+    assert bool(headings) == lists
+
+
+def test_the_window_is_always_the_value_to_set(plan, show):
+    # 2 x (256 x 128 x 14,848 + 8 x 128 x 14,336) bytes are exactly 956 MiB, which is too little.
+    assert plan("-n", "16,32")["plans"][0]["window_bytes"] == 956 << 20
+    page = show()
+    assert page.locator("td[data-heading=HCCL_BUFFSIZE]").all_inner_texts() == ["957"] * 2
+    assert tile(page, "Window").split("\n")[1:] == ["957 MiB", "HCCL_BUFFSIZE=957"]
+    dots = page.locator(".curves", has_text="HCCL_BUFFSIZE").locator("title")
+    assert dots.all_text_contents() == ["16 ranks: 957", "32 ranks: 957"]
+    assert not re.search(r"956(\.\d)? MiB", page.locator("main").text_content())
+
+
+def test_no_window_is_offered_for_sizes_that_the_operators_refuse(plan, show):
+    [limit] = plan("-n", 48)["operator_limits"]
+    page = show()
+    assert page.locator(".banner").all_inner_texts()[1:] == [f"Not accepted {limit}"]
+    assert "HCCL_BUFFSIZE" not in page.locator("main").text_content()
+    plan("-n", "32,48")
+    page = show()
+    cells = page.locator("td[data-heading=HCCL_BUFFSIZE]")
+    assert cells.all_inner_texts() == ["957", "not accepted"]
+    assert page.locator("main").text_content().count("HCCL_BUFFSIZE=") == 1
+    assert page.locator(".curves", has_text="HCCL_BUFFSIZE").count() == 0
+
+
+@pytest.mark.parametrize(
+    ("options", "quantised"),
+    [("--quant fp8", True), ("--quant none", False), ("--quant fp8 --exchange-only", False)],
+)
+def test_an_error_that_is_not_the_wires_alone_says_so(run, show, options, quantised):
+    run("--backend", "sim", "-n", 2, *options.split())
+    page = show()
+    assert ("also quantises the experts" in page.locator(".errors").inner_text()) == quantised
+    assert ("experts in fp8" in tile(page, "Relative error")) == quantised
+
+
+def test_two_imbalances_say_which_tokens_they_count(plan, show):
+    summary = plan("-n", 8, "--routing", "skew:3", "--spare", 8)
+    page = show()
+    assert f"{summary['rank_load']['imbalance']:.2f}" in tile(page, "for all tokens")
+    assert f"{summary['balance']['after']:.2f}" in tile(page, "held out")
+    assert page.locator(".banner", has_text="fitted on half of the tokens").count() == 1
 
 
 def test_one_hot_pair_among_a_million_stays_visible():

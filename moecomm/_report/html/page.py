@@ -50,11 +50,14 @@ def write_report(
         "versions": _versions(),
         "summaries": [_embedded(summary) for summary in summaries],
     }
+    limits = _gathered(summaries, "operator_limits") if kind == "plan" else []
     template = _environment().get_template(f"{kind}.html")
     page = template.render(
         summaries=summaries,
         first=summaries[0],
         varied=varied,
+        limits=limits,
+        notes=[note for note in _gathered(summaries, "notes") if note not in limits],
         timeline=timeline(trace) if trace else None,
         command=shlex.join(command),
         data=data,
@@ -84,6 +87,10 @@ def _environment() -> jinja2.Environment:
         heat_map=heat_map, columns=plots.columns, curves=plots.curves, name_of=plots.name_of
     )
     return environment
+
+
+def _gathered(summaries: list[Summary], key: str) -> list[str]:
+    return list(dict.fromkeys(sentence for summary in summaries for sentence in summary[key]))
 
 
 def _embedded(summary: Summary) -> Summary:

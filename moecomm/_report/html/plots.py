@@ -73,11 +73,11 @@ def columns(rows: list[int], noun: str) -> Columns:
 
 
 def curves(summaries: list[Summary], values: list[float], varied: list[str], unit: str) -> Plot:
-    """`values`, in "s", "us" or "B", against the logarithm of the number of ranks."""
+    """`values`, in "s", "us", "B" or whole "MiB", against the logarithm of the number of ranks."""
     counts = sorted({summary["ranks"] for summary in summaries})
     place = {n: 0.05 + 0.9 * log2(n / counts[0]) / log2(counts[-1] / counts[0]) for n in counts}
     size, as_text = _scale(max(values), unit)
-    ticks = round_ticks(max(values) / size)
+    ticks = round_ticks(max(values) / size, least_step=1 if unit == "MiB" else 0)
     series: dict[str, list[Mark]] = {}
     others = [key for key in varied if key != "ranks"]
     for summary, value in sorted(zip(summaries, values, strict=True), key=lambda p: p[0]["ranks"]):
@@ -93,6 +93,8 @@ def curves(summaries: list[Summary], values: list[float], varied: list[str], uni
 
 def _scale(largest: float, unit: str) -> tuple[float, Callable[[float], str]]:
     """The amount in which ticks are round, and how to write a number of those."""
+    if unit == "MiB":  # a size to set, so every digit counts
+        return 1, "{:,.0f}".format
     if unit == "B":
         name, size = byte_unit(largest * 10)
         return size, lambda number: f"{number:.4g} {name}" if number else "0"
