@@ -33,6 +33,7 @@ class ExchangeSpec:
         dtype: bfloat16 or float16.
         quant: Dispatch's wire format. Combine always sends `dtype`.
         protocol: "counter", "flags" or "hierarchical"; or a `Protocol`, or its "file.py:Name".
+            Such a file is run when an `Exchange` first needs it, and again after an edit.
         rounding: How combine's sum becomes `dtype`: ties away from zero ("round") or to even.
         placement: `placement[r]` lists the expert in each of rank r's slots. An expert may have
             copies. Without it experts lie in contiguous blocks, the first ranks taking one more.
@@ -50,7 +51,7 @@ class ExchangeSpec:
 
     def __post_init__(self) -> None:
         # Protocols are written against this class, so they cannot be imported before it.
-        from moecomm._protocols import protocol_class
+        from moecomm._protocols import require_protocol
 
         for name, least in (("num_experts", 1), ("hidden", 1), ("top_k", 1), ("max_tokens", 0)):
             object.__setattr__(self, name, require_count(name, getattr(self, name), least=least))
@@ -62,7 +63,7 @@ class ExchangeSpec:
         object.__setattr__(self, "dtype", _token_dtype(self.dtype))
         require_choice("quant", self.quant, QUANTIZERS)
         require_choice("rounding", self.rounding, ROUNDINGS)
-        protocol_class(self.protocol)
+        require_protocol(self.protocol)
         if self.quant in FOUR_BIT and self.hidden % 2:
             raise InputError(
                 f"hidden is {self.hidden}, but {self.quant} packs two elements to a byte: "

@@ -1,13 +1,8 @@
 """Loads what `file.py:name` names, so that whatever is wrong with it is a one-line InputError."""
 
 import inspect
-import sys
 import traceback
 from collections.abc import Callable
-from importlib import import_module
-from importlib.machinery import ModuleSpec
-from importlib.util import module_from_spec
-from itertools import takewhile
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -15,15 +10,27 @@ from typing import Any
 import ranks
 from moecomm._errors import InputError
 from moecomm._files.reading import existing_file, reason
+from moecomm._files.user_modules import UserModules
+
+_MODULES = UserModules()
 
 
-def load_object(target: str) -> object:
-    """Imports the file, with its folder on Python's path and without running its main block."""
+def split_target(target: str) -> tuple[str, str]:
+    """The file and the name. The file is not looked at."""
     file, colon, name = target.rpartition(":")
     if not (colon and file and name):
         file = file or name or "file.py"
         raise InputError(f"{target!r} must name a file and something in it, as in {file}:main")
-    module = _import(existing_file(file).resolve(), file)
+    return file, name
+
+
+def load_object(target: str, *, reuse: bool = False) -> object:
+    """Imports the file, which may import its neighbours, without running its main block.
+
+    With `reuse`, a file that was loaded that way before is run again only after an edit.
+    """
+    file, name = split_target(target)
+    module = _import(existing_file(file).resolve(), file, reuse=reuse)
     if not hasattr(module, name):
         own = [
             key
@@ -62,37 +69,13 @@ def _only_starts_when_called(program: Callable[..., Any]) -> bool:
     return any(test(body) for test in tests for body in bodies)
 
 
-def _import(path: Path, given: str) -> ModuleType:
-    packages = list(takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents))
-    package = ".".join(folder.name for folder in reversed(packages))
-    for folder in (*(outermost.parent for outermost in packages[-1:]), path.parent):
-        if str(folder) not in sys.path:
-            sys.path.insert(0, str(folder))
-    module = module_from_spec(ModuleSpec(_free_name(package, path), None, origin=str(path)))
-    module.__file__ = str(path)
-    arguments, sys.argv = sys.argv, [given]  # our flags are not the file's to parse
+def _import(path: Path, given: str, *, reuse: bool) -> ModuleType:
     try:
-        if package:
-            import_module(package)
-        sys.modules[module.__name__] = module  # dataclasses and pickle look it up there
-        # From source: cached bytecode can miss an edit made within the same second.
-        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        return _MODULES.load(path, given, reuse=reuse)
     except KeyboardInterrupt:
         raise
     except BaseException as error:
-        sys.modules.pop(module.__name__, None)
         raise InputError(f"{given!r} does not import: {_diagnosis(error, path)}") from None
-    finally:
-        sys.argv = arguments
-    return module
-
-
-def _free_name(package: str, path: Path) -> str:
-    """The name that an import would give the file, unless another module has it."""
-    name = ".".join(filter(None, [package, path.stem.replace(".", "_")]))
-    while name in sys.modules or name in sys.stdlib_module_names or name == "__main__":
-        name += "_"
-    return name
 
 
 def _diagnosis(error: BaseException, path: Path) -> str:
