@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from quant._arrays import (
-    FLOAT32,
     FLOATS,
     SIXTEEN_BIT,
     Array,
@@ -24,6 +23,7 @@ from quant._platform import Platform
 from quant._quantized import Quantized
 
 _MAX_AXES = 7  # the device's limit
+_LARGEST_EPSILON = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,9 +60,9 @@ def add_rms_norm_mx_quant(
     Args:
         x1: bfloat16 or float16 [..., R], with 1 to 7 axes.
         x2: Of x1's shape and dtype.
-        gamma: [R], of x1's dtype or float32. Multiplies the normalised values.
+        gamma: [R], bfloat16, float16 or float32. Multiplies the normalised values.
         beta: [R], of gamma's dtype. Added last.
-        epsilon: Added to the mean square.
+        epsilon: Added to the mean square. Finite, and 0 or more.
         format: As in `mx_quant`, and so are `scale_alg` and `rounding`.
         platform: `Platform()` if None. Its buffer decides whether rows are split (`plan_norm`),
             and with that the last bits of rstd.
@@ -140,12 +140,16 @@ def _checked_arrays(
         require_shape("beta", np.asarray(beta), gamma.shape, "that of gamma")
     typed_array("x1", x1, SIXTEEN_BIT)
     typed_array("x2", x2, [x1.dtype])
-    typed_array("gamma", gamma, [x1.dtype, FLOAT32])
+    typed_array("gamma", gamma, FLOATS)
     return x1, x2, gamma, None if beta is None else typed_array("beta", beta, [gamma.dtype])
 
 
 def _check_epsilon(epsilon: object) -> None:
-    """Any number will do, as on the device."""
+    """The device takes any number, and then gives NaN or zeros without a word."""
     value = np.asarray(epsilon)
     if value.ndim or not (value.dtype.kind in "fiu" or value.dtype in FLOATS):
         raise ValueError(f"epsilon is {epsilon!r}, but must be a number, such as 1e-6")
+    if not 0 <= float(value) <= _LARGEST_EPSILON:
+        raise ValueError(
+            f"epsilon is {epsilon!r}, but must be 0 or more, and finite in float32; try 1e-6"
+        )

@@ -52,11 +52,11 @@ def norm(x, **options):
 def test_summation_probes(width, kept, lost):
     x = np.zeros((2, width), BF16)
     x[:, 0], x[0, kept], x[1, lost] = 4096, 1, 1
-    # Cancelling most of the mean makes its last bit visible in rstd.
-    epsilon = -0.99 * 2**24 / width
-    expected = exact_rstd([2**24 + 2, 2**24], width, epsilon)
-    assert expected[0] != expected[1]
-    assert_same_bits(norm(x, epsilon=epsilon).rstd[:, 0], expected)
+    # Only with some epsilons does the mean's last bit show in rstd.
+    epsilons = np.arange(16) * np.spacing(f32(2**24 / width))
+    expected = np.array([exact_rstd([2**24 + 2, 2**24], width, each) for each in epsilons])
+    assert (expected[:, 0] != expected[:, 1]).any()
+    assert_same_bits(np.array([norm(x, epsilon=each).rstd[:, 0] for each in epsilons]), expected)
 
 
 @pytest.mark.parametrize(
@@ -115,7 +115,6 @@ def test_rsqrt_is_correctly_rounded_but_for_two_significands():
     [
         (0, 1e-6, 1000, [0, 0, 0, 0]),
         (0, 0, inf, [255, 255, 255, 0]),
-        (0, -1, nan, [255, 255, 255, 0]),
         (inf, 1e-6, 0, [255, 0, 0, 0]),
         (nan, 1e-6, nan, [255, 255, 255, 0]),
         (1e30, 1e-6, 0, [0, 0, 0, 0]),
@@ -131,6 +130,14 @@ def test_float16_overflows_to_inf():
     x = np.full(64, 60000, np.float16)
     got = add_rms_norm_mx_quant(x, x, f32([1e5, *[1.5] * 63]))
     assert (got.x.tolist(), got.y.scale.tolist()) == ([inf] * 64, [[255, 119]])
+
+
+@pytest.mark.parametrize(("dtype", "other"), [(BF16, np.float16), (np.float16, BF16)])
+def test_gamma_and_beta_may_have_the_other_16_bit_type(dtype, other):
+    x, gamma, beta = normal(0, (3, 70), dtype), normal(1, 70, other), normal(2, 70, other)
+    got = add_rms_norm_mx_quant(x, x, gamma, beta)
+    textbook = 2 * x.astype(f32) * got.rstd * gamma.astype(f32) + beta.astype(f32)
+    assert_mx_matches_twin(got.y, textbook.astype(dtype))
 
 
 def test_minus_zero_survives_only_without_beta():
@@ -166,13 +173,18 @@ X = np.ones((2, 3), BF16)
         ({"beta": X}, "beta has shape"),
         ({"x1": X.astype(f32), "format": "int8"}, "x1 has dtype float32"),
         ({"x2": X.astype(np.float16)}, "x2 has dtype float16, but must be bfloat16"),
-        ({"gamma": np.ones(3, np.float16)}, "must be bfloat16 or float32"),
+        ({"gamma": np.ones(3)}, "must be bfloat16, float16 or float32"),
         ({"beta": np.ones(3, f32)}, "beta has dtype float32, but must be bfloat16"),
         ({"format": "int8", "rounding": "up"}, "format is 'int8'"),
         ({"rounding": "floor", "scale_alg": 2}, "rounding is 'floor'"),
         ({"format": "e2m1", "scale_alg": "cublas"}, "scale_alg is 'cublas'"),
         ({"format": "e2m1"}, "3 elements.*even"),
         ({"epsilon": "1e-6"}, "epsilon is '1e-6', but must be a number"),
+        ({"epsilon": nan}, "epsilon is nan, but must be 0 or more"),
+        ({"epsilon": -1e-6}, "epsilon is -1e-06, but must be 0 or more"),
+        ({"epsilon": BF16(-1)}, "must be 0 or more"),
+        ({"epsilon": inf}, "epsilon is inf.*finite"),
+        ({"epsilon": 1e39}, "finite in float32"),
     ],
 )
 def test_bad_arguments(change, message):
