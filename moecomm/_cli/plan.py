@@ -9,6 +9,7 @@ from moecomm._cli import scenario
 from moecomm._cli.leader import once
 from moecomm._cli.main import FINE
 from moecomm._cli.output import console, print_json, progress
+from moecomm._cli.paths import STANDARD_OUTPUT, require_distinct_paths
 from moecomm._errors import InputError, require_choice
 from moecomm._exchange.figures import Summary
 from moecomm._exchange.wire import QUANTIZERS
@@ -20,7 +21,6 @@ from moecomm._protocols import PROTOCOLS
 from moecomm._report.plan import print_plan, print_plans
 from moecomm._report.plan_csv import as_csv
 
-_STANDARD_OUTPUT = "-"
 _MOST_RANKS = 4096
 _MOST_RANK_PAIRS = 1 << 25  # over all plans: 32 of 1,024 ranks
 
@@ -31,6 +31,7 @@ def main(options: Namespace) -> int:
 
 def _plans(options: Namespace) -> list[Summary]:
     _check_flags(options)
+    require_distinct_paths(options)
     topology = load_topology(options.topology)
     topology = replace(topology, ranks_per_node=options.ranks_per_node or topology.ranks_per_node)
     model, plans = load_model(options.model), []
@@ -64,9 +65,9 @@ def _check_flags(options: Namespace) -> None:
         )
     if options.save_placement is not None and len(options.ranks) > 1:
         raise InputError("--save-placement writes one placement: give -n one number")
-    if options.csv == _STANDARD_OUTPUT and options.json:
+    if options.csv == STANDARD_OUTPUT and options.json:
         raise InputError("--csv - and --json both need standard output: give --csv a file")
-    if options.csv not in (None, _STANDARD_OUTPUT):
+    if options.csv not in (None, STANDARD_OUTPUT):
         check_writable(options.csv)
     if options.report is not None:
         check_writable(options.report)
@@ -77,10 +78,10 @@ def _show(plans: list[Summary], options: Namespace) -> int:
         from moecomm._report.html import write_report
 
         write_report(options.report, kind="plan", summaries=plans, command=sys.argv)
-    if options.csv not in (None, _STANDARD_OUTPUT):
+    if options.csv not in (None, STANDARD_OUTPUT):
         with replacing(options.csv) as temporary:
             temporary.write_bytes(as_csv(plans))
-    if options.csv == _STANDARD_OUTPUT:
+    if options.csv == STANDARD_OUTPUT:
         _print_utf8(as_csv(plans))
     elif options.json:
         print_json(plans[0] if len(plans) == 1 else {"plans": plans})
