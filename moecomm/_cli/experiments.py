@@ -5,8 +5,8 @@ from dataclasses import replace
 from itertools import product
 
 import ranks
-from moecomm._arrays import Ints
 from moecomm._cli import scenario
+from moecomm._cli.paths import require_distinct_paths
 from moecomm._cli.rank_counts import rank_counts
 from moecomm._errors import InputError
 from moecomm._experiment.experiment import Experiment
@@ -18,7 +18,6 @@ from moecomm._files.tensors import Batch, check_output, read_input, require_fini
 from moecomm._layer.experts import require_runnable
 from moecomm._layer.model import Model, Weights
 from moecomm._layer.norm import Norm
-from moecomm._layer.router import Router
 from moecomm._layer.seeded import SeededWeights
 from moecomm._workload.workload import Workload
 
@@ -30,13 +29,14 @@ def experiments(options: Namespace) -> list[Experiment]:
     sizes = rank_counts(options)
     _check_destinations(options, len(sizes) * len(options.protocol) * len(options.quant))
     model = load_model(options.model)
+    require_distinct_paths(options)
     batch = _batch(options, model, sizes[0])
     weights = scenario.weights_of(options, model)
-    exchange_only, notes = _exchange_only(options, model, weights)
+    reason, notes = _why_exchange_only(options, model, weights)
     seeded = isinstance(weights, SeededWeights)
     found = []
     for size in sizes:
-        workload = _workload(options, model, weights, batch, size)
+        workloads = _workloads(options, model, batch, size)
         found += [
             Experiment(
                 model=model,
@@ -47,11 +47,12 @@ def experiments(options: Namespace) -> list[Experiment]:
                 workload=replace(workload, notes=notes + workload.notes),
                 batch=batch,
                 norm=options.norm,
-                exchange_only=exchange_only,
+                exchange_only=bool(options.exchange_only or reason),
+                exchange_only_reason=reason,
                 rounds=options.rounds,
                 seed=options.seed,
             )
-            for protocol, name in product(options.protocol, options.quant)
+            for protocol, (name, workload) in product(options.protocol, workloads.items())
         ]
     for experiment in found:
         _check(experiment, options)
@@ -92,43 +93,44 @@ def _batch(options: Namespace, model: Model, size: int) -> Batch | None:
     return batch
 
 
-def _exchange_only(
+def _why_exchange_only(
     options: Namespace, model: Model, weights: Weights
-) -> tuple[bool, tuple[str, ...]]:
-    """Whether to leave the experts out and, if that was not asked for, why."""
+) -> tuple[str | None, tuple[str, ...]]:
+    """Why the experts must be left out though no flag says so, and a note about it."""
     if options.exchange_only is not None:
-        return options.exchange_only, ()
+        return None, ()
     if model.unsupported:
-        return True, (f"exchange only, since the experts are not supported: {model.unsupported}",)
+        why = f"the experts are not supported: {model.unsupported}"
+        return why, (f"exchange only, since {why}",)
     parameters = 3 * model.num_experts * model.hidden * model.width
     if isinstance(weights, SeededWeights) and parameters > _MOST_SEEDED_PARAMETERS:
         why = f"the experts would be {parameters / 1e9:.1f} billion random weights"
-        return True, (f"exchange only, since {why}; --no-exchange-only makes them",)
-    return False, ()
+        return why, (f"exchange only, since {why}; --no-exchange-only makes them",)
+    return None, ()
 
 
-def _workload(
-    options: Namespace, model: Model, weights: Weights, batch: Batch | None, size: int
-) -> Workload:
-    def own_ids(tokens: int) -> Ints:
-        if not batch:
-            return scenario.seeded_routing(options, model, weights, tokens)
-        if batch.topk_ids is not None:
-            return batch.topk_ids
-        return Router(model, weights)(batch.hidden_states)[0]
-
-    tokens = len(batch.hidden_states) if batch else None
-    ids_given = batch is not None and batch.topk_ids is not None
-    workload = scenario.workload_of(options, model, size, own_ids, tokens, ids_given=ids_given)
-    from_file = ids_given and workload.expert_ids is None
-    return replace(workload, routing="from the input") if from_file else workload
+def _workloads(
+    options: Namespace, model: Model, batch: Batch | None, size: int
+) -> dict[str, Workload]:
+    """By format, since a router that follows the norm sees its codes."""
+    if not options.norm:
+        return dict.fromkeys(options.quant, scenario.workload_of(options, model, size, batch=batch))
+    found = {
+        name: scenario.workload_of(options, model, size, name, batch) for name in options.quant
+    }
+    if options.save_placement is not None and len({w.placement for w in found.values()}) > 1:
+        raise InputError(
+            "--save-placement holds one placement, but after --norm each format routes in its own "
+            "way and gets its own: give --quant one value"
+        )
+    return found
 
 
 def _check(experiment: Experiment, options: Namespace) -> None:
     if not experiment.exchange_only:
         require_runnable(experiment.model, experiment.spec)
     if experiment.norm:
-        Norm(experiment.spec, experiment.model, experiment.weights)
+        Norm(experiment.spec.quant, experiment.model, experiment.weights)
     # A launcher's ranks may be on many machines, whose memory only they can see.
     if options.backend == "sim" or not ranks.launcher():
         require_room(experiment, options.backend, options.ranks_per_node)

@@ -51,7 +51,8 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--exchange-only",
         action=argparse.BooleanOptionalAction,
-        help="load no experts (default: only if they are unsupported, or seeded and huge)",
+        help="load no experts, so that the error is the wire's alone "
+        "(default: only if they are unsupported, or seeded and huge)",
     )
     add("--output", metavar="FILE", help="write the result to .safetensors or .npz")
     add("--trace", metavar="FILE", help="write a Chrome trace, for ui.perfetto.dev")
@@ -79,7 +80,13 @@ def _scenario_flags(
         metavar="N",
         help=f"default: {ranks[0]}" if ranks else "default: the launcher's, or 4",
     )
-    add("--quant", action=_List, default=["int8"], help=f"{_FORMATS} (default: int8)")
+    add(
+        "--quant",
+        action=_List,
+        default=["int8"],
+        help=f"the format of dispatched rows, and also of the experts' weights and activations: "
+        f"{_FORMATS} (default: int8)",
+    )
     add(
         "--protocol",
         action=_List,

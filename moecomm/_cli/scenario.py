@@ -1,24 +1,24 @@
 """What `run` and `plan` make of the flags that they share, so that the two describe one thing."""
 
 from argparse import Namespace
-from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from moecomm._arrays import Ints
 from moecomm._errors import InputError
 from moecomm._exchange.spec import ExchangeSpec
+from moecomm._experiment.tokens import Tokens
 from moecomm._files.atomic import check_writable
 from moecomm._files.expert_map import write_expert_map
 from moecomm._files.layers import moe_layer
 from moecomm._files.models import load_weights
+from moecomm._files.tensors import Batch
 from moecomm._layer.model import Model, Weights
-from moecomm._layer.router import Router
-from moecomm._layer.seeded import SeededWeights, seeded_tokens
+from moecomm._layer.seeded import SeededWeights
 from moecomm._workload.workload import Workload, build_workload
 
-_TOKENS_ROUTED_AT_A_TIME = 2048
 _DTYPE_NAMES = {"bf16": "bfloat16", "fp16": "float16"}
 
 
@@ -28,14 +28,11 @@ def weights_of(options: Namespace, model: Model) -> Weights:
 
 
 def workload_of(
-    options: Namespace,
-    model: Model,
-    ranks: int,
-    own_ids: Callable[[int], Ints],
-    tokens: int | None = None,
-    *,
-    ids_given: bool = False,
+    options: Namespace, model: Model, ranks: int, quant: str = "none", batch: Batch | None = None
 ) -> Workload:
+    """The routing that will run, and the placement for it. `quant` matters only after the norm."""
+    ids_given = batch is not None and batch.topk_ids is not None
+    tokens = len(batch.hidden_states) if batch else None
     if options.save_placement is not None:
         check_writable(options.save_placement)
     routing, notes = options.routing, model.notes
@@ -52,32 +49,30 @@ def workload_of(
         placement=options.placement,
         spare=options.spare or 0,
         balance=options.balance,
-        own_ids=own_ids,
+        own_ids=partial(_own_ids, options, model, quant, batch),
     )
+    if ids_given and workload.expert_ids is None:
+        workload = replace(workload, routing="from the input")
     return replace(workload, notes=notes + workload.notes)
 
 
 def planned_workload(options: Namespace, model: Model, ranks: int) -> Workload:
     """The workload of a run with the same flags, with the router's choice filled in."""
-
-    def own_ids(tokens: int) -> Ints:
-        return seeded_routing(options, model, weights_of(options, model), tokens)
-
-    workload = workload_of(options, model, ranks, own_ids)
+    workload = workload_of(options, model, ranks)
     if workload.expert_ids is not None:
         return workload
-    return replace(workload, expert_ids=own_ids(workload.tokens))
+    return replace(workload, expert_ids=_own_ids(options, model, "none", None, workload.tokens))
 
 
-def seeded_routing(options: Namespace, model: Model, weights: Weights, tokens: int) -> Ints:
-    """The experts that the router picks for the seeded tokens."""
-    router, ids = Router(model, weights), np.empty((tokens, model.top_k), np.int64)
-    dtype = token_dtype(options, model)
-    for start in range(0, tokens, _TOKENS_ROUTED_AT_A_TIME):
-        stop = min(start + _TOKENS_ROUTED_AT_A_TIME, tokens)
-        x = seeded_tokens(options.seed, start, stop, model.hidden)
-        ids[start:stop] = router(x.astype(dtype))[0]
-    return ids
+def _own_ids(options: Namespace, model: Model, quant: str, batch: Batch | None, count: int) -> Ints:
+    tokens = Tokens(
+        batch=batch,
+        seed=options.seed,
+        hidden=model.hidden,
+        dtype=token_dtype(options, model),
+        norm=getattr(options, "norm", False),
+    )
+    return tokens.own_ids(count, model=model, weights=weights_of(options, model), quant=quant)
 
 
 def token_dtype(options: Namespace, model: Model) -> np.dtype[np.generic]:

@@ -1,5 +1,6 @@
 """What each rank of a run does."""
 
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import numpy as np
@@ -7,16 +8,26 @@ from threadpoolctl import threadpool_limits
 
 import ranks
 from moecomm._arrays import Array, Ints
-from moecomm._experiment.experiment import Experiment
-from moecomm._layer.layer import Layer
+from moecomm._experiment.bits import digest
+from moecomm._experiment.experiment import PROBES, Experiment
+from moecomm._files.tensors import Batch
+from moecomm._layer.layer import Layer, LayerOutput
 
 
 @dataclass(frozen=True, eq=False)
 class RankResult:
-    """The first round's output and counts, and the first later round that differed from it."""
+    """The first round's results, and what is needed to verify the later ones.
+
+    Attributes:
+        digests: The results of each probe, from the first round that had it.
+        differing_round: The first round that had a probe again, and gave other results.
+    """
 
     output: Array
+    residual: Array | None
+    expert_ids: Ints
     counts: Ints
+    digests: list[bytes]
     differing_round: int | None
     profile: dict[str, ranks.Profile]
     nodes: tuple[int, ...]
@@ -36,28 +47,47 @@ def run_rank(rank: ranks.Rank, experiment: Experiment, blas_threads: int | None)
         )
         batch = experiment.tokens_of(rank.id).narrowed(experiment.spec.dtype)
         rank.barrier()  # so that waiting for a slow loader does not count as dispatch
-    first, differing_round = None, None
-    for number in range(experiment.rounds):
-        # Each round has the tokens in another order, so that a stale row cannot pass for a new one.
-        order = np.roll(np.arange(len(batch.hidden_states)), number)
-        turned = batch.take(order)
-        result = layer(
-            turned.hidden_states,
-            residual=turned.residual,
-            expert_ids=turned.topk_ids,
-            weights=turned.topk_weights,
-        )
-        first = first or result
-        if differing_round is None and differing_rows(result.output, first.output[order]).size:
+    first = _one_round(layer, batch)
+    digests, differing_round = _later_rounds(rank, experiment, layer, first.expert_ids)
+    return RankResult(
+        output=first.output,
+        residual=first.residual,
+        expert_ids=first.expert_ids,
+        counts=first.counts,
+        digests=digests,
+        differing_round=differing_round,
+        profile=rank.profile(),
+        nodes=rank.nodes,
+    )
+
+
+def _later_rounds(
+    rank: ranks.Rank, experiment: Experiment, layer: Layer, expert_ids: Ints
+) -> tuple[list[bytes], int | None]:
+    digests: list[bytes] = []
+    differing_round = None
+    if experiment.exchange_only:
+        layer._scale_by(experiment.probe_gains)
+    for number in range(1, 1 + experiment.later_rounds):
+        probe = (number - 1) % PROBES
+        # In another order each time, so that a stale origin cannot pass for a new one either.
+        order = np.roll(np.arange(len(expert_ids)), number)
+        with nullcontext() if number < experiment.rounds else rank.phase("check"):
+            result = _one_round(layer, experiment.probe(probe, expert_ids, rank.id).take(order))
+        back = np.argsort(order)
+        residual = None if result.residual is None else result.residual[back]
+        found = digest(result.output[back], residual, result.counts)
+        if probe == len(digests):
+            digests.append(found)
+        elif found != digests[probe] and differing_round is None:
             differing_round = number
-    assert first
-    return RankResult(first.output, first.counts, differing_round, rank.profile(), rank.nodes)
+    return digests, differing_round
 
 
-def differing_rows(left: Array, right: Array) -> Ints:
-    """The rows of two 16-bit arrays whose bits differ. One NaN is as good as another."""
-    rows = np.flatnonzero((left.view(np.uint16) != right.view(np.uint16)).any(axis=1))
-    left, right = left[rows], right[rows]
-    with np.errstate(invalid="ignore"):
-        same = (left.view(np.uint16) == right.view(np.uint16)) | (np.isnan(left) & np.isnan(right))
-    return np.asarray(rows[~same.all(axis=1)])
+def _one_round(layer: Layer, batch: Batch) -> LayerOutput:
+    return layer(
+        batch.hidden_states,
+        residual=batch.residual,
+        expert_ids=batch.topk_ids,
+        weights=batch.topk_weights,
+    )

@@ -30,6 +30,7 @@ def summarize(
         "routing": workload.routing,
         "balance": workload.balance,
         "exchange_only": experiment.exchange_only,
+        "exchange_only_reason": experiment.exchange_only_reason,
         "notes": list(workload.notes),
         "tokens": experiment.tokens,
         "rounds": experiment.rounds,
@@ -40,6 +41,7 @@ def summarize(
         "protocol": spec.protocol,
         "rounding": spec.rounding,
         "relative_error": verdict.errors,
+        "gross_error": verdict.gross_error,
         "host_seconds": _seconds(results, experiment.rounds),
         "dispatch_row_bytes": wire.code_bytes + wire.scale_bytes,
         "dispatch": traffic(_bytes(results, "dispatch") // experiment.rounds, nodes),
@@ -64,9 +66,10 @@ def _bytes(results: list[RankResult], phase: str) -> Ints:
 
 
 def _seconds(results: list[RankResult], rounds: int) -> dict[str, list[float]]:
-    """For each phase, each rank's mean time in a round."""
+    """For each phase, each rank's mean time in a round. Only the first round runs the router."""
+    runs = {"norm": rounds, "router": 1, "dispatch": rounds, "experts": rounds, "combine": rounds}
     return {
-        phase: [result.profile[phase].seconds / rounds for result in results]
-        for phase in ("norm", "router", "dispatch", "experts", "combine")
+        phase: [result.profile[phase].seconds / count for result in results]
+        for phase, count in runs.items()
         if phase in results[0].profile
     }

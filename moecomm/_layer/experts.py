@@ -1,7 +1,7 @@
 """A group of SwiGLU experts, in one number format."""
 
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
@@ -25,10 +25,11 @@ class Experts:
     ) -> None:
         self._format = format
         self._dtype = dtype
-        converted = [
-            [quantize(matrix.astype(dtype, copy=False), format) for matrix in pair]
-            for pair in matrices
-        ]
+        with np.errstate(over="ignore"):  # a weight past float16 shows in the output
+            converted = [
+                [quantize(matrix.astype(dtype, copy=False), format) for matrix in pair]
+                for pair in matrices
+            ]
         self._stacks = [_stacked(group) for group in zip(*converted, strict=True)]
 
     def __call__(self, rows: Rows, counts: Ints) -> Array:
@@ -54,25 +55,28 @@ def rows_at_a_time(rows: int) -> int:
 
 
 class StandIns:
-    """Experts with no weights, for running the exchange alone. Each only scales its rows."""
+    """Experts with no weights, for running the exchange alone. Each only scales its rows.
 
-    def __init__(self, experts: Ints, dtype: np.dtype[Any]) -> None:
-        self._gains = stand_in_gain(experts)
+    `gains` gives an expert's factor: one number, or one for each column.
+    """
+
+    def __init__(self, experts: Ints, gains: Callable[[int], Floats], dtype: np.dtype[Any]) -> None:
+        self._gains = np.array([gains(expert) for expert in experts.tolist()], np.float32)
         self._dtype = dtype
 
     def __call__(self, rows: Rows, counts: Ints) -> Array:
-        out, gains = np.empty(rows.shape, self._dtype), np.repeat(self._gains, counts)[:, None]
+        out, slots = np.empty(rows.shape, self._dtype), np.repeat(np.arange(len(counts)), counts)
         for start in range(0, len(out), _STAND_IN_ROWS):
             part = slice(start, start + _STAND_IN_ROWS)
             some = take_rows(rows, part)
             wide = some.dequantize() if isinstance(some, quant.Quantized) else some.astype("f4")
-            out[part] = wide * gains[part]
+            out[part] = wide * self._gains[slots[part]]
         return out
 
 
-def stand_in_gain(experts: Ints) -> Floats:
+def stand_in_gain(expert: int) -> Floats:
     """From 0.5 to 1, and unlike the neighbours', so that a row sent to the wrong expert shows."""
-    return (0.5 + experts * 37 % 127 / 254).astype(np.float32)
+    return np.array([0.5 + expert * 37 % 127 / 254], np.float32)
 
 
 def require_runnable(model: Model, spec: ExchangeSpec) -> None:

@@ -1,5 +1,6 @@
 """One rank's part of an MoE layer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from moecomm._errors import InputError
 from moecomm._exchange.exchange import Exchange
 from moecomm._exchange.spec import ExchangeSpec
 from moecomm._exchange.wire import Rows, quantize
-from moecomm._layer.experts import Experts, StandIns, require_runnable
+from moecomm._layer.experts import Experts, StandIns, require_runnable, stand_in_gain
 from moecomm._layer.model import Model, Weights
 from moecomm._layer.norm import Norm
 from moecomm._layer.router import Router
@@ -63,7 +64,7 @@ class Layer:
         if not exchange_only:
             require_runnable(model, spec)
         self._rank = rank
-        self._norm = Norm(spec, model, weights) if norm else None
+        self._norm = Norm(spec.quant, model, weights) if norm else None
         self.exchange = Exchange(rank, spec, name=name)
         # A rule that is not known stops only a call that needs the router.
         self._router = None if model.unknown_routing else Router(model, weights)
@@ -71,7 +72,7 @@ class Layer:
         own, shared = self.exchange.experts, None if exchange_only else weights.shared()
         self._shared = Experts([shared], spec.quant, spec.dtype) if shared else None
         self._experts = (
-            StandIns(own, spec.dtype)
+            StandIns(own, stand_in_gain, spec.dtype)
             if exchange_only
             else Experts(map(weights.expert, own.tolist()), spec.quant, spec.dtype)
         )
@@ -101,6 +102,10 @@ class Layer:
             shared = self._shared_output(rows)
         output = self.exchange.combine(y, got, shared=shared)
         return LayerOutput(output, expert_ids, weights, got.counts, residual)
+
+    def _scale_by(self, gains: Callable[[int], Floats]) -> None:
+        """Gives the stand-ins other factors. The first ones repeat every 127 experts."""
+        self._experts = StandIns(self.exchange.experts, gains, self.exchange.spec.dtype)
 
     def _shared_output(self, rows: Rows) -> Array | None:
         if not self._shared:

@@ -3,21 +3,25 @@
 import numpy as np
 
 import quant
-from moecomm._arrays import Array, Floats
+from moecomm._arrays import Array
 from moecomm._errors import InputError
-from moecomm._exchange.spec import ExchangeSpec
 from moecomm._exchange.wire import MX_ELEMENTS
 from moecomm._layer.model import Model, Weights
 
 
 class Norm:
-    def __init__(self, spec: ExchangeSpec, model: Model, weights: Weights) -> None:
-        if spec.quant not in MX_ELEMENTS:
+    def __init__(self, format: str, model: Model, weights: Weights) -> None:
+        if format not in MX_ELEMENTS:
             raise InputError(
-                f"quant is {spec.quant!r}, but the fused norm gives MX codes: "
+                f"quant is {format!r}, but the fused norm gives MX codes: "
                 f"use one of {', '.join(MX_ELEMENTS)}"
             )
-        self._format = MX_ELEMENTS[spec.quant]
+        if not 0 <= model.norm_epsilon < np.inf:
+            raise InputError(
+                f"norm_epsilon is {model.norm_epsilon!r}, but it must be finite and 0 or more: "
+                "use one such as 1e-6"
+            )
+        self._format = MX_ELEMENTS[format]
         self._gain = weights.norm().astype(np.float32)
         self._epsilon = model.norm_epsilon
 
@@ -28,10 +32,3 @@ class Norm:
             x, residual, self._gain, epsilon=self._epsilon, format=self._format
         )
         return fused.y, fused.x
-
-    def in_float32(self, x: Array, residual: Array | None) -> Floats:
-        """The textbook formula, with nothing rounded to fewer bits."""
-        with np.errstate(all="ignore"):
-            total = x.astype(np.float32) + (0 if residual is None else residual.astype(np.float32))
-            mean_square = np.mean(total * total, axis=1, keepdims=True)
-            return np.asarray(total / np.sqrt(mean_square + self._epsilon) * self._gain, np.float32)

@@ -9,6 +9,7 @@ from moecomm._arrays import Array, Floats
 from moecomm._layer.model import Model
 
 _ROUTER, _EXPERT, TOKENS, RESIDUAL, _NORM, _BIAS, _SHARED = range(7)  # independent streams
+_GAINS, _FIRST_PROBE = 7, 8
 _TOKENS_PER_STREAM = 16
 
 
@@ -54,6 +55,16 @@ def seeded_tokens(seed: int, start: int, stop: int, hidden: int, stream: int = T
         for block in range(first, stop // _TOKENS_PER_STREAM + 1)
     ]
     return np.concatenate(blocks)[skipped : skipped + stop - start]
+
+
+def probe_streams(number: int) -> range:
+    """The streams of one probe's tokens, residual and weights."""
+    return range(_FIRST_PROBE + 3 * number, _FIRST_PROBE + 3 * (number + 1))
+
+
+def seeded_gains(seed: int, expert: int, hidden: int) -> Floats:
+    """A factor from 0.5 to 1 for each column, so that no two experts scale a row alike."""
+    return np.random.default_rng([seed, _GAINS, expert]).uniform(0.5, 1, hidden).astype(np.float32)
 
 
 def _matrix(stream: np.random.Generator, outputs: int, inputs: int) -> Array:

@@ -9,6 +9,7 @@ from rich.text import Text
 from moecomm._exchange.figures import Summary
 from moecomm._report.charts import Charts
 from moecomm._report.units import as_error, counted, in_bytes, in_seconds
+from moecomm._report.verdict import error_scope, verdict_sentence
 
 _COMPARED_WITH = {"float32": "float32", "input_file": "the input file's output"}
 
@@ -31,6 +32,7 @@ def print_run(console: Console, run: Summary) -> None:
         for name, error in run["relative_error"].items()
     )
     console.print(Text.assemble(("Relative L2 error ", "bold"), errors), soft_wrap=True)
+    console.print(error_scope([run]), soft_wrap=True)
     print_notes(console, [run])
 
 
@@ -60,11 +62,20 @@ def print_comparison(console: Console, runs: list[Summary]) -> None:
         )
     print_trimmed(console, table)
     console.print("\nBytes are for one round. The error is relative L2 against float32.")
-    for run in runs:
-        name = " ".join(str(run[key]) for key in varied)
-        if not run["verified"]:
-            console.print(Text.assemble(f"{name} ", verdict(run)), soft_wrap=True)
+    console.print(error_scope(runs), soft_wrap=True)
+    _print_verdicts(console, runs, varied)
     print_notes(console, runs)
+
+
+def _print_verdicts(console: Console, runs: list[Summary], varied: list[str]) -> None:
+    """Runs that share a verdict share a line, which names them unless they are all."""
+    alike: dict[str, list[Summary]] = {}
+    for run in runs:
+        alike.setdefault(verdict(run).plain, []).append(run)
+    for group in alike.values():
+        names = ", ".join(" ".join(str(run[key]) for key in varied) for run in group)
+        label = f"{names} " if len(alike) > 1 else ""
+        console.print(Text.assemble(label, verdict(group[0])), soft_wrap=True)
 
 
 def print_notes(console: Console, runs: list[Summary]) -> None:
@@ -106,21 +117,18 @@ def print_trimmed(console: Console, renderable: RenderableType) -> None:
 
 
 def verdict(run: Summary) -> Text:
-    if not run["verified"]:
-        return Text.assemble(("FAILED", "bold red"), f": {run['mismatch']}")
-    return Text.assemble(
-        ("Verified", "bold green"),
-        f": {counted(run['tokens'], 'token')} equal the single-process reference, bit for bit",
-    )
+    word = ("Verified", "bold green") if run["verified"] else ("FAILED", "bold red")
+    return Text.assemble(word, f": {verdict_sentence(run)}")
 
 
 def describe_model(run: Summary) -> str:
     model = run["model"]
     weights = "seeded weights" if run["layer"] is None else f"layer {run['layer']}"
     experts = "exchange only" if run["exchange_only"] else f"width {model['width']}"
+    norm = ", with the norm" if run["norm"] else ""
     return (
         f"{model['name']}, {weights}: hidden {model['hidden']}, {model['num_experts']} experts, "
-        f"top-{model['top_k']}, {experts}{', with the norm' * run['norm']}"
+        f"top-{model['top_k']}, {experts}{norm}"
     )
 
 

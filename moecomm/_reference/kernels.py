@@ -1,0 +1,176 @@
+"""The calls to `quant`, each held against the textbook formula on the same operands.
+
+The ranks call `quant` too, so a fault inside it would give equal bits on both sides. No bound on
+the layer's final error can catch that soundly: one outlier can cost int4 all of its accuracy. But a
+single step has a worst case that holds for every input, and a step that exceeds it is wrong.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import ml_dtypes
+import numpy as np
+
+import quant
+from moecomm._arrays import Array, Floats
+
+Rows = Array | quant.Quantized
+
+_AUDITED_CHANNELS = 32  # of a weight matrix, evenly spread; checking all would double the work
+_ROWS_AT_A_TIME = 64
+_NEGLIGIBLE = 1e-30  # below this, scales leave float32's range
+_FLOAT32_ERROR = 1e-4  # room for a few roundings, or a long sum, in float32
+
+
+@dataclass(frozen=True)
+class Format:
+    """A wire format, and the most that it can be off.
+
+    Attributes:
+        block: Elements that share a scale, or None for a whole row.
+        worst: The largest error, as a share of the block's largest magnitude.
+        least: A block's largest magnitude counts as at least this.
+    """
+
+    element: str
+    block: int | None
+    worst: float
+    least: float = _NEGLIGIBLE
+
+
+_MX_BLOCK = 32
+# Half the widest step or, for MX, what the top of a block loses when it saturates.
+_FORMATS = {
+    "none": None,
+    "int8": Format("int8", None, 0.5 / 127),
+    "int4": Format("int4", None, 0.5 / 7),
+    "fp8": Format("e4m3", 128, 16 / 448, least=1e-4),
+    "mxfp8": Format("e4m3", _MX_BLOCK, 1 / 8),
+    "mxfp8-e5m2": Format("e5m2", _MX_BLOCK, 1 / 8),
+    "mxfp4": Format("e2m1", _MX_BLOCK, 1 / 4),
+    "mxfp4-e1m2": Format("e1m2", _MX_BLOCK, 1 / 8),
+}
+
+
+class Kernels:
+    """The layer's steps in one format. `fault` describes the first one that was out of bounds."""
+
+    def __init__(self, format: str, dtype: np.dtype[Any]) -> None:
+        self.fault: str | None = None
+        self._name, self._format, self._dtype = format, _FORMATS[format], dtype
+        self._limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
+
+    def quantize(self, x: Array) -> Rows:
+        rows = self._encode(x)
+        for part in blocks(len(x)):
+            self._audit_codes(take(rows, part), x[part])
+        return rows
+
+    def project(self, rows: Rows, matrix: Array) -> Array:
+        """`rows` times the transpose of `matrix`, which is first put in the same format."""
+        matrix = matrix.astype(self._dtype, copy=False)
+        weight = self._encode(matrix)
+        counts = [rows.shape[0]]
+        out = quant.grouped_matmul(rows, _one_group(weight), counts=counts, dtype=self._dtype)
+        channels = np.unique(np.linspace(0, len(matrix) - 1, _AUDITED_CHANNELS).astype(int))
+        self._audit_codes(take(weight, channels), matrix[channels])
+        right = values_of(take(weight, channels)).astype(np.float64).T
+        for part in blocks(len(out)):
+            left = values_of(take(rows, part)).astype(np.float64)
+            exact, magnitudes = left @ right, np.abs(left) @ np.abs(right)
+            allowed = _FLOAT32_ERROR * magnitudes + self._step(exact)
+            # A channel's scale is applied before the token's, and alone may leave float32's range.
+            allowed += _NEGLIGIBLE * np.abs(left).max(axis=1, keepdims=True)
+            allowed[:, np.abs(right).max(axis=0) > 1 / _NEGLIGIBLE] = np.inf
+            self._audit("the matmul", out[part, channels], exact, allowed)
+        return out
+
+    def swiglu(self, x: Array) -> Array:
+        out = quant.swiglu(x)
+        for part in blocks(len(x)):
+            gate, up = np.split(x[part].astype(np.float64), 2, axis=1)
+            exact = gate / (1 + np.exp(-gate)) * up
+            # In float32, a very negative gate gives exactly 0.
+            self._audit("SwiGLU", out[part], exact, self._step(exact) + _NEGLIGIBLE * np.abs(up))
+        return out
+
+    def norm(self, x: Array, residual: Array, gain: Floats, epsilon: float) -> quant.Normalized:
+        assert self._format
+        element = self._format.element
+        out = quant.add_rms_norm_mx_quant(x, residual, gain, epsilon=epsilon, format=element)
+        for part in blocks(len(x)):
+            total = x[part].astype(np.float64) + residual[part].astype(np.float64)
+            self._audit("the norm's sum", out.x[part], total, self._step(total))
+            squares = (total * total).sum(axis=1, keepdims=True)
+            mean = squares / total.shape[1] + epsilon
+            # The device's squares are float32, so it promises nothing for rows beyond that range.
+            in_range = (squares < 1 / _NEGLIGIBLE) & (mean > _NEGLIGIBLE)
+            rstd = np.where(in_range, 1 / np.sqrt(mean), np.nan)
+            self._audit("the norm's 1/rms", out.rstd[part], rstd, _FLOAT32_ERROR * rstd)
+            exact = total * rstd * gain
+            allowed = self._worst_error(exact) + 2 * self._step(exact)
+            self._audit("the norm", values_of(take(out.y, part)), exact, allowed)
+        return out
+
+    def _encode(self, x: Array) -> Rows:
+        format = self._format
+        if format is None:
+            return x
+        if format.block is None:
+            return quant.dynamic_quant(x, format=format.element)
+        if format.block == _MX_BLOCK:
+            return quant.mx_quant(x, format=format.element)
+        return quant.block_quant(x, format=format.element, block=format.block)
+
+    def _audit_codes(self, rows: Rows, x: Array) -> None:
+        if self._format:
+            exact = x.astype(np.float64)
+            allowed = self._worst_error(exact)
+            self._audit(f"{self._name} quantisation", values_of(rows), exact, allowed)
+
+    def _worst_error(self, x: Array) -> Array:
+        assert self._format
+        width = x.shape[1]
+        block = self._format.block or width
+        largest = np.maximum.reduceat(np.abs(x), range(0, width, block), axis=1)
+        largest[largest > float(self._limits.max)] = np.nan  # such a block comes out as NaN
+        share = self._format.worst + _FLOAT32_ERROR
+        errors = share * np.maximum(largest, self._format.least)
+        return np.asarray(errors.repeat(block, axis=1)[:, :width])
+
+    def _step(self, exact: Array) -> Array:
+        """At least the gap between two 16-bit numbers there."""
+        return np.abs(exact) * float(self._limits.eps) + float(self._limits.smallest_subnormal)
+
+    def _audit(self, step: str, got: Array, exact: Array, allowed: Array) -> None:
+        # An overflow is no fault of the kernel, and shows in the output.
+        judged = np.abs(exact) + allowed <= float(self._limits.max)
+        wrong = judged & ~(np.abs(got.astype(np.float64) - exact) <= allowed)
+        if wrong.any() and self.fault is None:
+            self.fault = (
+                f"{step} gave {float(got[wrong][0]):.4g} for {exact[wrong][0]:.4g}, but can be off "
+                f"by at most {allowed[wrong][0]:.2g}"
+            )
+
+
+def blocks(rows: int) -> list[slice]:
+    """A few rows at a time, so that wide temporaries stay small."""
+    return [slice(start, start + _ROWS_AT_A_TIME) for start in range(0, rows, _ROWS_AT_A_TIME)]
+
+
+def take(rows: Rows, index: slice | Array) -> Rows:
+    if not isinstance(rows, quant.Quantized):
+        return rows[index]
+    codes = rows.codes[index]
+    return replace(rows, codes=codes, scale=rows.scale[index], shape=(len(codes), rows.shape[1]))
+
+
+def values_of(rows: Rows) -> Floats:
+    return rows.dequantize() if isinstance(rows, quant.Quantized) else rows.astype(np.float32)
+
+
+def _one_group(matrix: Rows) -> Rows:
+    if not isinstance(matrix, quant.Quantized):
+        return matrix[None]
+    codes, scale = matrix.codes[None], matrix.scale[None]
+    return replace(matrix, codes=codes, scale=scale, shape=(1, *matrix.shape))
