@@ -132,8 +132,23 @@ def test_a_failure_is_shown_and_names_stay_text(run, show, report):
     page = show()
     assert page.locator("#leak").count() == 0
     assert page.locator("h1").inner_text() == MARKUP
-    assert page.locator(".banner").all_inner_texts() == [f"Failed {MARKUP}", f"Note {MARKUP}"]
+    assert page.locator(".banner").all_inner_texts() == [
+        f"Failed {MARKUP}. What ran: seeded experts.",
+        f"Note {MARKUP}",
+    ]
     assert embedded(page)["summaries"] == [summary]
+
+
+def test_a_verdict_says_what_ran_and_a_gross_error_is_not_green(run, show, report):
+    runs = run("--backend", "sim", "-n", 2, "--exchange-only", "--quant", "none,int8,int4")["runs"]
+    said = "16 tokens through the exchange alone (seeded weights) equal the reference, bit for bit."
+    assert show().locator(".banner.good").all_inner_texts() == [f"Verified {said}"]
+    runs[2]["gross_error"] = 0.75
+    write_report(report, kind="run", summaries=runs, command=["moecomm"])
+    page = show()
+    assert page.locator(".banner.good").all_inner_texts() == [f"Verified none, int8: {said}"]
+    warned = page.locator(".banner.note").first.inner_text()
+    assert warned.startswith(f"Verified int4: {said} The output is far") and "0.75" in warned
 
 
 def test_a_plan_for_1024_ranks_is_small_and_labelled_as_an_estimate(capsys, show, report):

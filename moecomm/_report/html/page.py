@@ -17,6 +17,7 @@ from moecomm._report import units
 from moecomm._report.html import plots
 from moecomm._report.html.heat import heat_map
 from moecomm._report.html.timeline import timeline
+from moecomm._report.verdict import error_scope, verdict_sentence
 
 FORMAT_VERSION = 1
 _MOST_RANKS_EMBEDDED = 128  # a matrix of 1,024 ranks is 5 MB of JSON
@@ -84,9 +85,22 @@ def _environment() -> jinja2.Environment:
         percent=lambda share: f"{100 * share:.5g}%",
     )
     environment.globals.update(
-        heat_map=heat_map, columns=plots.columns, curves=plots.curves, name_of=plots.name_of
+        heat_map=heat_map,
+        columns=plots.columns,
+        curves=plots.curves,
+        name_of=plots.name_of,
+        by_verdict=_by_verdict,
+        error_scope=error_scope,
     )
     return environment
+
+
+def _by_verdict(runs: list[Summary]) -> dict[str, list[Summary]]:
+    """Failures come first."""
+    alike: dict[str, list[Summary]] = {}
+    for run in sorted(runs, key=lambda run: run["verified"]):
+        alike.setdefault(verdict_sentence(run), []).append(run)
+    return alike
 
 
 def _gathered(summaries: list[Summary], key: str) -> list[str]:
