@@ -20,6 +20,16 @@ from ranks._mpi.stuck import Unmet, Wait
 # for each slot costs little for a few, and more slots come with rows that dwarf the leak.
 _MOST_SINGLY = 16
 
+# A compare-and-swap may meet an add on one slot. The standard's `accumulate_ops` has no value that
+# allows that: its loosest is "same_op_no_op", and Open MPI refuses any other. So each library is
+# told in its own words: MPICH, which operations must exclude each other; Open MPI, that it may not
+# leave each one to the network's atomics alone.
+_HINTS = {
+    "accumulate_ops": "same_op_no_op",
+    "which_accumulate_ops": "sum,replace,no_op,cswap",
+    "acc_single_intrinsic": "false",
+}
+
 _DATATYPES = {
     "int8": MPI.INT8_T,
     "int16": MPI.INT16_T,
@@ -45,7 +55,9 @@ class AtomicCounters(Counters):
         # Open MPI's vector code, used from 16 bytes up, saturates 8- and 16-bit sums.
         saturates = self._dtype.itemsize <= 2 and MPI.get_vendor()[0] == OPEN_MPI
         self._most_per_add = 15 // self._dtype.itemsize if saturates else request.shape[0]
-        window = MPI.Win.Allocate(padded(request.nbytes), self._dtype.itemsize, comm=link.comm)
+        hints = MPI.Info.Create(_HINTS)
+        window = MPI.Win.Allocate(padded(request.nbytes), self._dtype.itemsize, hints, link.comm)
+        hints.Free()
         self._window = link.open(window, data=False)
         own = as_array(window.tomemory(), request)
         self._initial = np.broadcast_to(0 if request.fill is None else request.fill, request.shape)

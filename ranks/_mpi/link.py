@@ -34,7 +34,8 @@ class Link:
         self._rounds_comm = comm.Dup()
         self.windows: list[MPI.Win] = []  # all of them, in order of creation
         self.data_windows: list[MPI.Win] = []
-        self.stored: list[MPI.Win] = []  # data windows with plain stores since the last release
+        self.touched: list[MPI.Win] = []  # data windows read or written since the last release
+        self.lent: list[MPI.Win] = []  # those of which the program may be reading a view
         self.stopped: Stopped | None = None
         self.stuck_in: Wait | None = None  # set only once all ranks are at rest
         self._unflushed: list[MPI.Win] = []
@@ -70,11 +71,16 @@ class Link:
             self.complete()
 
     def release(self) -> None:
-        """Makes this rank's plain stores visible before whatever it does next."""
+        """Orders this rank's plain loads and stores before whatever it does next.
+
+        Loads too: a signal may tell a peer to overwrite what was read, and ARM lets it overtake.
+        """
         if self.stopped:
             raise self.stopped
-        while self.stored:
-            self.stored.pop().Sync()
+        while self.touched:
+            self.touched.pop().Sync()
+        for window in self.lent:
+            window.Sync()
 
     def acquire(self) -> None:
         """Makes visible the data behind a signal that was just observed."""

@@ -1,7 +1,7 @@
 """Windows: shared memory within a node, and `Put` and `Get` over the same bytes between nodes."""
 
 import contextlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from ranks._mpi.link import Link
 from ranks._region import Payload, Region
 
 _CACHE_LINE = 64
+_MOST_BYTES_A_CALL = 1 << 30  # MPI counts in ints, which end at 2 GiB
 
 
 def padded(nbytes: int) -> int:
@@ -56,10 +57,10 @@ class SharedMemory(Memory):
             self._link.poll()
         if (view := self._views.get(peer)) is not None:
             region.copy_from(view, out)
+            self._note_access()
             return
         landing = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
-        with _layout(self._own, region) as target:
-            self._remote.Get((_as_bytes(landing), MPI.BYTE), peer, target)
+        self._transfer(self._remote.Get, _as_bytes(landing), peer, region)
         self._remote.Flush(peer)
         if landing is not out:
             out[...] = landing
@@ -67,6 +68,8 @@ class SharedMemory(Memory):
     def view(self, region: Region) -> Array | None:
         self._link.require_running()
         self._link.heed_alarm()
+        if self._shared not in self._link.lent:
+            self._link.lent.append(self._shared)
         return self._own[region.key] if isinstance(region.rows, slice) else None
 
     def store(self, region: Region, payload: Payload) -> None:
@@ -79,11 +82,10 @@ class SharedMemory(Memory):
         link.require_running()
         if (view := self._views.get(peer)) is not None:
             payload.copy_to(view, region)
-            self._note_store()
+            self._note_access()
         else:
             data = _as_bytes(payload.snapshot())
-            with _layout(self._own, region) as target:
-                self._remote.Put((data, MPI.BYTE), peer, target)
+            self._transfer(self._remote.Put, data, peer, region)
             if then is None:
                 link.issued(self._remote, data, data.nbytes)
             else:
@@ -96,12 +98,21 @@ class SharedMemory(Memory):
         if self._all_ranks is None or not data.flags.c_contiguous:
             return False
         self._all_ranks[peers, rows] = _as_bytes(data).reshape(len(rows), -1)
-        self._note_store()
+        self._note_access()
         return True
 
-    def _note_store(self) -> None:
-        if self._shared not in self._link.stored:
-            self._link.stored.append(self._shared)
+    def _transfer(self, call: Callable[..., None], data: Array, peer: int, region: Region) -> None:
+        """Issues a `Put` or `Get` between these bytes and the peer's region."""
+        start, itemsize = 0, self._own.itemsize
+        for piece in _pieces(region, max(1, _MOST_BYTES_A_CALL // itemsize)):
+            stop = start + piece.size * itemsize
+            with _layout(self._own, piece) as target:
+                call((data[start:stop], MPI.BYTE), peer, target)
+            start = stop
+
+    def _note_access(self) -> None:
+        if self._shared not in self._link.touched:
+            self._link.touched.append(self._shared)
 
 
 def _stacked(views: dict[int, Array], size: int) -> Array | None:
@@ -128,6 +139,26 @@ def _expose(memory: MPI.buffer, comm: MPI.Intracomm) -> MPI.Win:
 def _as_bytes(array: Array) -> Array:
     """Bytes travel whatever the dtype: the buffer protocol does not know bfloat16."""
     return array.reshape(-1).view(np.uint8)
+
+
+def _pieces(region: Region, most: int) -> Iterator[Region]:
+    """Parts of at most this many elements, which follow each other in C order."""
+    if region.size <= most:
+        yield region
+        return
+    axis = next(axis for axis, length in enumerate(region.block) if length > 1)
+    length = region.block[axis]
+    for start, stop in ((0, length // 2), (length // 2, length)):
+        key, block = list(region.key), list(region.block)
+        key[axis], block[axis] = _part(key[axis], start, stop), stop - start
+        yield from _pieces(Region(key[0], tuple(key[1:]), tuple(block), tuple(block)), most)
+
+
+def _part(index: slice | Slots, start: int, stop: int) -> slice | Slots:
+    if not isinstance(index, slice):
+        return index[start:stop]
+    part = range(index.start, index.stop, index.step or 1)[start:stop]
+    return slice(part.start, part.stop, part.step)
 
 
 @contextlib.contextmanager
