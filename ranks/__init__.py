@@ -6,8 +6,10 @@ from typing import TYPE_CHECKING
 if TYPE_CHECKING:
     from ranks._entry import check, replay, run
     from ranks._findings import Finding, ProtocolError, ReplayError, Report, SetupError
+    from ranks._mpi.cores import thread_share
     from ranks._mpi.doctor import Diagnosis, diagnose
     from ranks._mpi.environment import Launcher, launcher
+    from ranks._mpi.launch import job_size
     from ranks._profile import Profile
     from ranks._rank import Rank
     from ranks._signal import Signal
@@ -27,9 +29,11 @@ __all__ = [
     "Window",
     "check",
     "diagnose",
+    "job_size",
     "launcher",
     "replay",
     "run",
+    "thread_share",
 ]
 
 # Imported on first use, because every pytest run loads this package for its plugin.
@@ -47,9 +51,11 @@ _HOMES = {
     "Window": "_window",
     "check": "_entry",
     "diagnose": "_mpi.doctor",
+    "job_size": "_mpi.launch",
     "launcher": "_mpi.environment",
     "replay": "_entry",
     "run": "_entry",
+    "thread_share": "_mpi.cores",
 }
 
 

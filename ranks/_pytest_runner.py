@@ -15,7 +15,7 @@ import pytest
 
 from ranks._entry import check, replay, run
 from ranks._findings import Finding, ProtocolError, ReplayError, SetupError
-from ranks._mpi.environment import launcher
+from ranks._mpi.launch import job_size
 from ranks._rank import Rank
 
 # Read from the message, since that is all that a finding keeps of an exception.
@@ -67,9 +67,9 @@ def _on_mpi(
     item: pytest.Function, fixtures: dict[str, Any], size: int, options: dict[str, Any]
 ) -> list[Finding]:
     program = _program(item.obj, item.originalname, shared=fixtures)
-    if job := launcher():
-        if job.size not in (None, size):
-            pytest.skip(f"it needs {size} ranks, but the launcher started {job.size}")
+    if started := job_size():
+        if started != size:
+            pytest.skip(f"it needs {size} ranks, but the launcher started {started}")
     elif stuck := [name for name, value in fixtures.items() if not _can_travel(value)]:
         pytest.skip(f"the fixture {stuck[0]!r} cannot be sent to other processes")
     nodes = options.get("ranks_per_node")

@@ -67,7 +67,7 @@ def main():
     if options.rounds < 1 or options.seed < 0:
         parser.error("--rounds must be at least 1, and --seed at least 0")
     launcher, flat = ranks.launcher(), True
-    size = launcher.size if launcher else 4
+    size = ranks.job_size() or 4
     for per_node in [None] if launcher else [None, 2]:
         for protocol in ("counter", "flags", "hierarchical"):
             args, start = (protocol, options.rounds, options.seed), time.monotonic()

@@ -6,7 +6,7 @@ import signal
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TextIO
 
 from moecomm._cli.main import INTERRUPTED
@@ -68,5 +68,7 @@ def interruptible() -> Iterator[None]:
 
 
 def _exit_now() -> None:
-    os.write(2, f"{_SHOW_CURSOR * os.isatty(2)}error: interrupted\n".encode())
+    restore = _SHOW_CURSOR if os.isatty(2) else ""
+    with suppress(OSError):
+        os.write(2, f"{restore}error: interrupted\n".encode())
     os._exit(INTERRUPTED)

@@ -4,22 +4,39 @@ from collections.abc import Callable
 from typing import TypeVar, cast
 
 import ranks
+from moecomm._cli.termination import unwinding_on_termination
 
 Result = TypeVar("Result")
 
 
-def once(work: Callable[[], Result]) -> Result:
-    """Does `work` on rank 0 of the launcher's job, and gives every process its result or error."""
-    launcher = ranks.launcher()
-    if launcher is None:
+def once(work: Callable[[], int]) -> int:
+    """Does a whole command's work on rank 0 and returns its exit status, without touching MPI.
+
+    The other processes succeed at once, which leaves the launcher with rank 0's status.
+    """
+    if not is_leader():
+        return 0
+    with unwinding_on_termination():
         return work()
+
+
+def once_for_all(work: Callable[[], Result]) -> Result:
+    """Does `work` on rank 0 and gives every process its result or error, by the launcher's MPI."""
+    size = ranks.job_size()
+    if size is None:
+        return work()
+
+    def program(rank: ranks.Rank) -> Result | None:
+        if rank.id:
+            return None
+        # Only here: Python's handlers cannot run while a process is blocked inside MPI.
+        with unwinding_on_termination():
+            return work()
+
     try:
-        results = ranks.run(
-            lambda rank: None if rank.id else work(), launcher.size or 1, backend="mpi"
-        )
+        return cast(Result, ranks.run(program, size, backend="mpi")[0])
     except ranks.ProtocolError as error:
         raise error.__cause__ or error from None
-    return cast(Result, results[0])
 
 
 def is_leader() -> bool:

@@ -1,39 +1,42 @@
 """The entry point: runs a subcommand, and turns its errors into one line and an exit status."""
 
-import io
 import os
 import sys
 import time
 from collections.abc import Sequence
 from importlib import import_module
+from pathlib import Path
 
 from moecomm._cli.parser import build_parser
+from moecomm._cli.streams import mend_streams, visible, visible_line
 from moecomm._errors import InputError
 from moecomm._shadowing import ShadowedError, require_own_packages
 
 FINE, FAULT, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 0, 1, 2, 130, 141
+_NO_WORKING_FOLDER = "the working folder has been deleted: change to one that exists"
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    mend_streams()
     try:
         require_own_packages()
     except ShadowedError as error:
-        # `ranks.launcher` would know, but `ranks` may be the very thing that is hidden.
-        rank = os.environ.get("PMI_RANK") or os.environ.get("OMPI_COMM_WORLD_RANK") or "0"
-        return _speak(f"error: {error}", BAD_INPUT, is_leader=rank == "0")
-    sys.stdout = sys.stdout or io.StringIO()  # None if the caller closed it
+        sys.path.insert(0, str(Path(__file__).parents[2]))  # for our own `ranks.launcher`
+        return _refuse(str(error))
     try:
         status = _run_command(argv)
         sys.stdout.flush()
     except InputError as error:
-        return _fail(str(error), BAD_INPUT)
+        return _refuse(str(error))
     except KeyboardInterrupt:
-        return _fail("interrupted", INTERRUPTED)
+        return _fail("error: interrupted", INTERRUPTED)
     except OSError as error:
         os.dup2(os.open(os.devnull, os.O_WRONLY), 1)  # or exit would try to flush again
         if isinstance(error, BrokenPipeError):
             return PIPE_CLOSED
-        return _fail(f"{error}: make room, or check the path", BAD_INPUT)
+        if isinstance(error, FileNotFoundError) and _working_folder_is_gone():
+            return _refuse(_NO_WORKING_FOLDER)
+        return _refuse(f"{error}: make room, or check the path")
     return status
 
 
@@ -55,19 +58,30 @@ def _run_command(argv: Sequence[str] | None) -> int:
     except ranks.ProtocolError as error:
         if isinstance(error.__cause__, InputError):
             raise error.__cause__ from None
-        return _fail(str(error), FAULT, label="")
+        return _fail(str(error), FAULT)
+    except InputError as error:
+        if _working_folder_is_gone():  # so no relative path could have worked
+            raise InputError(f"{error}; {_NO_WORKING_FOLDER}") from None
+        raise
 
 
-def _fail(message: str, status: int, label: str = "error: ") -> int:
-    import ranks
+def _working_folder_is_gone() -> bool:
+    try:
+        Path.cwd()
+    except FileNotFoundError:
+        return True
+    return False
 
-    launcher = ranks.launcher()
-    return _speak(f"{label}{message}", status, is_leader=not (launcher and launcher.rank))
+
+def _refuse(message: str) -> int:
+    return _fail(f"error: {visible_line(message)}", BAD_INPUT)
 
 
-def _speak(message: str, status: int, *, is_leader: bool) -> int:
-    if is_leader:
-        print(message, file=sys.stderr)
+def _fail(message: str, status: int) -> int:
+    from moecomm._cli.leader import is_leader
+
+    if is_leader():
+        print(visible(message), file=sys.stderr)
     else:
         time.sleep(1)  # a launcher ends the job at the first exit, and rank 0 has yet to speak
     return status

@@ -4,22 +4,44 @@ import json
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any
 
-from rich.console import Console
+from rich.console import Console, ConsoleOptions, RenderableType
 from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
+from rich.segment import Segment
+from rich.text import Span, Text
 
 from moecomm._cli.leader import is_leader
+from moecomm._cli.streams import CONTROLS, visible, visible_line
 
 SCHEMA_VERSION = 1
 _SECONDS_BETWEEN_LOG_LINES = 15
 
 
 class _Screen(Console):
+    def render(
+        self, renderable: RenderableType, options: ConsoleOptions | None = None
+    ) -> Iterable[Segment]:
+        """All text passes here before it is styled, so an escape in it is never one of ours."""
+        if isinstance(renderable, str):
+            renderable = visible(renderable)
+        elif isinstance(renderable, Text) and CONTROLS.search(renderable.plain):
+            renderable = _visible_text(renderable)
+        return super().render(renderable, options)
+
     def on_broken_pipe(self) -> None:
         raise BrokenPipeError  # rich would exit with 1, which here means a fault
+
+
+def _visible_text(text: Text) -> Text:
+    def moved(offset: int) -> int:
+        return len(visible(text.plain[:offset]))
+
+    shown = text.blank_copy(visible(text.plain))
+    shown.spans = [Span(moved(start), moved(end), style) for start, end, style in text.spans]
+    return shown
 
 
 def console() -> Console:
@@ -36,6 +58,7 @@ def print_json(result: Mapping[str, Any]) -> None:
 @contextmanager
 def progress(what: str, total: int | None = None) -> Iterator[Callable[[], None]]:
     """Shows that work goes on: a bar on a terminal, else a line now and then. Yields `advance`."""
+    what = visible_line(what)
     columns = SpinnerColumn("line"), TextColumn("{task.description}", markup=False)
     bar = Progress(
         *columns,
@@ -53,11 +76,11 @@ def progress(what: str, total: int | None = None) -> Iterator[Callable[[], None]
             count = f"{bar.tasks[0].completed:.0f} of {total}, " if total else ""
             print(f"{what}: {count}{time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
 
-    if is_leader() and sys.stderr.isatty():
-        bar.start()
-    elif is_leader():
-        threading.Thread(target=log, daemon=True).start()
     try:
+        if is_leader() and sys.stderr.isatty():
+            bar.start()
+        elif is_leader():
+            threading.Thread(target=log, daemon=True).start()
         yield lambda: bar.advance(task)
     finally:
         done.set()

@@ -1,22 +1,23 @@
 """`moecomm run`"""
 
 import json
-import os
+import operator
 import sys
 from argparse import Namespace
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
-from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
 import ranks
 from moecomm._cli.experiments import experiments
-from moecomm._cli.leader import once
+from moecomm._cli.leader import is_leader, once, once_for_all
 from moecomm._cli.main import FAULT, FINE
 from moecomm._cli.output import console, print_json, progress
-from moecomm._cli.tracing import trace_file
+from moecomm._cli.tracing import scratch_trace, trace_file
 from moecomm._exchange.figures import Summary
 from moecomm._experiment.experiment import Experiment
 from moecomm._experiment.program import RankResult, run_rank
@@ -28,39 +29,47 @@ from moecomm._report.units import counted
 
 
 def main(options: Namespace) -> int:
+    if options.backend == "mpi" and ranks.launcher():
+        return _run_all(options, once_for_all)
+    return once(partial(_run_all, options, operator.call))
+
+
+def _run_all(options: Namespace, on_leader: Callable[[Callable[[], Any]], Any]) -> int:
+    """Under a launcher's MPI all processes are here, and `on_leader` does a step on one of them."""
     # BLAS threads spin while they wait, so with one on every core any other load stalls them all.
-    half_the_cores = threadpool_limits(max(1, (os.cpu_count() or 1) // 2))
-    with half_the_cores, TemporaryDirectory(prefix="moecomm-") as folder:
-        # A report draws its timeline from a trace of the first run.
-        trace = options.trace or (options.report and str(Path(folder, "trace.json")))
-        runs: list[Summary] = []
-        for experiment in once(lambda: experiments(options)):
-            results = _execute(experiment, options, None if runs else trace)
-            runs.append(once(partial(_conclude, experiment, results, options)))
-        return once(lambda: _show(runs, options, trace))
+    with threadpool_limits(ranks.thread_share(2)):
+        first, *others = on_leader(partial(experiments, options))
+        results, timeline = _execute_first(first, options)
+        runs = [on_leader(partial(_conclude, first, results, options))]
+        for experiment in others:
+            results = _execute(experiment, options, None)
+            runs.append(on_leader(partial(_conclude, experiment, results, options)))
+        return int(on_leader(partial(_show, runs, options, timeline)))
 
 
-def _execute(experiment: Experiment, options: Namespace, trace: str | None) -> list[RankResult]:
-    on_mpi = options.backend == "mpi"
-    blas_threads = max(1, (os.cpu_count() or 1) // experiment.ranks) if on_mpi else None
+def _execute_first(experiment: Experiment, options: Namespace) -> tuple[list[RankResult], Any]:
+    """The run that is traced. Also returns its trace, if this process is to draw it in a report."""
+    draws = options.report and is_leader()
+    with scratch_trace() if draws and not options.trace else trace_file(options.trace) as trace:
+        results = _execute(experiment, options, trace)
+        return results, json.loads(trace.read_bytes()) if draws and trace else None
+
+
+def _execute(experiment: Experiment, options: Namespace, trace: Path | None) -> list[RankResult]:
+    blas_threads = ranks.thread_share(experiment.ranks) if options.backend == "mpi" else None
     calls_a_round = experiment.ranks**2 + experiment.tokens
-
-    def run() -> list[RankResult]:
-        with trace_file(trace) as path:
-            return ranks.run(
-                run_rank,
-                experiment.ranks,
-                args=(experiment, blas_threads),
-                backend=options.backend,
-                seed=options.seed,
-                ranks_per_node=options.ranks_per_node,
-                # Rounds are counted, so only a user's protocol could go on for ever.
-                max_steps=1_000_000 + 100 * experiment.rounds * calls_a_round,
-                trace=path,
-            )
-
     with progress(f"Running {experiment.spec.quant} on {counted(experiment.ranks, 'rank')}"):
-        return run() if on_mpi else once(run)
+        return ranks.run(
+            run_rank,
+            experiment.ranks,
+            args=(experiment, blas_threads),
+            backend=options.backend,
+            seed=options.seed,
+            ranks_per_node=options.ranks_per_node,
+            # Rounds are counted, so only a user's protocol could go on for ever.
+            max_steps=1_000_000 + 100 * experiment.rounds * calls_a_round,
+            trace=trace,
+        )
 
 
 def _conclude(experiment: Experiment, results: list[RankResult], options: Namespace) -> Summary:
@@ -72,12 +81,11 @@ def _conclude(experiment: Experiment, results: list[RankResult], options: Namesp
     return summary
 
 
-def _show(runs: list[Summary], options: Namespace, trace: str | None) -> int:
-    if options.report and trace:
+def _show(runs: list[Summary], options: Namespace, timeline: Any) -> int:
+    if options.report:
         from moecomm._report.html import write_report
 
-        events = json.loads(Path(trace).expanduser().read_bytes())
-        write_report(options.report, kind="run", summaries=runs, command=sys.argv, trace=events)
+        write_report(options.report, kind="run", summaries=runs, command=sys.argv, trace=timeline)
     verified = all(run["verified"] for run in runs)
     if options.json:
         common = {key: runs[0][key] for key in ("ranks", "nodes", "backend")}

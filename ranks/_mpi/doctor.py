@@ -8,8 +8,10 @@ from pathlib import Path
 from ranks._findings import ProtocolError, SetupError
 from ranks._job import Job
 from ranks._mpi import launch, space
-from ranks._mpi.environment import MPICH, launcher, usable_cores
+from ranks._mpi.cores import usable_cores
+from ranks._mpi.environment import IGNORE, MPICH, is_ignoring, launcher
 from ranks._mpi.library import Library, launcher_family, probe_library
+from ranks._mpi.obstacle import Obstacle
 from ranks._rank import Rank
 
 _COMFORTABLE_BYTES = 256 * space.MIB
@@ -36,7 +38,7 @@ def diagnose() -> list[Diagnosis]:
     """Looks at the MPI library, its launcher, shared memory and cores, and tries a small job."""
     try:
         library, version = probe_library()
-    except SetupError as error:
+    except Obstacle as error:
         return [_failed("MPI library", error), _shared_memory(MPICH), _cores()]
     return [
         Diagnosis("MPI library", True, f"{version} ({library.path})" if library.path else version),
@@ -54,13 +56,14 @@ def _launcher(library: Library) -> Diagnosis:
             library.require_launcher(started_by)
             return Diagnosis("launcher", True, f"started by {started_by.name}'s launcher")
         mpiexec = library.mpiexec()
-    except SetupError as error:
+    except Obstacle as error:
         return _failed("launcher", error)
     family = launcher_family(mpiexec)
     if family not in (None, library.family):
         detail = f"{mpiexec} is {family}'s, but the library is {library.family}"
         return Diagnosis("launcher", False, detail, "keep only one MPI in this environment")
-    return Diagnosis("launcher", True, str(mpiexec))
+    detail = f"{mpiexec}, since {IGNORE} is set" if is_ignoring() else str(mpiexec)
+    return Diagnosis("launcher", True, detail)
 
 
 def _launcher_on_path(library: Library) -> Diagnosis:
@@ -92,10 +95,9 @@ def _cores() -> Diagnosis:
 
 
 def _trial() -> Diagnosis:
-    started_by = launcher()
-    size = (started_by and started_by.size) or 2
     start = time.perf_counter()
     try:
+        size = launch.job_size() or 2
         received = launch.run(Job(_ring, size))
     except (SetupError, ProtocolError) as error:
         return Diagnosis("trial", False, str(error).splitlines()[0], "the sim backend needs no MPI")
@@ -112,6 +114,5 @@ def _ring(rank: Rank) -> int:
     return int(inbox.read(0))
 
 
-def _failed(topic: str, error: SetupError) -> Diagnosis:
-    detail, _, advice = str(error).rpartition(": ")
-    return Diagnosis(topic, False, detail, advice)
+def _failed(topic: str, error: Obstacle) -> Diagnosis:
+    return Diagnosis(topic, False, error.problem, error.fix)

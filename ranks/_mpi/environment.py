@@ -1,19 +1,32 @@
-"""What the environment says about this process. Imports neither MPI nor NumPy."""
+"""Whether a launcher started this process as a rank. Imports neither MPI nor NumPy.
 
-import math
+A launcher's variables are handed down to every shell, subprocess and batch job below a rank, so
+they prove nothing. They count only if the connection that they name is there, and is this
+process's to use.
+"""
+
 import os
 from dataclasses import dataclass
-from pathlib import Path
+from itertools import islice, takewhile
+
+from ranks._mpi import slurm
+from ranks._mpi.processes import Process, has_hung_up, is_inherited_socket, is_served
 
 MPICH = "MPICH"
 OPEN_MPI = "Open MPI"
+SLURM = "Slurm"
+PMIX = "PMIx"
 
-_THREAD_LIMITS = (
-    "OMP_NUM_THREADS",
-    "OPENBLAS_NUM_THREADS",
-    "MKL_NUM_THREADS",
-    "VECLIB_MAXIMUM_THREADS",
+IGNORE = "RANKS_IGNORE_LAUNCHER"
+OR_IGNORE = f"or set {IGNORE}=1 to ignore the launcher"
+
+_IDENTITY = ("PMI_FD", "PMI_RANK", "PMI_PORT", "PMI_ID", "PMIX_NAMESPACE", "PMIX_RANK")
+_OF_A_JOB = (
+    *("PMI_", "PMIX_", "PALS_", "MPI_LOCAL", "HYDI_", "PRTE_LAUNCHED"),
+    *("OMPI_COMM_WORLD_", "OMPI_MCA_ess", "OMPI_MCA_orte_", "OMPI_MCA_initial_wdir"),
+    *("SLURM_STEP", IGNORE),
 )
+_SETTINGS = ("PMIX_MCA_", "PMIX_PREFIX", "PMIX_INSTALL_PREFIX")
 
 
 @dataclass(frozen=True)
@@ -22,7 +35,8 @@ class Launcher:
 
     Attributes:
         rank: This process's rank in the job.
-        size: The number of processes in the job; 0 under a bare PMIx launcher, which does not say.
+        size: The number of processes in the job, or 0 if the launcher tells only MPI, as a bare
+            PMIx launcher and `mpiexec -pmi-port` do. `ranks.job_size()` always knows.
         name: "MPICH", "Open MPI", "Slurm" or "PMIx".
     """
 
@@ -32,20 +46,34 @@ class Launcher:
 
 
 def launcher() -> Launcher | None:
-    """The mpiexec, mpirun or srun that started this process, or None. Does not start MPI."""
-    if size := _number("OMPI_COMM_WORLD_SIZE"):
-        return Launcher(_number("OMPI_COMM_WORLD_RANK"), size, OPEN_MPI)
-    # A plain batch script has SLURM_NTASKS too; only srun makes a step.
-    step_size = _number("SLURM_STEP_NUM_TASKS")
-    if size := _number("PMI_SIZE"):
-        # srun speaks MPICH's protocol too, but only MPICH's launcher counts the local ranks.
-        by_srun = step_size and not local_ranks()
-        return Launcher(_number("PMI_RANK"), size, "Slurm" if by_srun else MPICH)
-    if step_size > 1:
-        return Launcher(_number("SLURM_PROCID"), step_size, "Slurm")
-    if "PMIX_RANK" in os.environ:
-        return Launcher(_number("PMIX_RANK"), step_size, "PMIx")
-    return None
+    """The mpiexec, mpirun or srun that started this process, or None. Does not start MPI.
+
+    It is None in a process that has only inherited a launcher's variables, and wherever
+    `RANKS_IGNORE_LAUNCHER=1` is set.
+    """
+    found = None if is_ignoring() else _connected() or _plain_step()
+    if found is None or _is_below_a_rank() or (found.name == SLURM and slurm.is_in_session()):
+        return None
+    # With nobody else to wait for, a later program in a step of one task starts its own ranks.
+    return None if found.size == 1 and connection_is_spent() else found
+
+
+def unconnected_launcher() -> Launcher | None:
+    """An mpiexec that names no connection, so that it can be neither confirmed nor ruled out."""
+    return None if is_ignoring() or _names_a_connection() else _open_mpi() or _pmi()
+
+
+def is_ignoring() -> bool:
+    return os.environ.get(IGNORE, "") not in ("", "0")
+
+
+def connection_is_spent() -> bool:
+    """A PMI socket serves one program: the launcher closes it when that finalises MPI."""
+    return _has_pmi_socket() and has_hung_up(_number("PMI_FD"))
+
+
+def speaks_only_pmix() -> bool:
+    return _has_pmix_server() and not (_has_pmi_socket() or _has_pmi_port() or _is_cray())
 
 
 def local_ranks() -> int:
@@ -53,28 +81,82 @@ def local_ranks() -> int:
     return _number("MPI_LOCALNRANKS") or _number("OMPI_COMM_WORLD_LOCAL_SIZE")
 
 
-def usable_cores() -> int:
-    """The cores that this process may run on, within a container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    try:
-        quota, period = Path("/sys/fs/cgroup/cpu.max").read_text().split()
-        return min(cores or 1, math.ceil(int(quota) / int(period)))
-    except (OSError, ValueError):  # no such file, or the quota is "max"
-        return cores or 1
+def outside_any_job() -> dict[str, str]:
+    """The environment, without what would tie a new job's ranks to an old launcher."""
+    return {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith(_SETTINGS) or not name.startswith(_OF_A_JOB)
+    }
 
 
-def thread_limits(ranks: int) -> dict[str, str]:
-    """Variables that keep BLAS to one rank's share of the cores, unless the user has set one."""
-    if any(name in os.environ for name in _THREAD_LIMITS):
-        return {}
-    return dict.fromkeys(_THREAD_LIMITS, str(max(1, usable_cores() // ranks)))
+def _connected() -> Launcher | None:
+    if (found := _open_mpi()) and _has_pmix_server():
+        return found
+    if (found := _pmi()) and (_has_pmi_socket() or _is_cray()):
+        return found
+    if _has_pmi_port():
+        return Launcher(_number("PMI_ID"), 0, MPICH)
+    if "PMIX_RANK" not in os.environ or not _has_pmix_server():
+        return None
+    if os.environ.get("PMIX_NAMESPACE", "").startswith("slurm."):
+        return Launcher(_number("PMIX_RANK"), _number("SLURM_STEP_NUM_TASKS"), SLURM)
+    return Launcher(_number("PMIX_RANK"), 0, PMIX)
 
 
-def yield_settings(ranks: int) -> dict[str, str]:
-    """Variables that make MPI's own blocking calls give way when ranks outnumber cores."""
-    if ranks <= usable_cores():
-        return {}
-    return {"MPIR_CVAR_ENABLE_HEAVY_YIELD": "1", "OMPI_MCA_mpi_yield_when_idle": "1"}
+def _open_mpi() -> Launcher | None:
+    size = _number("OMPI_COMM_WORLD_SIZE")
+    return Launcher(_number("OMPI_COMM_WORLD_RANK"), size, OPEN_MPI) if size else None
+
+
+def _pmi() -> Launcher | None:
+    # srun speaks MPICH's protocol too, but only MPICH's launcher counts the local ranks.
+    by_srun = _number("SLURM_STEP_NUM_TASKS") and not local_ranks()
+    size = _number("PMI_SIZE")
+    return Launcher(_number("PMI_RANK"), size, SLURM if by_srun else MPICH) if size else None
+
+
+def _plain_step() -> Launcher | None:
+    """`srun --mpi=none`, whose tasks only an MPI linked with Slurm's own library can join."""
+    size = _number("SLURM_STEP_NUM_TASKS")
+    if size > 1 and not _names_a_connection() and slurm.is_plain_task():
+        return Launcher(_number("SLURM_PROCID"), size, SLURM)
+    return None
+
+
+def _names_a_connection() -> bool:
+    return any(name in os.environ for name in ("PMI_FD", "PMI_PORT", "PMIX_RANK"))
+
+
+def _has_pmi_socket() -> bool:
+    return "PMI_FD" in os.environ and is_inherited_socket(_number("PMI_FD"))
+
+
+def _has_pmi_port() -> bool:
+    return "PMI_ID" in os.environ and is_served(os.environ.get("PMI_PORT", ""))
+
+
+def _has_pmix_server() -> bool:
+    addresses = {value for name, value in os.environ.items() if name.startswith("PMIX_SERVER_URI")}
+    return any(map(is_served, addresses))
+
+
+def _is_cray() -> bool:
+    """Its connection cannot be looked at, so its variables are believed."""
+    return "PALS_APID" in os.environ or "PMI_CONTROL_PORT" in os.environ
+
+
+def _is_below_a_rank() -> bool:
+    """Whether an ancestor with this very rank's connection has taken it for its own MPI."""
+    own, descriptor = Process(os.getpid()), _number("PMI_FD")
+
+    def is_same_rank(ancestor: Process) -> bool:
+        theirs = ancestor.variables()
+        same_socket = not _has_pmi_socket() or ancestor.file(descriptor) == own.file(descriptor)
+        return same_socket and all(theirs.get(name) == os.environ.get(name) for name in _IDENTITY)
+
+    same_rank = takewhile(is_same_rank, islice(own.lineage(), 1, None))
+    return _names_a_connection() and any(ancestor.has_loaded_mpi4py() for ancestor in same_rank)
 
 
 def _number(variable: str) -> int:

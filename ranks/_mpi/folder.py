@@ -1,9 +1,12 @@
 """The temporary folder through which a caller and the ranks that it starts talk."""
 
+import contextlib
 import json
 import marshal
 import pickle
 import sys
+import tempfile
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from types import CodeType
@@ -17,6 +20,8 @@ from ranks._mpi import keeper
 from ranks._mpi.outcome import Outcome, Raised
 
 STREAMS = ("stdout", "stderr")
+LOG = "launcher.log"
+_LEAST_ROOM = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -24,23 +29,33 @@ class Folder:
     path: Path
 
     def write_job(self, job: Job) -> None:
+        import_path = _import_path()
+        with _needing_room(self.path.parent):
+            self._write_call(job)
+            shape = [job.size, job.ranks_per_node, job.traced]
+            (self.path / "shape.json").write_text(json.dumps(shape))
+            (self.path / "path.json").write_text(json.dumps(import_path))
+            for name in (*STREAMS, LOG, keeper.LIFELINE, keeper.PRESENCE, keeper.DEATHS):
+                (self.path / name).touch()
+        self.require_room()
+
+    def _write_call(self, job: Job) -> None:
         try:
             with (self.path / "call").open("wb") as file:
                 _Pickler(file).dump((job.program, job.args))
-        except OSError as error:
-            raise SetupError(
-                f"cannot write the job to {self.path} ({error}): set TMPDIR to a folder with room"
-            ) from error
+        except OSError:
+            raise
         except Exception as error:
             raise TypeError(
                 f"the program or its args cannot be pickled ({error}): "
                 "pass plain data, and open files and locks inside the program"
             ) from error
-        shape = [job.size, job.ranks_per_node, job.traced]
-        (self.path / "shape.json").write_text(json.dumps(shape))
-        (self.path / "path.json").write_text(json.dumps(_import_path()))
-        for name in (*STREAMS, keeper.LIFELINE, keeper.PRESENCE, keeper.DEATHS):
-            (self.path / name).touch()
+
+    def require_room(self) -> None:
+        """Where nothing can be written, ranks cannot say so, and their half-written files stay."""
+        with _needing_room(self.path.parent):
+            (self.path / "probe").write_bytes(bytes(_LEAST_ROOM))
+            (self.path / "probe").unlink()
 
     def read_job(self) -> Job:
         def program(rank: Any) -> Any:
@@ -81,6 +96,25 @@ class Folder:
         return (int(words[0]), int(words[1])) if words else None
 
 
+@contextlib.contextmanager
+def temporary_folder() -> Iterator[Folder]:
+    with _needing_room("a temporary folder"):
+        made = tempfile.TemporaryDirectory(prefix="ranks-", ignore_cleanup_errors=True)
+    with made as path:
+        yield Folder(Path(path))
+
+
+@contextlib.contextmanager
+def _needing_room(place: Path | str) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise SetupError(
+            f"cannot write the job and its results to {place} ({error.strerror or error}): "
+            "set TMPDIR to a folder with room"
+        ) from error
+
+
 class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
     """Keeps the file names in code, which findings quote and some cloudpickle versions drop."""
 
@@ -92,7 +126,13 @@ class _Pickler(cloudpickle.Pickler):  # type: ignore[misc]
 
 def _import_path() -> list[str]:
     """`sys.path`, with the current folder last if a file there would hide a module in use."""
-    entries, here = [str(Path(entry).resolve()) for entry in sys.path], Path.cwd()
+    try:
+        here = Path.cwd()
+    except FileNotFoundError:
+        raise SetupError(
+            "the working folder has been deleted, and mpiexec needs one: change to one that exists"
+        ) from None
+    entries = [str(Path(entry).resolve()) for entry in sys.path]
     for file in here.glob("*.py"):
         origin = getattr(sys.modules.get(file.stem), "__file__", None)
         if origin and Path(origin).resolve() != file.resolve():

@@ -20,6 +20,8 @@ PRESENCE = "presence"  # locked by every keeper until its rank is gone
 DEATHS = "deaths"  # a line "rank status" for each rank that ended before it had finished
 FINISHED = "finished-{rank}"
 
+_SEGMENTS = ("mpich_", "sm_segment.", "osc_")  # how the names of MPI's files in /dev/shm begin
+
 
 def unlink_segments(pid: int, prefixes: tuple[str, ...]) -> None:
     """Removes the names of MPI's files that a process has mapped, which a kill would leave."""
@@ -29,6 +31,29 @@ def unlink_segments(pid: int, prefixes: tuple[str, ...]) -> None:
             path = line.split(maxsplit=5)[-1]
             if path.startswith(starts):
                 Path(path).unlink(missing_ok=True)
+
+
+def unlink_orphans(lifeline: int) -> None:
+    """Removes MPI's files that are newer than the job, and that no process has open or mapped.
+
+    A rank that dies in MPI_Init may leave a file that nobody else has mapped. The kernel grants
+    a write lease only on a file that is not in use, so another job's files are safe.
+    """
+    if sys.platform != "linux":
+        return
+    job_began = os.fstat(lifeline).st_mtime_ns
+    for path in Path("/dev/shm").glob("*"):
+        if not path.name.startswith(_SEGMENTS):
+            continue
+        with contextlib.suppress(OSError), contextlib.ExitStack() as stack:
+            status = path.lstat()
+            if status.st_uid == os.geteuid() and status.st_ctime_ns >= job_began:
+                file = os.open(path, os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW)
+                stack.callback(os.close, file)
+                # Whoever opens a leased file signals the holder, by default with a fatal SIGIO.
+                fcntl.fcntl(file, fcntl.F_SETSIG, signal.SIGURG)
+                fcntl.fcntl(file, fcntl.F_SETLEASE, fcntl.F_WRLCK)
+                path.unlink()
 
 
 def keep(folder: Path, command: list[str]) -> None:
@@ -44,7 +69,7 @@ def keep(folder: Path, command: list[str]) -> None:
             if not reaped.is_set():
                 with contextlib.suppress(ProcessLookupError):
                     os.kill(pid, signal.SIGSTOP)
-                    unlink_segments(pid, ("mpich_", "sm_segment.", "osc_"))
+                    unlink_segments(pid, _SEGMENTS)
                     os.kill(pid, signal.SIGKILL)
 
         threading.Thread(target=kill_when_abandoned, daemon=True).start()
@@ -55,6 +80,7 @@ def keep(folder: Path, command: list[str]) -> None:
                 deaths.write(f"{rank} {status}\n")
             abandoned.wait()  # leaving now would make the launcher kill the other keepers
         if abandoned.is_set():
+            unlink_orphans(lifeline.fileno())
             shutil.rmtree(folder, ignore_errors=True)
 
 

@@ -12,7 +12,8 @@ from typing import Any
 from ranks._findings import ProtocolError, SetupError
 from ranks._job import Job
 from ranks._mpi import space, spawn
-from ranks._mpi.environment import Launcher, launcher, local_ranks, yield_settings
+from ranks._mpi.cores import yield_settings
+from ranks._mpi.environment import Launcher, launcher, local_ranks, unconnected_launcher
 from ranks._mpi.library import find_library
 from ranks._mpi.outcome import Outcome, conclude
 from ranks._trace import chrome
@@ -28,7 +29,7 @@ def run(job: Job, trace: str | os.PathLike[str] | None = None) -> list[Any]:
         path = None
     outcomes: list[Outcome] = []
     try:
-        outcomes = _join(job, started_by) if started_by else spawn.run(job)
+        outcomes = _join(job, started_by) if started_by else _start(job)
         results = conclude(outcomes)
     except ProtocolError as error:
         _write_trace(path, job, outcomes, [Mark(f.kind, f.message) for f in error.findings])
@@ -37,19 +38,47 @@ def run(job: Job, trace: str | os.PathLike[str] | None = None) -> list[Any]:
     return results
 
 
+def job_size() -> int | None:
+    """The number of processes in the launcher's job, or None if this process is in none.
+
+    Where `Launcher.size` is 0 this starts MPI, so every process of the job must call it.
+    """
+    started_by = launcher()
+    if started_by is None:
+        return None
+    if started_by.size:
+        return started_by.size
+    _prepare_to_join(started_by)
+
+    from ranks._mpi import session  # initialises MPI
+
+    return session.world_size()
+
+
 def _write_trace(path: Path | None, job: Job, outcomes: list[Outcome], marks: list[Mark]) -> None:
     if path:
         tracks = [outcome.track for outcome in outcomes if outcome.track]
         chrome.write(path, Timeline(job.name, job.size, "mpi", tracks, infer_arrows(tracks), marks))
 
 
-def _join(job: Job, started_by: Launcher) -> list[Outcome]:
+def _start(job: Job) -> list[Outcome]:
+    library = find_library()
+    if doubtful := unconnected_launcher():
+        library.require_launcher(doubtful)  # or each of its processes would start a whole job
+    return spawn.run(job, library)
+
+
+def _prepare_to_join(started_by: Launcher) -> None:
     if "mpi4py.MPI" not in sys.modules:
         library = find_library()
         library.require_launcher(started_by)
         space.require_room_to_start(library.family, local_ranks(), starting=True)
         for name, value in yield_settings(local_ranks()).items():
             os.environ.setdefault(name, value)
+
+
+def _join(job: Job, started_by: Launcher) -> list[Outcome]:
+    _prepare_to_join(started_by)
 
     from ranks._mpi import session  # initialises MPI
 

@@ -12,6 +12,7 @@ from ranks._findings import SetupError
 from ranks._job import Job
 from ranks._mpi import clock, outcome
 from ranks._mpi.backend import MpiBackend
+from ranks._mpi.environment import OR_IGNORE
 from ranks._mpi.keeper import unlink_segments
 from ranks._mpi.outcome import Blocked, Outcome, Raised
 from ranks._rank import Rank
@@ -50,22 +51,27 @@ def _recorder(backend: MpiBackend) -> Recorder:
     return Recorder(backend, lambda: 1e6 * (time.perf_counter() + offset))
 
 
-def join(job: Job, launched: int) -> list[Outcome]:
-    """Runs in a job of `launched` processes that the user started. Returns every rank's outcome."""
+def world_size() -> int:
     if MPI.Is_finalized():
         raise SetupError("MPI has been finalised: call ranks.run before MPI.Finalize")
     if not MPI.Is_initialized():
         raise SetupError("mpi4py was told not to initialise MPI: call MPI.Init before ranks.run")
-    size = MPI.COMM_WORLD.size
+    return MPI.COMM_WORLD.size
+
+
+def join(job: Job, launched: int) -> list[Outcome]:
+    """Runs in a job of `launched` processes that the user started. Returns every rank's outcome."""
+    size = world_size()
     if launched not in (0, size):
         raise SetupError(
             f"the launcher started {launched} processes, but {MPI.get_vendor()[0]} sees {size}: "
-            "use this library's own mpiexec, or under srun choose its interface with --mpi="
+            "use this library's own mpiexec, give srun its interface (--mpi=pmi2 for MPICH, "
+            f"--mpi=pmix for Open MPI), {OR_IGNORE}"
         )
     if job.size != size:
         raise SetupError(
             f"the run asks for {job.size} ranks, but the launcher started {size}: "
-            "make the two equal, or leave out the launcher"
+            f"make the two equal, {OR_IGNORE}"
         )
     # One rank's wish is enough, so that `trace=path if rank == 0 else None` hangs nothing.
     job = dataclasses.replace(job, traced=any(MPI.COMM_WORLD.allgather(job.traced)))

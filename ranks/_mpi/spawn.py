@@ -3,11 +3,9 @@
 import codecs
 import contextlib
 import fcntl
-import os
 import signal
 import subprocess
 import sys
-import tempfile
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -16,32 +14,29 @@ from pathlib import Path
 from ranks._findings import Finding, ProtocolError, SetupError
 from ranks._job import Job
 from ranks._mpi import keeper, space
-from ranks._mpi.environment import OPEN_MPI, thread_limits, yield_settings
-from ranks._mpi.folder import STREAMS, Folder
-from ranks._mpi.library import Library, find_library
+from ranks._mpi.cores import thread_limits, yield_settings
+from ranks._mpi.environment import OPEN_MPI, outside_any_job
+from ranks._mpi.folder import LOG, STREAMS, Folder, temporary_folder
+from ranks._mpi.library import Library
 from ranks._mpi.outcome import Outcome
 
 _WORKER = Path(__file__).parents[1] / "_worker.py"
-_LOG = "launcher.log"
 _TICK_SECONDS = 0.02
 _PATIENCE_SECONDS = 3  # after an error, for ranks that are busy outside any operation
 _EXIT_SECONDS = 1.5
+_ENDINGS = (signal.SIGTERM, signal.SIGHUP)
 
 
-def run(job: Job) -> list[Outcome]:
+def run(job: Job, library: Library) -> list[Outcome]:
     """Every rank's outcome; after an error, those of the ranks that ended in time."""
-    library = find_library()
     space.require_room_to_start(library.family, job.size)
-    with (
-        _unwinding_on_sigterm(),
-        tempfile.TemporaryDirectory(prefix="ranks-", ignore_cleanup_errors=True) as path,
-    ):
-        folder = Folder(Path(path))
+    with _unwinding_on_termination(), temporary_folder() as folder:
         folder.write_job(job)
         with _relaying_output(folder) as relay, _running(library, job.size, folder) as mpiexec:
             _watch(mpiexec, folder, relay)
             outcomes = folder.read_outcomes()
             if len(outcomes) < job.size and not folder.any_raised():
+                folder.require_room()
                 raise _breakdown(folder, mpiexec)
             return outcomes
 
@@ -62,7 +57,7 @@ def _breakdown(folder: Folder, mpiexec: subprocess.Popen[bytes]) -> Exception:
         what = f"mpiexec {_ending(mpiexec.returncode)}"
     if folder.any_started():
         return ProtocolError([Finding("error", f"{what} before the program had finished")])
-    lines = (folder.path / _LOG).read_text(errors="replace").splitlines()
+    lines = (folder.path / LOG).read_text(errors="replace").splitlines()
     said = " ".join(word for line in lines for word in line.strip("=- ").split())
     detail = f" ({said[-400:]})" if said else ""
     return SetupError(f"MPI did not start: {what}{detail}; check its installation and settings")
@@ -89,11 +84,11 @@ def _command(library: Library, size: int, folder: Folder) -> list[str]:
 @contextlib.contextmanager
 def _running(library: Library, size: int, folder: Folder) -> Iterator[subprocess.Popen[bytes]]:
     # Open MPI's UCX component prints an error for each window where there is no such network.
-    defaults = {"OMPI_MCA_osc": "^ucx", **thread_limits(size), **yield_settings(size)}
+    defaults = {"OMPI_MCA_osc": "^ucx", **yield_settings(size)}
     with (
         (folder.path / keeper.LIFELINE).open() as lifeline,
         (folder.path / keeper.PRESENCE).open() as presence,
-        (folder.path / _LOG).open("wb") as log,
+        (folder.path / LOG).open("wb") as log,
     ):
         fcntl.flock(lifeline, fcntl.LOCK_EX)
         try:
@@ -102,7 +97,7 @@ def _running(library: Library, size: int, folder: Folder) -> Iterator[subprocess
                 stdin=subprocess.DEVNULL,
                 stdout=log,
                 stderr=log,
-                env=defaults | dict(os.environ),
+                env=defaults | outside_any_job() | thread_limits(size),
                 start_new_session=True,  # Ctrl-C reaches only the caller, who ends the job
             )
         except OSError as error:
@@ -112,6 +107,7 @@ def _running(library: Library, size: int, folder: Folder) -> Iterator[subprocess
         finally:
             fcntl.flock(lifeline, fcntl.LOCK_UN)
             _await_exit(mpiexec, presence.fileno())
+            keeper.unlink_orphans(lifeline.fileno())
 
 
 def _await_exit(mpiexec: subprocess.Popen[bytes], presence: int) -> None:
@@ -154,22 +150,24 @@ class _Terminated(BaseException):
 
 
 @contextlib.contextmanager
-def _unwinding_on_sigterm() -> Iterator[None]:
-    """Puts off SIGTERM's default action until the job has been cleared away."""
+def _unwinding_on_termination() -> Iterator[None]:
+    """Puts off the default action of SIGTERM and SIGHUP until the job has been cleared away."""
     is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGTERM) != signal.SIG_DFL:
-        yield
-        return
+    ours = [number for number in _ENDINGS if is_main and signal.getsignal(number) == signal.SIG_DFL]
+    received: list[int] = []
 
-    def unwind(*_: object) -> None:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        raise _Terminated
+    def unwind(number: int, _: object) -> None:
+        if not received:  # a second signal must not interrupt the clearing
+            received.append(number)
+            raise _Terminated
 
-    signal.signal(signal.SIGTERM, unwind)
     try:
+        for number in ours:
+            signal.signal(number, unwind)
         yield
-    except _Terminated:
-        signal.raise_signal(signal.SIGTERM)
-        raise SystemExit(128 + signal.SIGTERM) from None  # a container's first process survives it
     finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        for number in ours:
+            signal.signal(number, signal.SIG_DFL)
+        if received:
+            signal.raise_signal(received[0])
+            raise SystemExit(128 + received[0])  # a container's first process survives the signal

@@ -2,13 +2,15 @@
 
 import os
 import shutil
+import signal
 import subprocess
 import sys
 from pathlib import Path
 
 import pytest
 
-from ranks._mpi.environment import OPEN_MPI, thread_limits
+from ranks._mpi.cores import thread_limits
+from ranks._mpi.environment import OPEN_MPI
 from ranks._mpi.library import find_library
 
 ROOT = Path(__file__).parents[2]
@@ -18,12 +20,35 @@ def environment(**extra):
     return {**os.environ, "PYTHONPATH": str(ROOT), **extra}
 
 
+def heed_signals():
+    """For `preexec_fn`. A background job or nohup, as in CI, passes on that they are ignored."""
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_DFL)
+
+
+def processes_naming(folder):
+    """Those whose TMPDIR it is."""
+    found = []
+    for file in Path("/proc").glob("[0-9]*/environ"):
+        try:
+            if f"TMPDIR={folder}".encode() in file.read_bytes():
+                found.append(file.parent.name)
+        except OSError:
+            continue
+    return found
+
+
 def in_small_shared_memory(*command):
     """Runs a command with a /dev/shm of its own, of Docker's default size."""
-    mount = 'mount -t tmpfs -o size=64m tmpfs /dev/shm && exec "$@"'
-    cramped = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, "sh"]
+    return in_small_folder("/dev/shm", "64m", *command)
+
+
+def in_small_folder(folder, size, *command):
+    """Runs a command to which this folder is an empty file system of this size."""
+    mount = f'mount -t tmpfs -o size={size} tmpfs "$0" && exec "$@"'
+    cramped = ["unshare", "--map-root-user", "--mount", "sh", "-c", mount, folder]
     if not shutil.which("unshare") or subprocess.run([*cramped, "true"]).returncode:
-        pytest.skip("cannot mount a private /dev/shm here")
+        pytest.skip(f"cannot mount a private {folder} here")
     options = {"env": environment(), "capture_output": True, "text": True, "timeout": 60}
     return subprocess.run([*cramped, *command], **options)
 

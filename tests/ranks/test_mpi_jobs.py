@@ -13,8 +13,8 @@ import numpy as np
 import pytest
 
 import ranks
-from ranks._mpi.environment import usable_cores
-from tests.ranks.mpi_support import environment
+from ranks._mpi.cores import usable_cores
+from tests.ranks.mpi_support import environment, heed_signals, in_small_folder, processes_naming
 
 pytestmark = [pytest.mark.mpi, pytest.mark.timeout(60)]
 
@@ -126,17 +126,6 @@ except ranks.ProtocolError as error:
 """
 
 
-def processes_naming(folder):
-    found = []
-    for file in Path("/proc").glob("[0-9]*/environ"):
-        try:
-            if f"TMPDIR={folder}".encode() in file.read_bytes():
-                found.append(file.parent.name)
-        except OSError:
-            continue
-    return found
-
-
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(
     ("ending", "status", "said"),
@@ -144,6 +133,7 @@ def processes_naming(folder):
         ("kill-rank", 0, "error: rank 1 was killed by SIGKILL before the program had finished\n"),
         ("os._exit", 0, "error: rank 1 exited with status 0 before the program had finished\n"),
         ("SIGTERM", -signal.SIGTERM, ""),
+        ("SIGHUP", -signal.SIGHUP, ""),
         ("SIGINT", -signal.SIGINT, ""),
         ("SIGKILL", -signal.SIGKILL, ""),
     ],
@@ -154,8 +144,7 @@ def test_a_sudden_end_leaves_nothing(tmp_path, ending, status, said):
         env=environment(TMPDIR=str(tmp_path)),
         stdout=subprocess.PIPE,
         text=True,
-        # A shell's background job inherits an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_signals,
     ) as caller:
         try:
             lines = sorted(caller.stdout.readline().split() for _ in range(3))
@@ -172,3 +161,58 @@ def test_a_sudden_end_leaves_nothing(tmp_path, ending, status, said):
     assert processes_naming(tmp_path) == []
     assert list(tmp_path.iterdir()) == []
     assert [name for line in lines for name in line[2:] if Path(name).exists()] == []
+
+
+# Stands in for MPI_Init at its worst moment: the library's file exists, and no process has it.
+DYING_AT_START = """
+import os, signal, sys
+if sys.orig_argv[2:3] and sys.orig_argv[2].endswith("_worker.py"):
+    os.close(os.open("/dev/shm/mpich_shm_orphan", os.O_CREAT))
+    os.kill(os.getpid(), signal.SIGKILL)
+"""
+BESIDE_OTHER_JOBS = """
+import glob, os, threading, time, ranks
+
+def another_job():
+    global held
+    while not glob.glob(f"{os.environ['TMPDIR']}/ranks-*/lifeline"):
+        time.sleep(0.001)
+    held = open("/dev/shm/mpich_shm_in_use", "w")
+
+open("/dev/shm/mpich_shm_older", "w").close()
+time.sleep(0.05)
+threading.Thread(target=another_job).start()
+try:
+    ranks.run(print, 2, backend="mpi")
+except ranks.SetupError as error:
+    print(*sorted(name for name in os.listdir("/dev/shm") if name.startswith("mpich")))
+"""
+
+
+def test_a_rank_killed_as_mpi_starts_leaves_no_file_and_other_jobs_keep_theirs(tmp_path):
+    (tmp_path / "sitecustomize.py").write_text(DYING_AT_START)
+    variables = "env", f"PYTHONPATH={tmp_path}", f"TMPDIR={tmp_path}"
+    job = in_small_folder("/dev/shm", "64m", *variables, sys.executable, "-c", BESIDE_OTHER_JOBS)
+    assert job.stdout == "mpich_shm_in_use mpich_shm_older\n", job.stderr
+
+
+CRAMPED = """
+import os, ranks
+for program, args in (lambda rank: bytes(2 << 20), ()), (print, (bytes(2 << 20),)):
+    try:
+        ranks.run(program, 2, args=args, backend="mpi")
+    except ranks.SetupError as error:
+        print(error)
+print(os.listdir(os.environ["TMPDIR"]))
+"""
+
+
+def test_a_temporary_folder_too_small_for_results_or_arguments_is_named(tmp_path):
+    job = in_small_folder(
+        tmp_path, "1m", "env", f"TMPDIR={tmp_path}", sys.executable, "-c", CRAMPED
+    )
+    refusal = (
+        f"cannot write the job and its results to {tmp_path} (No space left on device): "
+        "set TMPDIR to a folder with room"
+    )
+    assert job.stdout.splitlines() == [refusal, refusal, "[]"], job.stderr
