@@ -14,7 +14,7 @@ class Gating:
     normalising.
 
     Attributes:
-        scoring: Turns logits into scores.
+        scoring: Turns logits into scores. "sqrtsoftplus" is the square root of log(1 + e^logit).
         normalize: Whether a token's chosen scores are divided by their sum.
         scale: Multiplies the weights last.
         bias: Where a learned bias is added: to the logits, or to the scores for the choice only.
@@ -22,7 +22,7 @@ class Gating:
         group_best: A group is ranked on the sum of this many of its best scores.
     """
 
-    scoring: Literal["softmax", "sigmoid"] = "softmax"
+    scoring: Literal["softmax", "sigmoid", "sqrtsoftplus"] = "softmax"
     normalize: bool = True
     scale: float = 1.0
     bias: Literal["logits", "choice"] | None = None
@@ -36,6 +36,7 @@ class Model:
     """The sizes and the routing rule of a model's MoE layers.
 
     Attributes:
+        hidden: The size of a token on the wire: the latent size, if experts work in such a space.
         width: One expert's intermediate size.
         shared_width: The total width of the shared experts, which every token passes locally.
         moe_layers: Which of the `layers` are MoE layers. Left empty, it becomes all of them.

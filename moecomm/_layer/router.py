@@ -31,7 +31,7 @@ class Router:
     def __call__(self, x: Rows) -> tuple[Ints, Floats]:
         """Each token's experts, best first, and their weights: both [tokens, top_k]."""
         gating, logits = self._gating, self._logits(x)
-        log_scores = _log_softmax(logits) if gating.scoring == "softmax" else _log_sigmoid(logits)
+        log_scores = _LOG_SCORES[gating.scoring](logits)
         # Scores saturate, so the logits decide wherever they give the same order.
         merit = logits
         if gating.bias == "choice":
@@ -79,3 +79,13 @@ def _log_softmax(values: _Doubles) -> _Doubles:
 
 def _log_sigmoid(values: _Doubles) -> _Doubles:
     return -np.logaddexp(0, -values)
+
+
+def _log_sqrt_softplus(values: _Doubles) -> _Doubles:
+    # Far below zero, softplus is e^x to the last bit, and computing it would underflow.
+    floor = -40.0
+    log_softplus = np.log(np.logaddexp(0, np.maximum(values, floor)))
+    return np.where(values < floor, values, log_softplus) / 2
+
+
+_LOG_SCORES = {"softmax": _log_softmax, "sigmoid": _log_sigmoid, "sqrtsoftplus": _log_sqrt_softplus}

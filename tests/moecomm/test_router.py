@@ -43,6 +43,15 @@ def test_a_bias_on_the_choice_does_not():
     assert_routes(got, [0, 1], [0.5, 2])
 
 
+def test_the_square_root_of_softplus():
+    logits = np.log(np.expm1([1, 9, 4]))
+    assert_routes(route(logits, scoring="sqrtsoftplus", normalize=False), [1, 2], [3, 2])
+    assert_routes(
+        route(logits, [2.5, 0, 0], scoring="sqrtsoftplus", bias="choice"), [0, 1], [0.25, 0.75]
+    )
+    assert_routes(route(np.log([1, 9, 4]) - 2000, scoring="sqrtsoftplus"), [1, 2], [0.6, 0.4])
+
+
 @pytest.mark.parametrize(
     ("best", "ids", "weights"), [(2, [3, 2], [0.7, 0.6]), (1, [0, 1], [0.9, 0.1])]
 )
@@ -51,7 +60,7 @@ def test_groups_are_ranked_on_their_best_scores(best, ids, weights):
     assert_routes(route(logit([0.9, 0.1, 0.6, 0.7]), **rule), ids, weights)
 
 
-@pytest.mark.parametrize("scoring", ["softmax", "sigmoid"])
+@pytest.mark.parametrize("scoring", ["softmax", "sigmoid", "sqrtsoftplus"])
 def test_ties_go_to_the_lower_number_even_where_scores_underflow(scoring):
     assert_routes(route(np.full(8, -1e4), scoring=scoring, groups=2), [0, 1], [0.5, 0.5])
 
