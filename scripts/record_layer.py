@@ -16,8 +16,9 @@ from typing import Any
 import ml_dtypes
 
 from moecomm._errors import InputError
-from moecomm._files.models import load_model, load_weights
+from moecomm._files.models import load_model, load_weights, place_of
 from moecomm._files.reading import existing_file, parsing, reason
+from moecomm._files.sources import Folder, HubRepo
 from moecomm._files.tensors import check_output, write_tensors
 
 
@@ -53,17 +54,19 @@ def read_text(name: str) -> str:
     return text
 
 
-def load(source: str, text: str, max_tokens: int) -> tuple[Any, Any]:
+def load(place: Folder | HubRepo, text: str, max_tokens: int) -> tuple[Any, Any]:
     """The decoder in float32, and the text's token ids."""
     try:
         import torch
         from transformers import AutoModelForCausalLM, AutoTokenizer
     except ImportError as error:
         raise InputError(f"{reason(error)}; run scripts/setup transformers") from error
+    on_hub = isinstance(place, HubRepo)
+    source, revision = (place.id, place.revision) if on_hub else (str(place.path), None)
     try:
-        tokenizer = AutoTokenizer.from_pretrained(source)
+        tokenizer = AutoTokenizer.from_pretrained(source, revision=revision)
         decoder = AutoModelForCausalLM.from_pretrained(
-            source, dtype=torch.float32, experts_implementation="eager"
+            source, revision=revision, dtype=torch.float32, experts_implementation="eager"
         ).model
     except (OSError, ValueError) as error:
         raise InputError(
@@ -80,10 +83,11 @@ def record(decoder: Any, token_ids: Any, number: int, *, before_norm: bool) -> d
     del decoder.layers[number + 1 :]  # later layers cannot affect this one
     layer = decoder.layers[number]
     block = getattr(layer, "block_sparse_moe", None) or layer.mlp
-    router, norm = getattr(block, "router", None) or block.gate, layer.post_attention_layernorm
-    entering = {}
-    for module in (layer, norm, block):
+    norm = layer.post_attention_layernorm if before_norm else None
+    entering, routing = {}, []
+    for module in (layer, norm, block) if before_norm else (block,):
         module.register_forward_pre_hook(lambda module, args: entering.update({module: args[0][0]}))
+    block.experts.register_forward_pre_hook(lambda _, args: routing.append(args[1:3]))
     with torch.inference_mode():
         decoder(input_ids=token_ids, use_cache=False)
         inputs = {"hidden_states": entering[block]}
@@ -94,8 +98,10 @@ def record(decoder: Any, token_ids: Any, number: int, *, before_norm: bool) -> d
         # Run the block again on the rounded tokens, so that the file agrees with itself.
         inputs = {name: tensor.bfloat16().float() for name, tensor in inputs.items()}
         tokens = norm(sum(inputs.values())) if before_norm else inputs["hidden_states"]
-        _, weights, ids = router(tokens)
         output = block(tokens[None])[0]
+        ids, weights = routing[-1]
+        # Some families scale the experts' sum, and not the weights.
+        weights = weights * getattr(block, "routed_scaling_factor", 1.0)
     return {name: tensor.numpy().astype(ml_dtypes.bfloat16) for name, tensor in inputs.items()} | {
         "topk_ids": ids.numpy(),
         "topk_weights": weights.numpy(),
@@ -103,17 +109,19 @@ def record(decoder: Any, token_ids: Any, number: int, *, before_norm: bool) -> d
     }
 
 
-def checked_layer(source: str, layer: int | None) -> int:
-    """The layer's number, once it is known that moecomm could run it."""
+def checked_layer(source: str, layer: int | None, *, norm: bool) -> tuple[Folder | HubRepo, int]:
+    """The checkpoint's place and the layer's number, once it is known that moecomm could run it."""
     model = load_model(source)
     if model.unsupported:
         raise InputError(f"moecomm cannot run {source!r} ({model.unsupported}); use another model")
     layer = model.moe_layers[0] if layer is None else layer
-    if load_weights(source, model, layer=layer) is None:
+    if (weights := load_weights(source, model, layer=layer)) is None:
         raise InputError(
             f"{source!r} has no weights; pass a checkpoint folder or a Hugging Face id"
         )
-    return layer
+    if norm:
+        weights.norm()  # refuses a norm that moecomm does not compute
+    return place_of(source, model), layer
 
 
 def main() -> int:
@@ -121,8 +129,8 @@ def main() -> int:
     try:
         check_output(arguments.output)
         text = read_text(arguments.text)
-        layer = checked_layer(arguments.model, arguments.layer)
-        decoder, token_ids = load(arguments.model, text, arguments.tokens)
+        place, layer = checked_layer(arguments.model, arguments.layer, norm=arguments.before_norm)
+        decoder, token_ids = load(place, text, arguments.tokens)
         arrays = record(decoder, token_ids, layer, before_norm=arguments.before_norm)
         write_tensors(arguments.output, arrays)
     except InputError as error:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from moecomm._errors import InputError
 from moecomm._files.layouts import SCALE_SUFFIX, Layout, is_stacked
 from moecomm._files.shards import Shards, read_tensor
 from moecomm._files.sources import Folder, HubRepo
@@ -28,6 +29,7 @@ class CheckpointWeights:
     block: tuple[int, int]  # the rows and columns that share an FP8 scale
     files: dict[str, Path]  # by tensor name
     place: Folder | HubRepo
+    other_norm: str | None  # how the norm before the block differs from ours, if it does
 
     def router(self) -> NDArray[Any]:
         return self._read(self.layout.router)
@@ -39,6 +41,11 @@ class CheckpointWeights:
 
     def norm(self) -> NDArray[Any]:
         """Found only when asked for, since few runs need it."""
+        if self.other_norm:
+            raise InputError(
+                f"the norm of {self.model.name!r} is not one that moecomm computes "
+                f"({self.other_norm}); give tokens from after it, and run without the norm"
+            )
         name = _NORM.format(layer=self.layer)
         files = Shards(self.place, self.model.name).checked({name: [self.model.hidden]})
         return read_tensor(files[name], name)

@@ -1,11 +1,18 @@
 """What checkpoints call the tensors of an MoE block. The names decide, not the model's type."""
 
+import re
 from collections.abc import Collection
 from dataclasses import dataclass
 
 from moecomm._layer.model import Model
 
 SCALE_SUFFIX = "_scale_inv"
+
+# A tensor of a layer's MoE block, or of a module beside it with a name like one.
+_OF_A_BLOCK = re.compile(
+    r"model\.layers\.(\d{1,9})\.[^.]*(?:mlp|moe|expert|rout|ffn|feed_forward|shared|latent)"
+)
+_OF_AN_EXPERT = re.compile(r"model\.layers\.(\d{1,9})\.\w+\.experts\.")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -23,7 +30,7 @@ class Layout:
     shared: tuple[str, ...] = ()
 
     def name(self, layer: int, part: str, expert: int = 0) -> str:
-        return f"model.layers.{layer}.{self.block}.{part.format(expert=expert)}"
+        return f"{_prefix(layer)}{self.block}.{part.format(expert=expert)}"
 
     def shapes(self, model: Model, layer: int) -> dict[str, list[int]]:
         """Every tensor of one layer's block."""
@@ -76,25 +83,38 @@ def layout_of(names: Collection[str], model: Model) -> Layout | str:
     for layer in model.moe_layers:
         for layout in _LAYOUTS:
             if any(layout.name(layer, part) in names for part in layout.experts):
-                return _misfit(layout, names, model, layer) or layout
+                return _misfit(layout, names, model) or layout
     return "its checkpoint stores the experts in an unknown layout"
+
+
+def overlooked_layers(names: Collection[str], model: Model) -> list[int]:
+    """Layers that have experts, though the config was read to make them dense."""
+    held = {int(found[1]) for found in map(_OF_AN_EXPERT.match, names) if found}
+    return sorted(held.intersection(range(model.layers)).difference(model.moe_layers))
 
 
 def is_stacked(part: str) -> bool:
     return "{expert}" not in part
 
 
-def _misfit(layout: Layout, names: Collection[str], model: Model, layer: int) -> str | None:
+def _misfit(layout: Layout, names: Collection[str], model: Model) -> str | None:
     if model.gating.bias and not layout.bias:
         return "its checkpoint stores the router's bias in an unknown layout"
     if model.shared_width and not layout.shared:
         return "its checkpoint stores the shared expert in an unknown layout"
     # A tensor that would go unread, such as a bias, means arithmetic that would go undone.
-    known, block = layout.shapes(model, layer), layout.name(layer, "")
-    for name in sorted(name for name in names if name.startswith(block)):
-        if name.removesuffix(SCALE_SUFFIX) not in known:
-            return f"its checkpoint has {name!r:.120}, which the config does not explain"
+    known = {name.removeprefix(_prefix(0)) for name in layout.shapes(model, 0)}
+    moe_layers = set(model.moe_layers)
+    for name in sorted(names):
+        if (found := _OF_A_BLOCK.match(name)) and (layer := int(found[1])) in moe_layers:
+            part = name.removeprefix(_prefix(layer))
+            if part.removesuffix(SCALE_SUFFIX) not in known:
+                return f"its checkpoint has {name!r:.120}, which moecomm would leave unread"
     return None
+
+
+def _prefix(layer: int) -> str:
+    return f"model.layers.{layer}."
 
 
 def _swiglu_shapes(parts: tuple[str, ...], hidden: int, width: int) -> list[tuple[str, list[int]]]:

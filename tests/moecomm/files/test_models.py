@@ -85,6 +85,15 @@ def test_weights_come_as_stored_in_any_process_and_folder(tmp_path, monkeypatch,
     [
         (lambda tensors: {f"other.{n}": t for n, t in tensors.items()}, "unknown layout"),
         (lambda tensors: tensors | {tensor_name(0, "bias"): np.zeros(1)}, "moe.bias.weight"),
+        (
+            lambda tensors: tensors | {tensor_name(1, "bias"): np.zeros(1)},
+            "1.block_sparse_moe.bias",
+        ),
+        (lambda tensors: tensors | {"model.layers.1.shared_mlp.w": np.zeros(1)}, "shared_mlp.w"),
+        (
+            lambda tensors: tensors | {tensor_name(1, "input_linear") + "_scale": np.zeros(1)},
+            "_scale",
+        ),
     ],
 )
 def test_an_unknown_layout_leaves_the_sizes(tmp_path, change, reason):
@@ -93,6 +102,14 @@ def test_an_unknown_layout_leaves_the_sizes(tmp_path, change, reason):
     assert reason in model.unsupported
     assert replace(model, name="tiny", unsupported=None) == TINY
     assert load(tmp_path) is None
+
+
+def test_experts_in_a_layer_that_is_read_as_dense_get_a_note(tmp_path):
+    tensors = save_checkpoint(tmp_path) | {"model.layers.0.mlp.experts.0.w": np.zeros(1)}
+    save_file(tensors, tmp_path / "model.safetensors")
+    (tmp_path / "config.json").write_text(json.dumps(CONFIG | {"first_k_dense_replace": 1}))
+    (note,) = load_model(str(tmp_path)).notes
+    assert note.endswith("layers that are read as dense: 0")
 
 
 def test_a_dense_layer_is_refused_with_the_moe_layers():

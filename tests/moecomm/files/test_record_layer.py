@@ -29,6 +29,13 @@ def record(tmp_path, monkeypatch, capsys):
     return record
 
 
+@pytest.mark.slow
+def test_a_scale_outside_the_router_is_in_the_recorded_weights(record, tmp_path):
+    save_with_tokenizer("beam", tmp_path)
+    batch, weights = record(), load_weights(".", load_model("."), layer=LAYER)
+    assert_agrees_with_the_weights(batch, batch.hidden_states.astype(float), weights)
+
+
 def swiglu(x, gate_up, down):
     gate, up = np.split(gate_up @ x, 2)
     return down @ (gate / (1 + np.exp(-gate)) * up)

@@ -35,13 +35,16 @@ FAMILIES = {
     "deepseek_v2": _DEEPSEEK | _LATENT | {"topk_method": "group_limited_greedy"},
     "glm4_moe": _DEEPSEEK,
 }
+_OTHERS = {
+    "beam": {"num_experts": 16, "moe_intermediate_size": 32, "mlp_layer_types": ["sparse"] * 2}
+}
 
 
 def build(family):
     """A float32 model whose weights are exact in bfloat16, with biases and gains that matter."""
     transformers = pytest.importorskip("transformers")
     transformers.set_seed(0)
-    config = transformers.AutoConfig.for_model(family, **_COMMON, **FAMILIES[family])
+    config = transformers.AutoConfig.for_model(family, **_COMMON, **(FAMILIES | _OTHERS)[family])
     model = transformers.AutoModelForCausalLM.from_config(config, experts_implementation="eager")
     for name, tensor in model.state_dict().items():
         if name.endswith("correction_bias"):
