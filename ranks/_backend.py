@@ -73,7 +73,8 @@ def origin_of(error: BaseException) -> str:
     codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
     if require_agreement.__code__ in codes:
         return "mismatch"  # one fault, though each rank raises it at a line of its own
-    return str([(frame.filename, frame.lineno) for frame in user_traceback(error)[-1:]])
+    lines = [(frame.filename, frame.lineno) for frame in user_traceback(error)[-1:]]
+    return f"{type(error).__qualname__} at {lines}"
 
 
 class Update(NamedTuple):
@@ -83,6 +84,23 @@ class Update(NamedTuple):
     op: Literal["add", "set"]
     slots: Slots
     values: Values
+
+
+class Loan:
+    """Rows that a `borrow` has copied. If its block ends as usual, it reads them once more."""
+
+    def cancel(self) -> None:
+        """The block has ended as usual."""
+
+    def break_off(self) -> None:
+        """An exception or a closed generator has left the block. This neither waits nor raises."""
+
+
+def changed_on_loan(window: str) -> RuntimeError:
+    return RuntimeError(
+        f"rows of window {window!r} changed while they were borrowed: "
+        "use read() for a copy, or leave the block before they are written"
+    )
 
 
 class Memory(ABC):
@@ -95,6 +113,10 @@ class Memory(ABC):
     def view(self, region: Region) -> Array | None:
         """Part of this rank's own copy itself, or None if it must be loaded instead."""
         return None
+
+    def lend(self, region: Region, rows: Array) -> Loan:
+        """`rows`, just loaded from this rank's own `region`, stand in for a view of it."""
+        return Loan()
 
     def scatter(self, peers: Slots, rows: Slots, data: Array) -> bool:
         """Puts whole rows to many peers in one go, or returns False and does nothing."""

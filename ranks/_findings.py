@@ -34,7 +34,7 @@ class Report:
     """The result of a search.
 
     Attributes:
-        findings: Merged by kind and source lines, in the order that they arose.
+        findings: Merged by kind, source lines and window or signal, in the order that they arose.
         schedules: How many were run.
         exhaustive: True only if they covered every distinct behaviour.
     """

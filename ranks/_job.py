@@ -1,6 +1,7 @@
 """A program and the ranks to run it on."""
 
-from collections.abc import Callable
+import inspect
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -22,6 +23,8 @@ class Job:
     def __post_init__(self) -> None:
         if not callable(self.program):
             raise TypeError(f"program is {self.program!r}: pass a function that takes a rank")
+        if only_starts_when_called(self.program):
+            raise _runs_nothing(f"{self.name} is async or a generator")
         if not isinstance(self.args, tuple | list):
             raise TypeError(f"args is a {type(self.args).__name__}: pass a tuple, as in args=(x,)")
         object.__setattr__(self, "size", whole_number("size", self.size, least=1))
@@ -35,3 +38,25 @@ class Job:
         while isinstance(program, partial):
             program = program.func
         return getattr(program, "__name__", type(program).__name__)
+
+    def call(self, rank: object, args: Sequence[Any]) -> Any:
+        """Runs the program on one rank. A wrapper can hide that its body would never run."""
+        result = self.program(rank, *args)
+        if inspect.iscoroutine(result):
+            result.close()  # or Python would warn of it a second time
+        # A generator expression is a way to return values, and no program's body.
+        is_body = inspect.isgenerator(result) and result.__name__ != "<genexpr>"
+        if is_body or inspect.iscoroutine(result) or inspect.isasyncgen(result):
+            raise _runs_nothing(f"{self.name} returned {result.__name__}(), async or a generator")
+        return result
+
+
+def only_starts_when_called(program: Callable[..., Any]) -> bool:
+    tests = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
+    return any(test(body) for test in tests for body in (program, type(program).__call__))
+
+
+def _runs_nothing(problem: str) -> TypeError:
+    return TypeError(
+        f"{problem}, so calling it runs nothing: write a plain function, without yield or async"
+    )

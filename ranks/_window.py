@@ -19,7 +19,7 @@ from ranks._arguments import (
     typed_data,
     whole_number,
 )
-from ranks._backend import Allocation, Array, Backend, Update
+from ranks._backend import Allocation, Array, Backend, Update, changed_on_loan
 from ranks._profile import Profile
 from ranks._region import Payload, Region
 from ranks._signal import Signal
@@ -58,21 +58,23 @@ class Window:
         It is read-only and must not be used after the block. Its rows must not change in it.
         """
         part, rank = region(index, self.shape, self._label), self._backend.rank
-        view = self._memory.view(part)
-        rows = (
-            np.asarray(self._load(rank, part, None)) if view is None else view.reshape(part.shape)
-        )
-        lent = rows.view()
-        lent.flags.writeable = False
-        yield lent
-        if view is None:
-            # So that the checker sees the read last until here, and a later use goes wrong.
+        if (view := self._memory.view(part)) is not None:
+            yield _read_only(view.reshape(part.shape))
+            return
+        rows = np.asarray(self._load(rank, part, None))
+        loan = self._memory.lend(part, rows)
+        try:
+            yield _read_only(rows)
+        except BaseException:
+            loan.break_off()
+            raise
+        else:
+            loan.cancel()
+            # So that the checker sees the read last until here.
             if np.asarray(self._load(rank, part, None)).tobytes() != rows.tobytes():
-                raise RuntimeError(
-                    f"rows of {self._label} changed while they were borrowed: "
-                    "use read() for a copy, or leave the block before they are written"
-                )
-            rows.reshape(-1).view(np.uint8).fill(0xFF)
+                raise changed_on_loan(self.name)
+        finally:
+            rows.reshape(-1).view(np.uint8).fill(0xFF)  # so that a later use goes wrong
 
     def get(self, peer: int, index: Index, *, out: Array | None = None) -> Array:
         """Reads the peer's copy, at once. No fence orders it after a put; `quiet` does."""
@@ -189,3 +191,9 @@ class Window:
             self._memory.put(peer, part, payload, queue, then)
         elif then:
             then.counters.update(peer, then, queue)
+
+
+def _read_only(rows: Array) -> Array:
+    view = rows.view()
+    view.flags.writeable = False
+    return view

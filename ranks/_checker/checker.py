@@ -49,6 +49,9 @@ class Checker(Listener):
         if operations[0].verb == "sync":
             self._order.gather(operations)
 
+    def still_reading(self, load: Operation) -> None:
+        self.happened(load)
+
     def happened(self, operation: Operation) -> None:
         if not self._order.free_bits:
             self._make_room()
@@ -104,8 +107,9 @@ class Checker(Listener):
                 self._report(Violation("overflow", (operation,), now))
 
     def _report(self, violation: Violation) -> None:
-        """Keeps one violation for each kind and set of source lines: the most telling."""
-        key = violation.kind, frozenset(each.site[:2] for each in violation.operations)
+        """Keeps one violation for each kind, place and set of source lines: the most telling."""
+        lines = frozenset(each.site[:2] for each in violation.operations)
+        key = violation.kind, violation.operations[0].places[0].name, lines
         if key not in self.violations or violation.insight > self.violations[key].insight:
             self.violations[key] = violation
 

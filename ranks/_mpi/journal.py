@@ -1,6 +1,5 @@
 """What a rank remembers of its signal calls, in case a deadlock needs explaining."""
 
-import sys
 import time
 from collections import deque
 from collections.abc import Callable, Collection
@@ -9,9 +8,10 @@ from typing import NamedTuple
 import numpy as np
 
 from ranks._backend import Array, Slots
-from ranks._site import Site, caller, is_ours
+from ranks._site import Site, caller
 
 _REMEMBERED_CALLS = 512
+_NO_SITE = Site("", 0)
 
 
 class Address(NamedTuple):
@@ -45,25 +45,19 @@ class Journal:
         self.signal = signal
         self._rank = rank
         self._phase = phase
-        self._calls: deque[tuple[float, str, int, bytes, Array | None, str, int, str]] = deque(
+        self._calls: deque[tuple[float, str, int, bytes, Array | None, Site]] = deque(
             maxlen=_REMEMBERED_CALLS
         )
 
     def note(self, verb: str, peer: int, slots: Slots, values: Array) -> None:
         """`values` is kept, so it must not be the caller's own array."""
-        # Not `user_frame`: each frame visited costs, and the nearest three are always ours.
-        frame = sys._getframe(3)
-        while frame.f_back and is_ours(frame.f_code.co_filename):
-            frame = frame.f_back
-        file, line = frame.f_code.co_filename, frame.f_lineno
-        self._calls.append(
-            (time.perf_counter(), verb, peer, slots.tobytes(), values, file, line, self._phase())
-        )
+        site = caller(self._phase(), ours=3)  # this, a backend's method, and the public one
+        self._calls.append((time.perf_counter(), verb, peer, slots.tobytes(), values, site))
 
     def note_wait(self, slots: Slots) -> None:
         """A wait has returned, so the updates so far have been seen."""
         self._calls.append(
-            (time.perf_counter(), "wait", self._rank, slots.tobytes(), None, "", 0, "")
+            (time.perf_counter(), "wait", self._rank, slots.tobytes(), None, _NO_SITE)
         )
 
     def site(self) -> Site:
@@ -73,13 +67,12 @@ class Journal:
         """Adds the entries about some slots, with `offset` added to their times."""
         if len(self._calls) == _REMEMBERED_CALLS:
             into.horizons[self.signal] = self._calls[0][0] + offset
-        for when, verb, peer, slots, values, file, line, phase in self._calls:
+        for when, verb, peer, slots, values, site in self._calls:
             for position, slot in enumerate(np.frombuffer(slots, np.intp).tolist()):
                 value = 0 if values is None else int(values[position])
                 address = Address(self.signal, peer, slot)
                 idle = verb in ("add", "fetch_add") and not value
                 if address in addresses and not idle:
-                    site = Site(file, line, phase)
                     into.entries.append(
                         Entry(when + offset, address, self._rank, verb, value, site)
                     )

@@ -29,7 +29,7 @@ def execute(job: Job, report: Callable[[Outcome], None]) -> None:
     unlink_segments(os.getpid(), ("mpich_shm_",))
     recorder = _recorder(backend) if job.traced else None
     try:
-        result = job.program(Rank(recorder or backend), *job.args)
+        result = job.call(Rank(recorder or backend), job.args)
         backend.link.require_running()  # the program may have swallowed Stopped
         ended = outcome.of_result(backend.rank, result)
     except BaseException as error:

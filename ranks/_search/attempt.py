@@ -1,8 +1,6 @@
 """One checked run of a job under one schedule."""
 
-import gc
-from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -15,6 +13,7 @@ from ranks._checker.story import story_of, tell
 from ranks._findings import Finding, Kind
 from ranks._job import Job
 from ranks._rank import Rank
+from ranks._search.garbage import seldom_collecting
 from ranks._sim import stuck
 from ranks._sim.backend import Heap, SimBackend
 from ranks._sim.machine import Ending, Machine
@@ -45,7 +44,7 @@ class Attempt:
     """What came of one run.
 
     Attributes:
-        faults: In the order that they arose, keyed by their kind and source lines.
+        faults: In the order that they arose, keyed by kind, source lines and window or signal.
         digest: A hash of all that the ranks did, which a faithful replay repeats.
     """
 
@@ -61,6 +60,10 @@ class _Digest(Listener):
     """Leaves out source lines, so that a token outlives a new comment."""
 
     value = 0
+    _complete = False
+
+    def prolonged(self) -> None:
+        self._complete = True  # the first release's runs ended here, and its tokens must still fit
 
     def blocked(self, operations: list[Operation]) -> None:
         for operation in operations:  # a wait that never ends must count too
@@ -78,21 +81,11 @@ class _Digest(Listener):
         self._mix(mixed)
 
     def _mix(self, number: int) -> None:
-        self.value = (self.value * 40_503 + number) % 16_777_213
+        if not self._complete:
+            self.value = (self.value * 40_503 + number) % 16_777_213
 
 
-@contextmanager
-def _seldom_collecting() -> Iterator[None]:
-    """Collecting garbage as often as usual takes a quarter of a run's time, and finds none."""
-    thresholds = gc.get_threshold()
-    gc.set_threshold(thresholds[0] and max(thresholds[0], 100_000))
-    try:
-        yield
-    finally:
-        gc.set_threshold(*thresholds)
-
-
-@_seldom_collecting()
+@seldom_collecting()
 def attempt(
     job: Job,
     scheduler: Scheduler,
@@ -142,7 +135,8 @@ def _deadlock(machine: Machine, ending: Ending) -> dict[Hashable, Fault]:
     end = machine.now + 1
     if ending == "step limit":
         return {ending: Fault("deadlock", end, 0, partial(stuck.describe_step_limit, machine))}
-    lines = frozenset(thread.last_site[:2] for thread in machine.threads if not thread.finished)
+    blockers = [next(iter(thread.pending)) for thread in machine.threads if not thread.finished]
+    lines = frozenset((op.site[:2], *(place.name for place in op.places[:1])) for op in blockers)
     describe = partial(stuck.describe_deadlock, machine)
     fault = Fault(
         "deadlock", end, stuck.insight(machine), describe, lambda: tell(stuck.cast(machine))

@@ -10,6 +10,7 @@ from ranks._backend import (
     Array,
     Backend,
     Counters,
+    Loan,
     Memory,
     Slots,
     Update,
@@ -18,6 +19,7 @@ from ranks._backend import (
 )
 from ranks._findings import SetupError
 from ranks._region import Payload, Region
+from ranks._sim.loans import SimLoan
 from ranks._sim.machine import Machine, Thread
 from ranks._sim.state import Condition, Copy, Operation, Slot, Verb
 from ranks._site import Site, caller
@@ -126,6 +128,10 @@ class _SimMemory(Memory):
         load = self._access("load", peer, region, out)
         load.call = "read" if peer == load.rank else "get"
         self._backend.perform(load)
+
+    def lend(self, region: Region, rows: Array) -> Loan:
+        backend = self._backend
+        return SimLoan(backend.machine, backend.thread, self._copies[backend.rank], region, rows)
 
     def store(self, region: Region, payload: Payload) -> None:
         store = self._access("store", self._backend.rank, region, payload.snapshot())

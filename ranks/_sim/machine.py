@@ -7,6 +7,7 @@ from typing import Any, Literal
 
 import greenlet
 
+from ranks._backend import Loan
 from ranks._findings import SetupError
 from ranks._job import Job
 from ranks._sim import effects
@@ -32,8 +33,10 @@ class Thread:
         self.greenlet: greenlet.greenlet
         self.operations = 0
         self.pending: dict[Operation, None] = {}  # what it is blocked on
+        self.loans: dict[Loan, None] = {}
         self.last_site = Site("", 0)
-        self.futile_loads = 0.0
+        self.polls_alone = 0.0  # made in a row while nothing else could move
+        self.futile_loads = 0.0  # those of them since the last that changed a counter
         self.finished = False
         self.result: Any = None
         self.error: BaseException | None = None
@@ -93,7 +96,7 @@ class Machine:
 
     def issue(self, thread: Thread, operation: Operation) -> None:
         thread.poller.record(operation)
-        thread.futile_loads = 0
+        thread.polls_alone = thread.futile_loads = 0
         for listener in self._listeners:
             listener.issued(operation)
         if thread.outbox.issue(operation):
@@ -105,6 +108,19 @@ class Machine:
         operation.time = self.now
         for listener in self._listeners:
             listener.happened(operation)
+
+    def still_reading(self, load: Operation) -> None:
+        load.time = self.now
+        for listener in self._listeners:
+            listener.still_reading(load)
+
+    def is_running(self, thread: Thread) -> bool:
+        """False if a rank's clean-up is run by another's garbage collection, or after the end."""
+        return greenlet.getcurrent() is thread.greenlet and not self._over
+
+    def fail(self, thread: Thread, error: BaseException) -> None:
+        self.errors.append((thread.rank, self.now, error))
+        self.max_steps = min(self.max_steps, self.calls + _CALLS_AFTER_AN_ERROR)
 
     def perform(self, thread: Thread, operations: list[Operation]) -> None:
         """Blocks the calling rank until all the operations have happened, in any order."""
@@ -132,21 +148,31 @@ class Machine:
                     return "abandoned"
                 del self._enabled[operation.key]
                 if operation.verb != "quiet":  # whatever it completes has counted already
-                    self.threads[operation.rank].futile_loads = 0
+                    thread = self.threads[operation.rank]
+                    thread.polls_alone = thread.futile_loads = 0
             elif not (operation := self._futile_poll()):
                 return "finished" if all(t.finished for t in self.threads) else "stuck"
             self._step(operation)
         return "step limit"
 
     def _futile_poll(self) -> Operation | None:
-        """With nothing else to move, pollers go on: their loops may yet end by themselves."""
-        for poll in self._dozing:
-            thread = self.threads[poll.rank]
-            if thread.futile_loads < MOST_FUTILE_LOADS:
-                thread.futile_loads += futility(poll)
-                del self._dozing[poll]
-                return poll
-        return None
+        """With nothing else to move, pollers go on: their loops may yet end by themselves.
+
+        All get their thousand polls first. Only then do those go on whose polls changed a counter,
+        as when a lock is taken again and again.
+        """
+        threads, most = self.threads, MOST_FUTILE_LOADS
+        poll = next((p for p in self._dozing if threads[p.rank].polls_alone < most), None)
+        if not poll:
+            poll = next((p for p in self._dozing if threads[p.rank].futile_loads < most), None)
+            if not poll:
+                return None
+            for listener in self._listeners:
+                listener.prolonged()
+        threads[poll.rank].polls_alone += futility(poll)
+        threads[poll.rank].futile_loads += futility(poll)
+        del self._dozing[poll]
+        return poll
 
     def _step(self, operation: Operation) -> None:
         thread = self.threads[operation.rank]
@@ -166,6 +192,8 @@ class Machine:
             operation.carrier = None  # or each would keep all its forerunners alive
         else:
             thread.poller.record(operation)
+            if operation.alters_its_slot:
+                thread.futile_loads = 0
             del thread.pending[operation]
         operation.data = None
         if not operation.lands_later and not thread.pending:
@@ -215,16 +243,17 @@ class Machine:
 
     def _live(self, thread: Thread, rank: Any, args: Sequence[Any]) -> None:
         try:
-            thread.result = self.job.program(rank, *args)
+            thread.result = self.job.call(rank, args)
         except (KeyboardInterrupt, SetupError, greenlet.GreenletExit):
             raise
         except BaseException as error:
             if not self._over:
                 thread.error = error
-                self.errors.append((thread.rank, self.now, error))
-                self.max_steps = min(self.max_steps, self.calls + _CALLS_AFTER_AN_ERROR)
+                self.fail(thread, error)
         else:
             thread.finished = not self._over
+        for loan in list(thread.loans):
+            loan.break_off()
 
     def _resume(self, thread: Thread, *arguments: Any) -> None:
         thread.resumed_at = time.perf_counter()

@@ -25,11 +25,12 @@ def futility(poll: Operation) -> float:
 
 def question(operation: Operation) -> Hashable:
     """What a poll asks. Two polls with the same question and answer are the same poll."""
+    site = operation.site.innermost  # so that hiding a helper changes no schedule
     if operation.verb == "load":
         rows, columns = operation.region.rows, operation.region.columns
         where = str(rows) if isinstance(rows, slice) else rows.tobytes()
-        return operation.site, operation.copy, where, *(part.start for part in columns)
-    return operation.site, operation.conditions or operation.slot, operation.value
+        return site, operation.copy, where, *(part.start for part in columns)
+    return site, operation.conditions or operation.slot, operation.value
 
 
 def sighting(operation: Operation) -> Sighting:

@@ -122,6 +122,11 @@ class Operation:
         self.lands_later = verb in ("put", "add", "set")
 
     @property
+    def alters_its_slot(self) -> bool:
+        """Whether an operation that has just happened left another value than it found."""
+        return self.changed and self.slot.value != self.before
+
+    @property
     def places(self) -> tuple[Place, ...]:
         if self.verb in ("put", "load", "store"):
             return (self.copy,)
@@ -142,5 +147,11 @@ class Listener:
     def happened(self, operation: Operation) -> None:
         """An operation has landed or has been carried out."""
 
+    def still_reading(self, load: Operation) -> None:
+        """A `borrow` has lasted until here, and ends without a step of its own."""
+
     def gathered(self, operations: list[Operation]) -> None:
         """Every rank has reached a `sync` or an allocation. Each then happens on its own."""
+
+    def prolonged(self) -> None:
+        """Every poller has had its thousand polls, but the run goes on, as some were updates."""

@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from ranks._backend import Allocation, Array, Backend, Counters, Memory, Slots, Update, Values
+from ranks._backend import Allocation, Array, Backend, Counters, Loan, Memory, Slots, Update, Values
 from ranks._region import Payload, Region
 from ranks._site import caller
 from ranks._trace.timeline import SHORTEST, Access, Category, Counter, Span, Track
@@ -131,6 +131,9 @@ class _Memory(Memory):
         if not done:
             self._recorder.track.spans.pop()  # the puts that stand in for it are noted instead
         return done
+
+    def lend(self, region: Region, rows: Array) -> Loan:
+        return self._inner.lend(region, rows)
 
     def store(self, region: Region, payload: Payload) -> None:
         with self._call("write", self._recorder.rank, region):
