@@ -79,7 +79,7 @@ def check(
     Args:
         schedules: How many to sample. If given with `exhaustive`, the most to try.
         exhaustive: Try every distinct behaviour instead. If that proves too many, the report's
-            `exhaustive` is false, and the usual sample is taken as well.
+            `exhaustive` is false, its `cut_short` says why, and the usual sample is taken as well.
         progress: Called after each schedule.
         trace: A file to write one schedule to, for Perfetto: the first finding's, or a clean one.
     """

@@ -14,7 +14,8 @@ class Finding:
     Attributes:
         kind: Which rule of the memory model was broken.
         message: What happened, where, and the likely fix. The first line stands alone.
-        replay: A token for `ranks.replay`, or None on the mpi backend.
+        replay: A token for `ranks.replay`, or None on the mpi backend or if the program
+            is not deterministic.
         steps: The few steps of that token's schedule that lead to the fault, in order.
     """
 
@@ -30,6 +31,21 @@ class Finding:
 
 
 @dataclass(frozen=True)
+class EarlyEnd(Finding):
+    """A rank has ended its test by a skip or an expected failure. `message` is the reason."""
+
+    expected_failure: bool = False
+
+
+class EndedEarlyError(Exception):
+    """Ends a rank as any error does, but is reported as the `EarlyEnd` that is its argument."""
+
+
+def early_end_of(error: BaseException) -> EarlyEnd | None:
+    return error.args[0] if isinstance(error, EndedEarlyError) else None
+
+
+@dataclass(frozen=True)
 class Report:
     """The result of a search.
 
@@ -37,11 +53,15 @@ class Report:
         findings: Merged by kind, source lines and window or signal, in the order that they arose.
         schedules: How many were run.
         exhaustive: True only if they covered every distinct behaviour.
+        cut_short: If an exhaustive search did not, where and why, and what to do about it.
+        ranks: How many ranks ran. A proof says nothing of other numbers.
     """
 
     findings: list[Finding]
     schedules: int
     exhaustive: bool
+    cut_short: str | None = None
+    ranks: int | None = None
 
     @property
     def ok(self) -> bool:
@@ -53,9 +73,15 @@ class Report:
         found = f"{count} finding{'s' * (count > 1)}" if count else "no fault"
         runs = f"{self.schedules:,} schedule{'s' * (self.schedules != 1)}"
         if self.exhaustive:
-            verdict = f"{'exhaustive' if count else 'proved'}: {found} in any behaviour ({runs})"
+            on = f"{self.ranks} rank{'s' * (self.ranks != 1)}" if self.ranks else "these ranks"
+            verdict = (
+                f"{'exhaustive' if count else 'proved'}: {found} in any behaviour ({runs}), "
+                f"for {on} and these arguments, under this memory model"
+            )
         else:
             verdict = f"sampled: {found} in {runs}{'' if count else ', which is not a proof'}"
+        if self.cut_short:
+            verdict += f"; the exhaustive search was cut short, because {self.cut_short}"
         return "\n\n".join([*map(str, self.findings), verdict])
 
 

@@ -23,7 +23,7 @@ class Job:
     def __post_init__(self) -> None:
         if not callable(self.program):
             raise TypeError(f"program is {self.program!r}: pass a function that takes a rank")
-        if only_starts_when_called(self.program):
+        if _only_starts_when_called(self.program):
             raise _runs_nothing(f"{self.name} is async or a generator")
         if not isinstance(self.args, tuple | list):
             raise TypeError(f"args is a {type(self.args).__name__}: pass a tuple, as in args=(x,)")
@@ -40,18 +40,23 @@ class Job:
         return getattr(program, "__name__", type(program).__name__)
 
     def call(self, rank: object, args: Sequence[Any]) -> Any:
-        """Runs the program on one rank. A wrapper can hide that its body would never run."""
+        """Runs the program on one rank."""
         result = self.program(rank, *args)
-        if inspect.iscoroutine(result):
-            result.close()  # or Python would warn of it a second time
-        # A generator expression is a way to return values, and no program's body.
-        is_body = inspect.isgenerator(result) and result.__name__ != "<genexpr>"
-        if is_body or inspect.iscoroutine(result) or inspect.isasyncgen(result):
-            raise _runs_nothing(f"{self.name} returned {result.__name__}(), async or a generator")
+        require_a_plain_result(self.name, result)
         return result
 
 
-def only_starts_when_called(program: Callable[..., Any]) -> bool:
+def require_a_plain_result(program: str, result: object) -> None:
+    """A wrapper can hide that a program is async or a generator, until it returns."""
+    if inspect.iscoroutine(result):
+        result.close()  # or Python would warn of it a second time
+    # A generator expression is a way to return values, and no program's body.
+    is_body = inspect.isgenerator(result) and result.gi_code.co_name != "<genexpr>"
+    if is_body or inspect.iscoroutine(result) or inspect.isasyncgen(result):
+        raise _runs_nothing(f"{program} wraps a function that is async or a generator")
+
+
+def _only_starts_when_called(program: Callable[..., Any]) -> bool:
     tests = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
     return any(test(body) for test in tests for body in (program, type(program).__call__))
 

@@ -5,8 +5,9 @@ import copy
 import dataclasses
 import inspect
 import os
-import re
 import shlex
+import sys
+import traceback
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -14,12 +15,17 @@ import cloudpickle
 import pytest
 
 from ranks._entry import check, replay, run
-from ranks._findings import Finding, ProtocolError, ReplayError, SetupError
+from ranks._findings import (
+    EarlyEnd,
+    EndedEarlyError,
+    Finding,
+    ProtocolError,
+    ReplayError,
+    SetupError,
+)
+from ranks._job import require_a_plain_result
 from ranks._mpi.launch import job_size
 from ranks._rank import Rank
-
-# Read from the message, since that is all that a finding keeps of an exception.
-_EARLY_END = re.compile(r"rank \d+ raised (Skipped|XFailed)\b:? ?(.*)")
 
 
 class _TimedOut(KeyboardInterrupt):
@@ -36,13 +42,13 @@ def run_test(item: pytest.Function, size: int, options: dict[str, Any]) -> None:
             findings, verdict = _simulated(item, fixtures, size, options)
     except (ReplayError, SetupError, _TimedOut) as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
-    if faults := [finding for finding in findings if not _EARLY_END.match(finding.message)]:
+    if faults := [finding for finding in findings if not isinstance(finding, EarlyEnd)]:
         told = [_with_replay_command(finding, item) for finding in faults]
         pytest.fail("\n\n".join([*told, verdict]), pytrace=False)
-    if findings and (end := _EARLY_END.match(findings[0].message)):
-        if end[1] == "XFailed":
-            pytest.xfail(end[2])
-        raise pytest.skip.Exception(end[2], _use_item_location=True)
+    if findings and isinstance(end := findings[0], EarlyEnd):
+        if end.expected_failure:
+            pytest.xfail(end.message)
+        raise pytest.skip.Exception(end.message, _use_item_location=True)
 
 
 def _simulated(
@@ -56,8 +62,8 @@ def _simulated(
     report = check(program, size, args=(own,), **options)
     if report.ok and options.get("exhaustive") and not report.exhaustive:
         pytest.fail(
-            f"no fault in {report.schedules:,} schedules, but the proof was cut short: "
-            "use fewer ranks or rounds, allow more schedules, or leave out exhaustive",
+            f"no fault in {report.schedules:,} schedules, but the proof was cut short, because "
+            f"{report.cut_short}",
             pytrace=False,
         )
     return report.findings, str(report).splitlines()[-1]
@@ -84,14 +90,24 @@ def _on_mpi(
 def _program(test: Callable[..., Any], name: str, shared: dict[str, Any]) -> Callable[..., None]:
     def program(rank: Rank, own: dict[str, Any]) -> None:
         try:
-            test(rank=rank, **shared | own)
+            require_a_plain_result(name, test(rank=rank, **shared | own))
+        except (pytest.skip.Exception, pytest.xfail.Exception) as end:
+            expected = isinstance(end, pytest.xfail.Exception)
+            reason = end.msg or ""
+            raise EndedEarlyError(EarlyEnd("error", reason, expected_failure=expected)) from None
         except pytest.fail.Exception as error:
-            if "from pytest-timeout" in str(error) or str(error).startswith("Timeout >"):
+            if _is_from_pytest_timeout(error):
                 raise _TimedOut(error) from None
             raise
 
     program.__name__ = name  # a replay token knows its program by name
     return program
+
+
+def _is_from_pytest_timeout(error: BaseException) -> bool:
+    plugin = sys.modules.get("pytest_timeout")
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
+    return plugin is not None and any(frame.f_globals is vars(plugin) for frame in frames)
 
 
 @contextlib.contextmanager

@@ -83,9 +83,9 @@ class Checker(Listener):
         shadow, now = self._shadow(operation.copy), max(operation.called, operation.time)
         rivals = shadow.access(operation, past)
         for rival in rivals:
-            self._report(
-                Violation("race", (rival, operation), now, cause_of_race(rival, operation))
-            )
+            relay = self._hearsay.relay(rival, operation.rank, past)
+            cause: Cause | None = cause_of_race(rival, operation, relay)
+            self._report(Violation("race", (rival, operation), now, cause))
         if operation.verb == "store":
             shadow.mark_written(operation.region)
         elif operation.verb == "load" and (rows := shadow.unwritten_rows(operation.region)):
@@ -118,5 +118,6 @@ class Checker(Listener):
 
     def _make_room(self) -> None:
         shadows: list[Shadow | SlotShadow] = [*self._windows.values(), *self._slots.values()]
-        effort = len(self._slots) + sum(shadow.rows for shadow in self._windows.values()) // 64
-        self._order.keep_only((op for shadow in shadows for op in shadow.remembered()), effort)
+        effort = len(self._slots) + sum(shadow.size for shadow in self._windows.values()) // 64
+        remembered = [op for shadow in shadows for op in shadow.remembered()]
+        self._order.keep_only([*remembered, *self._hearsay.remembered()], effort)

@@ -1,8 +1,10 @@
 """What each rank has last heard from the others. It decides nothing, and explains much."""
 
 from collections import defaultdict
+from collections.abc import Iterator
 from typing import NamedTuple
 
+from ranks._checker.order import Past, precedes
 from ranks._sim.state import Operation, Slot
 
 
@@ -54,9 +56,31 @@ class Hearsay:
         newest = {
             sender: heard
             for sender, update in updates.items()
-            if sender not in by_sender or by_sender[sender].updates[sender].key <= update.key
+            if sender not in by_sender or _supersedes(update, by_sender[sender])
         }
         self.contexts[observer.rank] = Context(heard, by_sender | newest, syncs)
 
     def sync(self, rank: int) -> None:
         self.contexts[rank] = self.contexts[rank]._replace(syncs=self.contexts[rank].syncs + 1)
+
+    def relay(self, issued: Operation, rank: int, past: Past) -> Heard | None:
+        """A third rank's wait, through which `rank` knows of a signal that followed `issued`."""
+        sender = issued.rank
+        for other, context in enumerate(self.contexts):
+            if other not in (sender, rank) and (heard := context.by_sender.get(sender)):
+                update = heard.updates[sender]
+                if update.key > issued.key and precedes(update, past):
+                    return heard
+        return None
+
+    def remembered(self) -> Iterator[Operation]:
+        """The updates that `relay` may yet ask about."""
+        for updates in self._updates.values():
+            yield from updates.values()
+        for context in self.contexts:
+            yield from (heard.updates[sender] for sender, heard in context.by_sender.items())
+
+
+def _supersedes(update: Operation, earlier: Heard) -> bool:
+    """A wait had to see what it saw. A poll may have seen it by chance, so the latest counts."""
+    return not earlier.observer.conditions or earlier.updates[update.rank].key <= update.key

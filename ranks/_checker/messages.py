@@ -34,13 +34,22 @@ def _race(violation: Violation) -> list[str]:
 def _signal_race(violation: Violation) -> list[str]:
     assert violation.cause
     cause, slot = violation.cause, violation.cause.first.slot
+    pair = cause.first, cause.second
+    meets_a_load = not all(operation.changed for operation in pair)
+    harm = "a plain store meets a load" if meets_a_load else "an update can be lost"
     headline = (
         f"{_by(cause.first)} and {_by(cause.second)} reach {slot} on rank {slot.rank} "
-        "in no fixed order, so an update can be lost"
+        f"in no fixed order, so {harm}"
     )
     if cause.edge != "none":
         return [headline, *_missing_edge(cause)]
-    if "write" in (cause.first.verb, cause.second.verb):
+    if meets_a_load:
+        return [
+            headline,
+            "a write is not atomic, so another rank may not look at the slot while it is made",
+            "fix: store with set(), which is atomic; or put a barrier between the two",
+        ]
+    if any(operation.verb == "write" for operation in pair):
         return [
             headline,
             "a write is a plain store: it erases whatever lands before it, unseen",
@@ -50,7 +59,7 @@ def _signal_race(violation: Violation) -> list[str]:
     return [
         headline,
         "a set erases whatever lands before it",
-        "fix: give each writer a slot of its own, use add for both, or order them by a signal",
+        "fix: give each writer a slot of its own, use add for both, or put a barrier between them",
     ]
 
 
@@ -74,12 +83,23 @@ def _overflow(violation: Violation) -> list[str]:
         f"{_by(update)} takes {slot} on rank {slot.rank} from {update.before} to {exact}, "
         f"which wraps to {slot.wrapped(exact)}",
         f"{slot.dtype} holds {limits.min} to {limits.max}",
-        "fix: use a wider dtype, or clear the counter each round",
+        *_overflow_fix(update, exact),
     ]
 
 
+def _overflow_fix(update: Operation, exact: int) -> list[str]:
+    slot, fixes = update.slot, []
+    if exact < 0 and slot.dtype.kind == "u":
+        fixes.append("use a signed dtype, or subtract only what has been added")
+    elif -(2**63) <= exact < 2**63:
+        fixes.append("use a wider dtype, such as int64")
+    if update.verb in ("add", "fetch_add") and slot.wrapped(update.value) == update.value:
+        fixes.append("clear the counter each round")
+    return [f"fix: {', or '.join(fixes)}"] if fixes else []
+
+
 def _missing_edge(cause: Cause) -> list[str]:
-    first, second, heard = cause.first, cause.second, cause.heard
+    first, second = cause.first, cause.second
     if cause.edge == "same rank":
         return _why_it_overtakes(first, second)
     if cause.edge == "sync":
@@ -88,39 +108,70 @@ def _missing_edge(cause: Cause) -> list[str]:
             "may still be in flight",
             f"fix: use barrier() instead, or call {_quiet(first)} before the sync",
         ]
-    if not heard:
-        return [
-            "no signal or barrier orders the two, in either direction",
-            "fix: follow one with a fence and a signal that the other rank waits for; "
-            "or use separate rows",
-        ]
+    if cause.heard:
+        return _what_the_wait_lacks(cause, cause.heard)
+    return [
+        "no signal or barrier orders the two, in either direction",
+        f"fix: follow {_by(first)} with {_announcement(first, second)}, and have rank "
+        f"{second.rank} wait for that; or use separate rows",
+    ]
+
+
+def _what_the_wait_lacks(cause: Cause, heard: Heard) -> list[str]:
+    first, second, released = cause.first, cause.second, _released(heard)
     if cause.edge == "signal overtakes":
-        signal = heard.updates[first.rank]
-        return [f"{_released(heard)} {_by(signal)}", *_why_it_overtakes(first, signal)]
+        signal, listener = heard.updates[first.rank], heard.observer.rank
+        relayed = f", and rank {second.rank} heard of it from there"
+        return [
+            f"{released} {_by(signal)}{'' if listener == second.rank else relayed}",
+            *_why_it_overtakes(first, signal),
+        ]
     if cause.edge == "stale signal":
         sender = first.rank if first.rank in heard.stale else min(heard.stale)
         return [
-            f"{_released(heard)} a stale signal: {_by(heard.updates[sender])}. That was "
+            f"{released} a stale signal: {_by(heard.updates[sender])}. That was "
             f"its signal for round {heard.stale[sender]}; it had already released the previous "
             "round's wait, and the slot was not reset",
             "fix: count rounds (wait for >= the round's number) or clear the slot, "
             "and acknowledge each read before the rows are sent again",
         ]
     if cause.edge == "incomplete wait":
-        senders = "no update"
+        senders = "the slot's first value"
         if updates := list(heard.updates.values()):
             senders = f"{numbered('rank', heard.updates)} ({updates[-1].site})"
         return [
-            f"{_released(heard)} {senders}, and by nothing that follows this {first.call}",
+            f"{released} {senders}, with no signal that follows this {first.call}",
             f"fix: wait for every sender, rank {first.rank} included, before reading its rows; "
             "if a sender that is a round ahead can fill the count, give each round its own slot",
         ]
+    if cause.edge == "early signal":
+        return [
+            f"{released} {_by(heard.updates[first.rank])}, which was sent before this "
+            f"{first.call} and so says nothing of it",
+            f"fix: follow the {first.call} with {_announcement(first, second)}, and wait for that "
+            f"signal before the {second.call}",
+        ]
+    if cause.edge == "early acknowledgement":
+        return [
+            f"{released} {_by(heard.updates[first.rank])}, which was sent before this "
+            f"{first.call} was over",
+            f"fix: acknowledge after the {first.call}, and wait for that acknowledgement before "
+            f"the {second.call}",
+        ]
     return [
-        f"{_released(heard)} an earlier signal, {_by(heard.updates[second.rank])}, which was sent "
+        f"{released} an earlier signal, {_by(heard.updates[second.rank])}, which was sent "
         f"before this {second.call}; and nothing tells rank {second.rank} that the read is over",
         f"fix: if the {second.call} reuses the rows, wait for an acknowledgement of the read or "
-        f"use separate regions; if the read is for it, signal after the {second.call} and a fence",
+        f"use separate regions; if the read is for it, follow the {second.call} with "
+        f"{_announcement(second, first)}, and wait for that",
     ]
+
+
+def _announcement(access: Operation, other: Operation) -> str:
+    """What tells the rank of `other` that `access` is complete. A fence serves only one peer."""
+    if not access.lands_later:
+        return "a signal"
+    return f"{_fence(access) if access.peer == other.rank else _quiet(access)} and a signal"
 
 
 def _why_it_overtakes(issued: Operation, later: Operation) -> list[str]:
@@ -143,10 +194,9 @@ def _why_it_overtakes(issued: Operation, later: Operation) -> list[str]:
         why = f"there is no fence{queue} between {this} and {that}, so either can land first"
         fix = f"fix: call {_fence(issued)} between them"
         if later.call == "put_signal" and later.verb != "put":
-            return [
-                f"{why}: a put_signal orders only its own data",
-                f"{fix}, or a counter for each",
-            ]
+            why += ": a put_signal orders only its own data"
+            if issued.call == "put_signal":
+                fix += ", or use a counter for each"
         return [why, fix]
     return [why, f"fix: call {_quiet(issued)} between them"]
 

@@ -1,7 +1,8 @@
 """For one copy of a window: who last touched each element, and which have been written."""
 
-from collections.abc import Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,10 @@ from numpy.typing import NDArray
 from ranks._checker.order import Past, precedes
 from ranks._region import Region
 from ranks._sim.state import Copy, Operation
+
+_LONGEST_HISTORY = 32
+
+_Rivals = dict[Operation, None]
 
 
 class _Access(NamedTuple):
@@ -26,12 +31,29 @@ class _History:
         self.accesses = accesses
 
 
+class _SplitRow:
+    """A history for each element of one row, whose own would have grown too long to scan."""
+
+    def __init__(self, history: _History, shape: tuple[int, ...]) -> None:
+        self.elements = np.full(shape, _History([]), object)
+        for access in history.accesses:
+            whole = access._replace(columns=None)
+            columns = access.operation.region.columns
+            _replace(self.elements, columns, partial(_appended, whole))
+
+    def extend(self, new: _Access, past: Past, rivals: _Rivals) -> "_SplitRow":
+        whole = new._replace(columns=None)
+        columns = new.operation.region.columns
+        _replace(self.elements, columns, lambda history: _extended(history, whole, past, rivals))
+        return self
+
+
 class Shadow:
     def __init__(self, copy: Copy) -> None:
         self._shape = copy.request.shape
-        self.rows = self._shape[0]
-        self._histories = np.full(self.rows, _History([]), object)
-        self._whole_rows_written = np.full(self.rows, copy.request.fill is not None)
+        self.size = self._shape[0]  # how many histories there are
+        self._histories = np.full(self.size, _History([]), object)
+        self._whole_rows_written = np.full(self.size, copy.request.fill is not None)
         self._elements_written: NDArray[np.bool_] | None = None
 
     def access(self, operation: Operation, past: Past) -> list[Operation]:
@@ -39,19 +61,25 @@ class Shadow:
         region = operation.region
         columns = None if self._is_whole_rows(region) else region.column_masks()
         new = _Access(operation, operation.verb != "load", columns)
-        rivals: dict[Operation, None] = {}
+        rivals: _Rivals = {}
         if region.block[0] == 1 and type(region.rows) is slice:  # the common case, made quick
             row = region.rows.start
             self._histories[row] = _extended(self._histories[row], new, past, rivals)
-            return list(rivals)
-        before = self._histories[region.rows].tolist()
-        after = {
-            history: _extended(history, new, past, rivals) for history in dict.fromkeys(before)
-        }
-        self._histories[region.rows] = (
-            after[before[0]] if len(after) == 1 else [after[history] for history in before]
-        )
+        else:
+            _replace(self._histories, region.rows, lambda each: _extended(each, new, past, rivals))
+        if columns:
+            self._split_if_long(region)
         return list(rivals)
+
+    def _split_if_long(self, region: Region) -> None:
+        """Rows that are split share nothing, so each must repay its own upkeep."""
+        rows = region.row_numbers()
+        first = self._histories[rows[0]]
+        if type(first) is _History and len(first.accesses) > _LONGEST_HISTORY * len(rows):
+            for row in rows:
+                if type(history := self._histories[row]) is _History:
+                    self._histories[row] = _SplitRow(history, self._shape[1:])
+                    self.size += self._histories[row].elements.size
 
     def mark_written(self, region: Region) -> None:
         if self._is_whole_rows(region):
@@ -70,22 +98,42 @@ class Shadow:
         return list(region.row_numbers()[~written].tolist())
 
     def remembered(self) -> Iterator[Operation]:
-        for history in set(self._histories.tolist()):
-            yield from (access.operation for access in history.accesses)
+        for row in set(self._histories.tolist()):
+            for history in set(row.elements.flat) if type(row) is _SplitRow else (row,):
+                yield from (access.operation for access in history.accesses)
 
     def _is_whole_rows(self, region: Region) -> bool:
         return region.block[1:] == self._shape[1:]
 
 
+def _replace(histories: NDArray[Any], key: Any, replacement: Callable[[Any], object]) -> None:
+    """Replaces each of `histories[key]`. Those that were shared stay shared."""
+    before = histories[key]
+    flat = before.ravel().tolist()
+    after = {history: replacement(history) for history in dict.fromkeys(flat)}
+    if len(after) == 1:
+        histories[key] = after[flat[0]]
+    else:
+        histories[key] = np.array([after[history] for history in flat]).reshape(before.shape)
+
+
+def _appended(access: _Access, history: _History) -> _History:
+    return _History([*history.accesses, access])
+
+
 def _extended(
-    history: _History, new: _Access, past: Past, rivals: dict[Operation, None]
-) -> _History:
+    history: _History | _SplitRow, new: _Access, past: Past, rivals: _Rivals
+) -> _History | _SplitRow:
+    if isinstance(history, _SplitRow):
+        return history.extend(new, past, rivals)
     kept = []
     for old in history.accesses:
         if _overlap(old.columns, new.columns):
             ordered = precedes(old.operation, past)
             if not ordered and (old.writes or new.writes):
                 rivals[old.operation] = None
+            if new.writes and old.operation.verb == "put":
+                new.operation.overwrites = True
             # Whatever would race with the old access will race with the new one.
             if (new.writes or (ordered and not old.writes)) and _covers(new.columns, old.columns):
                 continue

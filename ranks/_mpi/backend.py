@@ -102,7 +102,7 @@ class MpiBackend(Backend):
         if not any(waits):
             return None
         addresses = {unmet.address for wait in waits if wait for unmet in wait.unmet}
-        testimony, offset = Testimony([], {}), clock.offset_seconds(self.link.comm)
+        testimony, offset = Testimony([], {}, set()), clock.offset_seconds(self.link.comm)
         for journal in self._journals:
             journal.testify(addresses, offset, testimony)
         return describe_deadlock(waits, self.link.comm.allgather(testimony))

@@ -32,10 +32,15 @@ class Entry(NamedTuple):
 
 
 class Testimony(NamedTuple):
-    """One rank's entries. It remembers every call on a signal since `horizons[signal]`."""
+    """One rank's entries. It remembers every call on a signal since `horizons[signal]`.
+
+    Attributes:
+        sent_to: The (signal, peer) of each update that it remembers.
+    """
 
     entries: list[Entry]
     horizons: dict[str, float]
+    sent_to: set[tuple[str, int]]
 
 
 class Journal:
@@ -68,6 +73,8 @@ class Journal:
         if len(self._calls) == _REMEMBERED_CALLS:
             into.horizons[self.signal] = self._calls[0][0] + offset
         for when, verb, peer, slots, values, site in self._calls:
+            if values is not None:
+                into.sent_to.add((self.signal, peer))
             for position, slot in enumerate(np.frombuffer(slots, np.intp).tolist()):
                 value = 0 if values is None else int(values[position])
                 address = Address(self.signal, peer, slot)

@@ -10,7 +10,7 @@ from typing import Any
 import cloudpickle
 
 from ranks._backend import origin_of
-from ranks._findings import Finding, ProtocolError, SetupError
+from ranks._findings import Finding, ProtocolError, SetupError, early_end_of
 from ranks._trace.timeline import Track
 from ranks._wording import raised
 
@@ -29,7 +29,7 @@ class Returned(_Ended):
 @dataclass(frozen=True)
 class Raised(_Ended):
     pickled: bytes
-    message: str
+    finding: Finding
     origin: str  # errors of one origin are one finding
     when: float
 
@@ -50,7 +50,8 @@ def of_result(rank: int, result: object) -> Outcome:
 
 
 def of_error(rank: int, error: BaseException) -> Raised:
-    return Raised(rank, _dump_error(error), raised(rank, error), origin_of(error), time.time())
+    finding = early_end_of(error) or Finding("error", raised(rank, error))
+    return Raised(rank, _dump_error(error), finding, origin_of(error), time.time())
 
 
 def conclude(outcomes: Sequence[Outcome]) -> list[Any]:
@@ -71,10 +72,10 @@ def _failure(errors: list[Raised]) -> BaseException:
     try:
         cause: BaseException = pickle.loads(speakers[0].pickled)
     except Exception:  # its class exists only on that rank
-        cause = RuntimeError(speakers[0].message)
+        cause = RuntimeError(speakers[0].finding.message)
     if isinstance(cause, SetupError | KeyboardInterrupt):
         return cause
-    failure = ProtocolError([Finding("error", speaker.message) for speaker in speakers])
+    failure = ProtocolError([speaker.finding for speaker in speakers])
     failure.__cause__ = cause
     return failure
 

@@ -10,7 +10,7 @@ from ranks._backend import Backend, origin_of
 from ranks._checker.checker import Checker
 from ranks._checker.messages import message
 from ranks._checker.story import story_of, tell
-from ranks._findings import Finding, Kind
+from ranks._findings import EarlyEnd, Finding, Kind, early_end_of
 from ranks._job import Job
 from ranks._rank import Rank
 from ranks._search.garbage import seldom_collecting
@@ -24,6 +24,11 @@ from ranks._trace.simulated import Tracer
 from ranks._trace.timeline import Mark
 from ranks._wording import raised
 
+_NO_TOKEN = (
+    "there is no replay token, since the program is not deterministic: two runs of one schedule "
+    "differed. Seed its randomness, and keep no state between runs"
+)
+
 
 @dataclass(frozen=True)
 class Fault:
@@ -34,9 +39,13 @@ class Fault:
     insight: int
     message: Callable[[], str]
     steps: Callable[[], tuple[str, ...]] = tuple
+    early_end: EarlyEnd | None = None
 
-    def finding(self, token: str) -> Finding:
-        return Finding(self.kind, self.message(), token, self.steps())
+    def finding(self, token: str | None) -> Finding:
+        if self.early_end:
+            return self.early_end
+        message = self.message() if token else f"{self.message()}\n  {_NO_TOKEN}"
+        return Finding(self.kind, message, token, self.steps())
 
 
 @dataclass(frozen=True)
@@ -103,11 +112,11 @@ def attempt(
         for key, v in checker.violations.items()
     }
     for rank, time, error in machine.errors:
-        fault = Fault("error", time, 0, partial(raised, rank, error))
+        fault = Fault("error", time, 0, partial(raised, rank, error), early_end=early_end_of(error))
         faults.setdefault(("error", origin_of(error)), fault)
     # Ranks left waiting for one that raised are no deadlock.
     if ending in ("stuck", "step limit") and not machine.errors:
-        faults |= _deadlock(machine, ending)
+        faults |= _deadlock(machine, heap, ending)
     else:
         heap.forget_changes()
     return Attempt(
@@ -131,14 +140,10 @@ def traced_attempt(job: Job, scheduler: Scheduler, trace: Path | None) -> Attemp
     return run
 
 
-def _deadlock(machine: Machine, ending: Ending) -> dict[Hashable, Fault]:
+def _deadlock(machine: Machine, heap: Heap, ending: Ending) -> dict[Hashable, Fault]:
     end = machine.now + 1
     if ending == "step limit":
         return {ending: Fault("deadlock", end, 0, partial(stuck.describe_step_limit, machine))}
-    blockers = [next(iter(thread.pending)) for thread in machine.threads if not thread.finished]
-    lines = frozenset((op.site[:2], *(place.name for place in op.places[:1])) for op in blockers)
-    describe = partial(stuck.describe_deadlock, machine)
-    fault = Fault(
-        "deadlock", end, stuck.insight(machine), describe, lambda: tell(stuck.cast(machine))
-    )
-    return {("deadlock", lines): fault}
+    halt = stuck.Standstill(machine, list(heap.slots.values()))
+    fault = Fault("deadlock", end, halt.insight, halt.message, lambda: tell(halt.cast()))
+    return {("deadlock", halt.lines): fault}

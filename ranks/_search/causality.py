@@ -6,51 +6,13 @@ and the add that landed just too late for it.
 
 from collections import defaultdict
 from collections.abc import Iterator
-from typing import Literal, NamedTuple
+from dataclasses import dataclass
+from functools import reduce
+from operator import or_
+from typing import NamedTuple
 
-import numpy as np
-
-from ranks._sim.effects import exact_result
-from ranks._sim.state import Copy, Listener, Operation, Place
-
-Steps = int  # a set of steps, as a bit for each position in the run
-Use = Literal["load", "add", "subtract", "store"]
-
-
-def uses(operation: Operation) -> dict[Place, Use]:
-    """How a step touches each place, if it has just happened or is about to."""
-    touched: dict[Place, Use] = {place: "load" for place, _ in operation.awaited_news}
-    verb = operation.verb
-    if verb in ("put", "store"):
-        touched[operation.copy] = "store"
-    elif verb == "add":
-        # Adds of opposite sign are kept apart, because their order decides an overflow.
-        if operation.value:
-            touched[operation.slot] = "add" if operation.value > 0 else "subtract"
-    elif verb in ("set", "write", "fetch_add", "compare_swap"):
-        held = operation.before if operation.time >= 0 else operation.slot.value
-        touched[operation.slot] = "load" if exact_result(operation, held) is None else "store"
-    else:
-        touched |= dict.fromkeys(operation.places, "load")
-    return touched
-
-
-def conflict(first: Operation, second: Operation) -> bool:
-    ours, theirs = uses(first), uses(second)
-    return any(
-        (ours[place] != theirs[place] or ours[place] == "store") and _meet(first, second, place)
-        for place in ours.keys() & theirs.keys()
-    )
-
-
-def _meet(first: Operation, second: Operation, place: Place) -> bool:
-    if not isinstance(place, Copy) or first.awaited_news or second.awaited_news:
-        return True
-    left, right = first.region, second.region
-    masks = zip(left.column_masks(), right.column_masks(), strict=True)
-    return all(a & b for a, b in masks) and bool(
-        np.isin(left.row_numbers(), right.row_numbers()).any()
-    )
+from ranks._search.conflicts import Steps, Users, uses
+from ranks._sim.state import Listener, Operation, Place
 
 
 def members(steps: Steps) -> Iterator[int]:
@@ -68,6 +30,14 @@ class Step(NamedTuple):
     past: Steps  # both, with all that they depend on, and itself
 
 
+@dataclass
+class _Batch:
+    """Operations that must all land before some others, which share the work of `landed`."""
+
+    operations: list[Operation]
+    landed: Steps | None = None
+
+
 class Causality(Listener):
     """Builds the dependencies of a run, step by step, until it is `closed`."""
 
@@ -77,10 +47,10 @@ class Causality(Listener):
         self.closed = False
         self._of_rank = [0] * size
         self._of_step: dict[Operation, Steps] = {}
-        self._at_place: defaultdict[Place, Steps] = defaultdict(int)
+        self._users: dict[Place, Users] = {}
         self._issued: defaultdict[tuple[int, int | None], list[Operation]] = defaultdict(list)
-        self._fenced: dict[tuple[int, int | None], dict[int, list[Operation]]] = defaultdict(dict)
-        self._lands_after: dict[Operation, list[Operation]] = {}
+        self._fenced: dict[tuple[int, int | None], dict[int, _Batch]] = defaultdict(dict)
+        self._lands_after: dict[Operation, _Batch | None] = {}
 
     def blocked(self, operations: list[Operation]) -> None:
         if not self.closed:
@@ -97,8 +67,10 @@ class Causality(Listener):
         if not self.closed:
             queue = operation.rank, operation.queue
             self.waiting[operation] = self._of_rank[operation.rank]
-            ahead = self._fenced[queue].get(operation.peer, [])
-            self._lands_after[operation] = [operation.carrier] if operation.carrier else ahead
+            ahead = self._fenced[queue].get(operation.peer)
+            self._lands_after[operation] = (
+                _Batch([operation.carrier]) if operation.carrier else ahead
+            )
             self._issued[queue].append(operation)
 
     def happened(self, operation: Operation) -> None:
@@ -108,39 +80,50 @@ class Causality(Listener):
             self._fence((operation.rank, operation.queue))
             return
         needs = self.waiting.pop(operation)
-        for landing in self._lands_after.pop(operation, None) or self._completed_by(operation):
-            needs |= self._of_step[landing]
+        needs |= self._of_batch(
+            self._lands_after.pop(operation, None) or self._completed_by(operation)
+        )
         conflicts, own = self.conflicts(operation, needs), 1 << len(self.steps)
         past = needs | own
         for position in conflicts:
             past |= self.steps[position].past
         self.steps.append(Step(operation, needs, conflicts, past))
         self._of_step[operation] = past
-        for place in uses(operation):
-            self._at_place[place] |= own
+        for place, use in uses(operation).items():
+            if place not in self._users:
+                self._users[place] = Users(place)
+            self._users[place].add(operation, use, own)
         if not operation.lands_later:
             self._of_rank[operation.rank] |= past
 
     def conflicts(self, operation: Operation, needs: Steps) -> list[int]:
-        nearby = 0
-        for place in uses(operation):
-            nearby |= self._at_place[place]
-        return [p for p in members(nearby & ~needs) if conflict(self.steps[p].operation, operation)]
+        found = 0
+        for place, use in uses(operation).items():
+            if place in self._users:
+                found |= self._users[place].in_conflict_with(operation, use)
+        return list(members(found & ~needs))
+
+    def _of_batch(self, batch: _Batch) -> Steps:
+        """All that a batch depends on, once it has landed."""
+        if batch.landed is None:
+            batch.landed = reduce(or_, (self._of_step[each] for each in batch.operations), 0)
+        return batch.landed
 
     def _fence(self, queue: tuple[int, int | None]) -> None:
         """The latest batch for each peer stands for those before it, which it lands after."""
-        batches: defaultdict[int, list[Operation]] = defaultdict(list)
+        batches: defaultdict[int, _Batch] = defaultdict(lambda: _Batch([]))
         for operation in self._issued.pop(queue, []):
-            batches[operation.peer].append(operation)
+            batches[operation.peer].operations.append(operation)
         self._fenced[queue] |= batches
 
-    def _completed_by(self, operation: Operation) -> list[Operation]:
+    def _completed_by(self, operation: Operation) -> _Batch:
         if operation.verb not in ("quiet", "stall"):
-            return []
+            return _Batch([])
         every_queue = operation.verb == "stall" or operation.queue is None
         landings = []
         for queue in {*self._issued, *self._fenced}:
             if queue[0] == operation.rank and (every_queue or queue[1] == operation.queue):
                 landings += self._issued.pop(queue, [])
-                landings += (op for batch in self._fenced.pop(queue, {}).values() for op in batch)
-        return landings
+                for batch in self._fenced.pop(queue, {}).values():
+                    landings += batch.operations
+        return _Batch(landings)

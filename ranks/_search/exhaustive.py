@@ -6,15 +6,18 @@ source set), and steps that were tried there already are put to sleep. A wait is
 update only if it could be satisfied without it, so a wait for all of N adds costs one run.
 """
 
+from bisect import bisect_right
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from ranks._job import Job
 from ranks._search.attempt import Attempt, attempt
-from ranks._search.causality import Causality, Step, Steps, conflict, members
-from ranks._search.stutter import StutterPoller
+from ranks._search.causality import Causality, Step, members
+from ranks._search.conflicts import Steps, conflict
+from ranks._search.spin_loops import SpinLoopPoller
 from ranks._sim.policies import Scheduler
-from ranks._sim.state import Key, Listener, Operation
+from ranks._sim.state import Condition, Key, Listener, Operation
 
 _DEEPEST = 20_000  # steps in one run
 _MOST_SUMS = 1024
@@ -22,9 +25,9 @@ _MOST_SUMS = 1024
 
 @dataclass
 class _Choice:
-    """One point of the current run, at which any of `options` could be taken."""
+    """One point of the current run, at which one of the possible steps was `taken`."""
 
-    options: frozenset[Key]
+    options: int  # a hash of those steps, which the next run must find again
     taken: Key
     asleep: set[Key]  # tried here already, or covered by a run that branched off earlier
     to_try: list[Key] = field(default_factory=list)
@@ -34,28 +37,37 @@ class _Choice:
 
 
 class Exploration:
-    """Iterating gives each run and the order of its steps. `complete` says if that was all."""
+    """Iterating gives each run and the order of its steps.
+
+    Attributes:
+        finished: Whether every run that was planned has been made.
+        gap: Why those runs miss some behaviour, if they do.
+        proved_a_loop: Whether they rely on a polling loop's turns being all alike.
+    """
 
     def __init__(self, job: Job) -> None:
         self._job = job
         self._path: list[_Choice] = []
-        self.cut_short = False
-        self.saw_a_loop = False
-        self.complete = False
+        self._walk: _Walk
+        self.finished = False
+        self.gap: str | None = None
+        self.proved_a_loop = False
+
+    @property
+    def complete(self) -> bool:
+        return self.finished and not self.gap
 
     def __iter__(self) -> Iterator[tuple[Attempt, list[Key]]]:
-        while True:
+        while not self.finished:
             first_new = max(len(self._path) - 1, 0)
-            walk = _Walk(self._path, Causality(self._job.size))
+            self._walk = walk = _Walk(self._path, Causality(self._job.size))
             run = attempt(self._job, walk, [walk, walk.causality])
-            self.cut_short |= walk.lost or run.ending == "step limit"
-            self.saw_a_loop |= any(poller.saw_a_loop for poller in walk.pollers)
+            walk.diverged |= len(walk.causality.steps) < len(self._path)  # it ended too soon
+            self.gap = self.gap or walk.gap(run, self._job)
+            self.proved_a_loop |= any(poller.proved_a_loop for poller in walk.pollers)
             self._note_alternatives(walk.causality, first_new)
-            more = not walk.diverged and self._advance()
-            self.complete = not more and not self.cut_short
+            self.finished = walk.diverged or not self._advance()
             yield run, [step.operation.key for step in walk.causality.steps]
-            if not more:
-                return
 
     def _advance(self) -> bool:
         while self._path and not self._path[-1].to_try:
@@ -94,15 +106,19 @@ class Exploration:
 
     def _reverse_wait(self, wait: Step, steps: list[Step]) -> None:
         """Plans to end `wait` without each update that it might not need."""
-        for early in wait.conflicts:
-            others = [p for p in wait.conflicts if p > early and not steps[p].past >> early & 1]
-            if _might_do_without(wait.operation, steps[early], [steps[p] for p in others]):
-                useful = wait.needs
-                for other in others:
-                    useful |= steps[other].past
-                choice = self._path[early]
-                ways = self._ways_to(wait, useful, early, steps)
-                choice.to_try += [key for key in ways if not choice.covers(key)]
+        least = most = 0  # what the updates after `early` can add to the slot
+        for later, early in enumerate(wait.conflicts):
+            update, condition = steps[early].operation, _only_condition(wait.operation)
+            if not condition or _might_hold(condition, update.before + least, update.before + most):
+                others = [p for p in wait.conflicts[:later] if not steps[p].past >> early & 1]
+                if not condition or _some_sum_holds(condition, update, [steps[p] for p in others]):
+                    useful = wait.needs
+                    for other in others:
+                        useful |= steps[other].past
+                    choice = self._path[early]
+                    ways = self._ways_to(wait, useful, early, steps)
+                    choice.to_try += [key for key in ways if not choice.covers(key)]
+            least, most = least + min(update.value, 0), most + max(update.value, 0)
 
     def _ways_to(self, goal: Step, before_it: Steps, early: int, steps: list[Step]) -> list[Key]:
         """The steps possible just before `early` that lead to `goal` without it."""
@@ -110,19 +126,28 @@ class Exploration:
         keys = [steps[p].operation.key for p in later if steps[p].past >> early == 1 << p - early]
         if not later or (_can_block(goal.operation) and not goal.needs >> early):
             keys.append(goal.operation.key)
-        return [key for key in keys if key in self._path[early].options]
+        return [key for key in keys if self._walk.was_possible(key, early)]
 
 
 def _can_block(operation: Operation) -> bool:
     return bool(operation.conditions or operation.awaited_news)
 
 
-def _might_do_without(wait: Operation, update: Step, adds: list[Step]) -> bool:
-    """Whether what the slot held before `update`, plus some of `adds`, satisfies the wait."""
-    if len(wait.conditions) != 1 or wait.awaited_news:
+def _only_condition(wait: Operation) -> Condition | None:
+    """None if there are several ways for the wait to end, so that any update might be needless."""
+    return wait.conditions[0] if len(wait.conditions) == 1 and not wait.awaited_news else None
+
+
+def _might_hold(condition: Condition, least: int, most: int) -> bool:
+    """Whether a value in a range satisfies a wait. This settles a wait for all N adds at once."""
+    if condition.slot.wrapped(least) != least or condition.slot.wrapped(most) != most:
         return True
-    (condition,) = wait.conditions
-    values = {update.operation.before}
+    return least <= condition.wanted <= most or any(map(condition.holds_for, (least, most)))
+
+
+def _some_sum_holds(condition: Condition, update: Operation, adds: list[Step]) -> bool:
+    """Whether what the slot held before `update`, plus some of `adds`, satisfies the wait."""
+    values = {update.before}
     for add in adds:
         values |= {condition.slot.wrapped(value + add.operation.value) for value in values}
         if len(values) > _MOST_SUMS:
@@ -137,20 +162,51 @@ class _Walk(Scheduler, Listener):
         self.causality = causality
         self.diverged = False
         self._path = path
-        self.pollers: list[StutterPoller] = []
+        self.pollers: list[SpinLoopPoller] = []
         self._asleep: set[Key] = set()
         self._picked: Operation | None = None
+        self._poll_made_alone: Operation | None = None
         self._went_on_unrecorded = False
+        # The depths at which each step became possible or stopped being so, and a hash of those
+        # that now are. A set of them at every depth would grow as the square of the run.
+        self._changes: defaultdict[Key, list[int]] = defaultdict(list)
+        self._options = 0
 
-    @property
-    def lost(self) -> bool:
-        """Whether this run did something that the search cannot account for."""
-        gave_up = any(poller.gave_up for poller in self.pollers)
-        return self.diverged or self._went_on_unrecorded or gave_up
+    def gap(self, run: Attempt, job: Job) -> str | None:
+        """What this run did that the search cannot account for, and what to do about it."""
+        if self.diverged:
+            return (
+                "the program is not deterministic, as two runs of one schedule differed: let it "
+                "depend only on its rank, its args and what operations return"
+            )
+        if loop := next((poller.open_loop for poller in self.pollers if poller.open_loop), None):
+            return (
+                f"the polling loop at {loop.site.source_line} cannot be shown to repeat itself, "
+                f"since {loop.reason}: use wait() or wait_any(), or a `while` loop that only polls"
+            )
+        if run.ending == "step limit":
+            return f"a run passed max_steps, {job.max_steps:,}: end its loop, or raise max_steps"
+        if self._went_on_unrecorded and (poll := self._poll_made_alone):
+            return (
+                f"the polling loop at {poll.site.source_line} went on although no answer had "
+                "changed: let it depend only on what operations return"
+            )
+        if self._went_on_unrecorded:
+            return f"a run is longer than the limit of {_DEEPEST:,} steps: use a shorter program"
+        return None
 
-    def poller(self) -> StutterPoller:
-        self.pollers.append(StutterPoller(self.patience))
+    def was_possible(self, key: Key, depth: int) -> bool:
+        return bisect_right(self._changes.get(key, ()), depth) % 2 == 1
+
+    def poller(self) -> SpinLoopPoller:
+        self.pollers.append(SpinLoopPoller(self.patience))
         return self.pollers[-1]
+
+    def offer(self, operation: Operation) -> None:
+        self._toggle(operation.key, len(self.causality.steps))
+
+    def withdraw(self, operation: Operation) -> None:
+        self._toggle(operation.key, len(self.causality.steps))
 
     def pick(self, enabled: dict[Key, Operation]) -> Operation | None:
         depth = len(self.causality.steps)
@@ -161,17 +217,24 @@ class _Walk(Scheduler, Listener):
             awake = next((key for key in enabled if key not in self._asleep), None)
             if awake is None:
                 return None
-            self._path.append(_Choice(frozenset(enabled), awake, self._asleep))
+            self._path.append(_Choice(self._options, awake, self._asleep))
         choice = self._path[depth]
-        if choice.options != enabled.keys():  # the program is not deterministic
+        if choice.options != self._options or choice.taken not in enabled:
             self.diverged = True
             return None
         self._picked = picked = enabled[choice.taken]
+        self._toggle(picked.key, depth + 1)
         if depth == len(self._path) - 1:
             self._asleep = {key for key in choice.asleep if not conflict(enabled[key], picked)}
         return picked
 
     def happened(self, operation: Operation) -> None:
         # A step that was not picked is a poll made because nothing else can move.
-        if operation is not self._picked and operation.verb != "fence":
-            self.causality.closed = True
+        was_picked = operation is self._picked or operation.verb == "fence"
+        if not was_picked and not self.causality.closed:
+            self.causality.closed, self._poll_made_alone = True, operation
+
+    def _toggle(self, key: Key, depth: int) -> None:
+        if not self.causality.closed:
+            self._changes[key].append(depth)
+            self._options ^= hash(key)

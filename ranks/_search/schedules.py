@@ -5,7 +5,12 @@ from typing import NamedTuple
 from ranks._sim.policies import Ranked, Scheduler, sampled
 from ranks._sim.state import Key, Operation
 
-STYLES = range(4)
+# A style's bits: operations land at once, not late; the highest rank goes first; and, as in an
+# exhaustive search, a rank is not paused for repeating an update.
+_LANDS_AT_ONCE, _HIGHEST_FIRST, _UPDATES_ARE_NEWS = 1, 2, 4
+STYLES = range(8)
+PLAIN_STYLES = STYLES[:4]
+IMITATING_STYLES = (0, _LANDS_AT_ONCE), (_UPDATES_ARE_NEWS, _UPDATES_ARE_NEWS | _LANDS_AT_ONCE)
 
 
 class Sampled(NamedTuple):
@@ -36,8 +41,9 @@ class Plain(Ranked):
 
     def __init__(self, style: int) -> None:
         super().__init__()
-        self._landing = 1e9 if style % 2 == 0 else -1e9
-        self._direction = 1 if style < 2 else -1
+        self._landing = -1e9 if style & _LANDS_AT_ONCE else 1e9
+        self._direction = -1 if style & _HIGHEST_FIRST else 1
+        self.updates_are_news = bool(style & _UPDATES_ARE_NEWS)
 
     def priority(self, operation: Operation) -> float:
         return self._landing if operation.lands_later else self._direction * operation.rank

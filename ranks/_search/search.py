@@ -10,7 +10,7 @@ from ranks._search import tokens
 from ranks._search.attempt import Attempt, attempt, traced_attempt
 from ranks._search.exhaustive import Exploration
 from ranks._search.schedules import Sampled, Schedule
-from ranks._search.shrink import Shrinker, Witness
+from ranks._search.shrink import Shown, Shrinker, Witness
 from ranks._sim.policies import PATIENT_SCHEDULES
 from ranks._sim.state import Key
 
@@ -29,6 +29,7 @@ class Search:
         self._schedules = 0
         self._steps_since_a_fault = 0
         self._exhaustive = False
+        self._cut_short: str | None = None
 
     def sample(self, seed: int, schedules: int) -> None:
         for number in range(schedules):
@@ -43,28 +44,51 @@ class Search:
         for run, order in exploration:
             self._record(run, order)
             steps += run.steps
-            if (
-                self._schedules == most_schedules
-                or self._steps_since_a_fault > _STEPS_AFTER_A_FAULT
-                or (exploration.cut_short and steps > _STEPS_AFTER_A_FAULT)
-                or (most_schedules is None and steps > _STEPS_FOR_A_PROOF)
-            ):
+            bound = None if exploration.finished else self._bound_passed(steps, most_schedules)
+            self._cut_short = exploration.gap or bound
+            if bound or (exploration.gap and steps > _STEPS_AFTER_A_FAULT):
                 break
-        self._exhaustive = exploration.complete
-        if exploration.complete and exploration.saw_a_loop:
+        if exploration.complete and exploration.proved_a_loop:
             # The proof took a polling loop for one that never gives up. Put that to the test.
-            known = len(self._witnesses)
+            known = set(self._witnesses)
             allowed = most_schedules - self._schedules if most_schedules else PATIENT_SCHEDULES.stop
             self.sample(0, min(allowed, PATIENT_SCHEDULES.stop))
-            self._exhaustive = len(self._witnesses) == known
+            if self._witnesses.keys() - known:
+                self._cut_short = "a sampled schedule showed a finding that the search had not"
+        self._exhaustive = not self._cut_short
         return self._exhaustive
 
     def report(self) -> Report:
-        shrinker, findings = Shrinker(self._job), []
+        shrinker, findings = Shrinker(self._job), {}
         for key, witness in self._witnesses.items():
-            schedule, fault, digest = shrinker.shrink(key, witness)
-            findings.append(fault.finding(tokens.encode(self._job, schedule, digest)))
-        return Report(findings, self._schedules, self._exhaustive)
+            shown = shrinker.shrink(key, witness)
+            if shown.key not in findings:
+                findings[shown.key] = shown.fault.finding(self._token(shown, shrinker))
+        size = self._job.size
+        return Report(
+            [*findings.values()], self._schedules, self._exhaustive, self._cut_short, size
+        )
+
+    def _token(self, shown: Shown, shrinker: Shrinker) -> str | None:
+        """None unless it has been read back and replayed, as a user will."""
+        if shown.schedule is None:
+            return None
+        text = tokens.encode(self._job, shown.schedule, shown.digest)
+        again = shrinker.rerun(tokens.decode(self._job, text).schedule)
+        return text if again.digest == shown.digest and shown.key in again.faults else None
+
+    def _bound_passed(self, steps: int, most_schedules: int | None) -> str | None:
+        if self._steps_since_a_fault > _STEPS_AFTER_A_FAULT:
+            return f"it went on for only {_STEPS_AFTER_A_FAULT:,} steps after the first finding"
+        if self._schedules == most_schedules:
+            return f"it reached the bound on schedules, {most_schedules:,}: allow more"
+        if most_schedules is None and steps > _STEPS_FOR_A_PROOF:
+            fewer = "fewer ranks or rounds" if self._job.size > 2 else "a shorter program"
+            return (
+                f"it reached the limit of {_STEPS_FOR_A_PROOF:,} steps in all: use {fewer}, or "
+                "give a bound on schedules, which replaces this limit"
+            )
+        return None
 
     def _record(self, run: Attempt, schedule: Schedule | Sequence[Key]) -> None:
         self._schedules += 1
@@ -98,4 +122,6 @@ def replay(job: Job, text: str, trace: Path | None = None) -> Report:
             f"{job.name} {problem}; a program may depend only on its rank, its args and what "
             "operations return, so seed any randomness, and check it again for a new token"
         )
-    return Report(findings_of(job, token.schedule, run), schedules=1, exhaustive=False)
+    return Report(
+        findings_of(job, token.schedule, run), schedules=1, exhaustive=False, ranks=job.size
+    )

@@ -1,11 +1,19 @@
 """Makes a failing schedule as plain as it can be and still fail in the same way."""
 
-from collections.abc import Hashable, Sequence
+import heapq
+from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
 from ranks._job import Job
 from ranks._search.attempt import Attempt, Fault, attempt
-from ranks._search.schedules import STYLES, Plain, Sampled, Schedule, Scripted
+from ranks._search.schedules import (
+    IMITATING_STYLES,
+    PLAIN_STYLES,
+    Plain,
+    Sampled,
+    Schedule,
+    Scripted,
+)
 from ranks._sim.policies import Scheduler
 from ranks._sim.state import Key, Listener, Operation
 
@@ -22,6 +30,15 @@ class Witness(NamedTuple):
     steps: int
 
 
+class Shown(NamedTuple):
+    """A fault as a replay will show it. There is no schedule if none could show it again."""
+
+    schedule: Schedule | None
+    key: Hashable
+    fault: Fault
+    digest: int
+
+
 class _Steps(Listener):
     def __init__(self) -> None:
         self.keys: list[Key] = []
@@ -36,11 +53,19 @@ class _Imitating(Plain):
     def __init__(self, style: int, order: Sequence[Key]) -> None:
         super().__init__(style)
         self._places = {key: place for place, key in enumerate(order)}
+        self._offered: list[tuple[int, Key]] = []  # a heap
         self.departures: list[tuple[int, Key]] = []
+
+    def offer(self, operation: Operation) -> None:
+        super().offer(operation)
+        if operation.key in self._places:
+            heapq.heappush(self._offered, (self._places[operation.key], operation.key))
 
     def pick(self, enabled: dict[Key, Operation]) -> Operation:
         usual = super().pick(enabled)
-        key = min(enabled.keys() & self._places, key=self._places.__getitem__, default=usual.key)
+        while self._offered and self._offered[0][1] not in enabled:
+            heapq.heappop(self._offered)
+        key = self._offered[0][1] if self._offered else usual.key
         if key != usual.key:
             self.departures.append((self.picks, key))
         return enabled[key]
@@ -52,20 +77,40 @@ class Shrinker:
     def __init__(self, job: Job) -> None:
         self._job = job
         self._plain_runs: dict[int, Attempt] = {}
+        self._reruns: dict[Schedule, Attempt] = {}
         self._steps_left = _MOST_STEPS
 
-    def shrink(self, key: Hashable, found: Witness) -> tuple[Schedule, Fault, int]:
-        """The plainest schedule found, the fault as it shows there, and that run's digest."""
+    def shrink(self, key: Hashable, found: Witness) -> Shown:
+        """The fault, in the plainest schedule that was found to show it."""
         best = None
         if found.steps < self._steps_left / 4 or not isinstance(found.schedule, Sampled):
             best = self._plain(key, found) or self._pruned(key, found)
         if isinstance(found.schedule, Sampled):
             if not best or len(best[0].departures) > _MOST_DEPARTURES:
-                return found.schedule, found.fault, found.digest
-        elif not best:  # the program is not deterministic, as a replay will say
-            return Scripted(0), found.fault, found.digest
+                return Shown(found.schedule, key, found.fault, found.digest)
+        elif not best:
+            return self._nearest(key, found)
         assert best
-        return best[0], best[1].faults[key], best[1].digest
+        return Shown(best[0], key, best[1].faults[key], best[1].digest)
+
+    def rerun(self, schedule: Schedule) -> Attempt:
+        """A run that no search has made, shared by the findings of one schedule."""
+        if schedule not in self._reruns:
+            self._reruns[schedule] = attempt(self._job, schedule.scheduler())
+        return self._reruns[schedule]
+
+    def _nearest(self, key: Hashable, found: Witness) -> Shown:
+        """What a replay of an exhaustive search's run shows instead.
+
+        A replay lets a polling loop take more turns, so a deadlock may find it at another line.
+        """
+        for script, run in self._imitations(found, IMITATING_STYLES[-1]):
+            if key in run.faults:
+                return Shown(script, key, run.faults[key], run.digest)
+            for other, fault in run.faults.items():
+                if fault.kind == found.fault.kind == "deadlock":
+                    return Shown(script, other, fault, run.digest)
+        return Shown(None, key, found.fault, found.digest)
 
     def _run(self, scheduler: Scheduler, *listeners: Listener) -> Attempt:
         run = attempt(self._job, scheduler, listeners)
@@ -73,7 +118,7 @@ class Shrinker:
         return run
 
     def _plain(self, key: Hashable, found: Witness) -> tuple[Scripted, Attempt] | None:
-        for style in STYLES:
+        for style in PLAIN_STYLES:
             if style not in self._plain_runs:
                 self._plain_runs[style] = self._run(Scripted(style).scheduler())
             if _shows(self._plain_runs[style], key, found):
@@ -82,14 +127,12 @@ class Shrinker:
 
     def _pruned(self, key: Hashable, found: Witness) -> tuple[Scripted, Attempt] | None:
         """Writes the schedule as departures from a plain one, then drops all that it can."""
-        order = self._order(found.schedule)
-        best = None
-        for style in STYLES[:2]:
-            imitation = _Imitating(style, order)
-            run = self._run(imitation)
-            script = Scripted(style, tuple(imitation.departures))
-            if _shows(run, key, found) and (not best or len(script[1]) < len(best[0].departures)):
-                best = script, run
+        for styles in IMITATING_STYLES:
+            shown = [
+                each for each in self._imitations(found, styles) if _shows(each[1], key, found)
+            ]
+            if best := min(shown, key=lambda each: len(each[0].departures), default=None):
+                break
         if not best:
             return None
         tries, span = self._steps_left // 3 // found.steps, len(best[0].departures)
@@ -103,6 +146,15 @@ class Shrinker:
                     best = script, run
             span //= 2
         return best
+
+    def _imitations(
+        self, found: Witness, styles: Sequence[int]
+    ) -> Iterator[tuple[Scripted, Attempt]]:
+        order = self._order(found.schedule)
+        for style in styles:
+            imitation = _Imitating(style, order)
+            run = self._run(imitation)
+            yield Scripted(style, tuple(imitation.departures)), run
 
     def _order(self, schedule: Schedule | Sequence[Key]) -> Sequence[Key]:
         if not isinstance(schedule, Sampled | Scripted):

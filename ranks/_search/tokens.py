@@ -40,7 +40,12 @@ def encode(job: Job, schedule: Schedule, digest: int) -> str:
     return _VERSION + base64.b32encode(bytes(_pack(numbers))).decode().rstrip("=").lower()
 
 
-def decode(job: Job, text: str) -> Token:
+def decode(job: Job, text: str | None) -> Token:
+    if text is None:
+        raise ReplayError(
+            "None is not a replay token. A finding has none if it is from MPI, or if its program "
+            "is not deterministic: two runs of one schedule differed"
+        )
     try:
         version, body = text.strip()[0], text.strip()[1:].upper()
         data = base64.b32decode(body + "=" * (-len(body) % 8))

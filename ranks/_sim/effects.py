@@ -42,10 +42,13 @@ def _apply_to_slot(operation: Operation) -> Place | None:
     operation.before = slot.value
     if operation.verb in ("read", "fetch_add", "compare_swap"):
         operation.observed = (slot,)
+    if operation.verb == "read":
+        slot.polled_at = operation.time
     result = exact_result(operation, slot.value)
     if result is None:
         return None
     operation.changed = True
     slot.value = slot.wrapped(result)
+    slot.senders.add(operation.rank)
     slot.changes.append(Change(operation, operation.before, slot.value))
     return slot

@@ -90,6 +90,7 @@ class Machine:
         thread.last_site = site
         self.calls += 1
         if self.calls > self.max_steps:
+            _stop_observing(thread)
             self._loop.switch()
         elif thread.outbox.is_full:
             self.perform(thread, [self.operation(thread, "stall", site)])
@@ -124,6 +125,9 @@ class Machine:
 
     def perform(self, thread: Thread, operations: list[Operation]) -> None:
         """Blocks the calling rank until all the operations have happened, in any order."""
+        poller = thread.poller
+        if poller.observer:
+            poller.observer.pause()
         for listener in self._listeners:
             listener.blocked(operations)
         for operation in operations:
@@ -132,11 +136,13 @@ class Machine:
                 self._gather(operation)
                 continue
             if len(operations) == 1 and is_poll(operation):
-                operation.awaited_news = thread.poller.awaited_news(operation)
+                operation.awaited_news = poller.awaited_news(operation)
             for place in _watched_by(operation):
                 place.watchers[operation] = None
             self._reconsider(operation)
         self._loop.switch()
+        if poller.observer:
+            poller.observer.resume()
 
     # The loop.
 
@@ -221,7 +227,8 @@ class Machine:
         else:
             self._dozing.pop(operation, None)
         if not (possible and worthwhile):
-            self._enabled.pop(operation.key, None)
+            if self._enabled.pop(operation.key, None):
+                self._scheduler.withdraw(operation)
         elif operation.key not in self._enabled:
             self._enable(operation)
 
@@ -252,6 +259,8 @@ class Machine:
                 self.fail(thread, error)
         else:
             thread.finished = not self._over
+        finally:
+            _stop_observing(thread)
         for loan in list(thread.loans):
             loan.break_off()
 
@@ -270,3 +279,9 @@ class Machine:
 def _watched_by(operation: Operation) -> list[Place]:
     places: list[Place] = [condition.slot for condition in operation.conditions]
     return places + [place for place, _ in operation.awaited_news]
+
+
+def _stop_observing(thread: Thread) -> None:
+    if thread.poller.observer:
+        thread.poller.observer.pause()
+        thread.poller.observer = None

@@ -17,12 +17,18 @@ _LONGEST_WAIT = 1000
 class Scheduler(ABC):
     patience = 32
     long_spins = 0
+    updates_are_news = False
 
     def poller(self) -> Poller:
-        return Poller(self.patience, long_spins=self.long_spins)
+        return Poller(
+            self.patience, long_spins=self.long_spins, updates_are_news=self.updates_are_news
+        )
 
     def offer(self, operation: Operation) -> None:  # noqa: B027
-        """The operation has become possible. A wait may stop being so, and be offered again."""
+        """The operation has become possible."""
+
+    def withdraw(self, operation: Operation) -> None:  # noqa: B027
+        """A wait or a poll has stopped being possible, and may be offered again."""
 
     @abstractmethod
     def pick(self, enabled: dict[Key, Operation]) -> Operation | None:

@@ -1,5 +1,6 @@
 """Notices that a rank is polling, so that it gives way until there is news."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Hashable
 
 from ranks._sim.state import Operation, Place
@@ -37,13 +38,28 @@ def sighting(operation: Operation) -> Sighting:
     return tuple((place, place.value) for place in operation.places)
 
 
+class Observer(ABC):
+    """Watches a rank's own code. The rank resumes and pauses it around each of its turns."""
+
+    @abstractmethod
+    def resume(self) -> None: ...
+
+    @abstractmethod
+    def pause(self) -> None: ...
+
+
 class Poller:
     """Holds a rank back once `patience` polls in a row have told it nothing new.
 
     The first `long_spins` times it is let go on much longer, in case the loop gives up by itself.
+    With `updates_are_news`, a poll that changes its counter starts the count again.
     """
 
-    def __init__(self, patience: int, *, long_spins: int = 0) -> None:
+    def __init__(
+        self, patience: int, *, long_spins: int = 0, updates_are_news: bool = False
+    ) -> None:
+        self.observer: Observer | None = None
+        self._updates_are_news = updates_are_news
         self._patience = patience
         self._long_spins = long_spins
         self._answers: dict[Hashable, Sighting] = {}
@@ -62,7 +78,8 @@ class Poller:
         if not is_poll(operation):
             return
         asked, answer = question(operation), sighting(operation)
-        if self._answers.get(asked) == answer:
+        is_news = self._updates_are_news and operation.alters_its_slot
+        if self._answers.get(asked) == answer and not is_news:
             self._stale_polls += 1
             self._watched.update(answer)
             return

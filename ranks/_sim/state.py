@@ -58,7 +58,9 @@ class Slot:
         self.index = index
         self.value = value
         self.changes: deque[Change] = deque(maxlen=_REMEMBERED_CHANGES)
+        self.senders: set[int] = set()
         self.seen_at = 0  # when a wait on it last returned
+        self.polled_at = 0  # when its own rank last read it
         self.watchers: dict[Operation, None] = {}
 
     def __str__(self) -> str:
@@ -110,6 +112,7 @@ class Operation:
     # The checker's notes.
     event: int = -1
     syncs: int = 0
+    overwrites: bool = False  # whether it writes where a put has written before
     context: "Context"
 
     def __init__(self, verb: Verb, key: Key, site: Site, time: int) -> None:

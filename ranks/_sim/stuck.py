@@ -1,18 +1,76 @@
-"""Says why a run could not finish."""
+"""Tells `_deadlock` where a run's ranks are stuck."""
 
-from ranks import _wording as wording
+from collections import defaultdict
+
+from ranks import _deadlock as deadlock
 from ranks._sim.machine import MOST_FUTILE_LOADS, Machine, Thread
-from ranks._sim.state import Change, Condition, Operation, Slot
-
-_MOST_RANKS = 8
+from ranks._sim.state import Change, Operation, Slot
 
 
-def describe_deadlock(machine: Machine) -> str:
-    """Each stuck rank, beginning with those whose waits say the most."""
-    return wording.deadlock(
-        [(thread.rank, _describe(machine, thread)) for thread in _stuck(machine)],
-        [thread.rank for thread in machine.threads if thread.finished],
-    )
+class Standstill:
+    """A run in which no rank can move."""
+
+    def __init__(self, machine: Machine, slots: list[Slot]) -> None:
+        self._threads = machine.threads
+        self._senders: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
+        for slot in slots:
+            self._senders[slot.name, slot.rank] |= slot.senders
+        unfinished = [thread for thread in self._threads if not thread.finished]
+        self._stuck = deadlock.in_telling_order([self._record(thread) for thread in unfinished])
+
+    @property
+    def lines(self) -> frozenset[object]:
+        """Deadlocks at the same lines, on the same signals, are one finding."""
+        return frozenset(
+            (each.site[:2], each.awaited[0].signal if each.awaited else each.window)
+            for each in self._stuck
+        )
+
+    @property
+    def insight(self) -> int:
+        """Higher if the report can name the update that is to blame."""
+        return self._stuck[0].knows_why
+
+    def message(self) -> str:
+        return deadlock.describe(self._stuck, len(self._threads))
+
+    def cast(self) -> list[Operation]:
+        """The operations that tell how the first rank got stuck."""
+        first = self._stuck[0]
+        pending = list(self._threads[first.rank].pending)
+        if not first.awaited:
+            return pending[:1]
+        index = first.most_telling.slot
+        blocker, slot = next(
+            (operation, place)
+            for operation in pending
+            for place in operation.places
+            if isinstance(place, Slot) and place.index == index
+        )
+        return [blocker, *(change.operation for change in list(slot.changes)[-3:])]
+
+    def _record(self, thread: Thread) -> deadlock.Stuck:
+        blocker = next(iter(thread.pending))
+        where = deadlock.Stuck(thread.rank, blocker.verb, blocker.site)
+        if not blocker.places:
+            return where
+        if thread.futile_loads < MOST_FUTILE_LOADS:
+            conditions = [condition for wait in thread.pending for condition in wait.conditions]
+            return where._replace(awaited=[self._awaited(*each) for each in conditions])
+        if isinstance(place := blocker.places[0], Slot):
+            return where._replace(verb="poll", awaited=[self._awaited(place)])
+        return where._replace(verb="poll", window=place.name)
+
+    def _awaited(self, slot: Slot, cmp: str | None = None, wanted: int = 0) -> deadlock.Awaited:
+        looked = slot.seen_at if cmp is None else max(slot.seen_at, slot.polled_at)
+        unseen = [change for change in slot.changes if change.operation.time > looked]
+        history = deadlock.SlotHistory(
+            [_told(change) for change in slot.changes],
+            [_told(change) for change in unseen],
+            self._senders[slot.name, slot.rank],
+            complete=len(unseen) != slot.changes.maxlen,
+        )
+        return deadlock.Awaited(slot.name, slot.rank, slot.index, slot.value, history, cmp, wanted)
 
 
 def describe_step_limit(machine: Machine) -> str:
@@ -21,94 +79,15 @@ def describe_step_limit(machine: Machine) -> str:
     return "\n  ".join(
         [
             f"the program has not ended after {machine.max_steps:,} steps, the step limit",
-            *(f"rank {thread.rank} is at {thread.last_site}" for thread in running[:_MOST_RANKS]),
+            *(
+                f"rank {each.rank} is at {each.last_site}"
+                for each in running[: deadlock.MOST_RANKS]
+            ),
             "fix: look for a loop that never ends; if the program is just long, raise max_steps",
         ]
     )
 
 
-def insight(machine: Machine) -> int:
-    """Higher if the report can name the update that is to blame."""
-    return _was_satisfied(_stuck(machine)[0])
-
-
-def cast(machine: Machine) -> list[Operation]:
-    """The operations that tell how the first rank got stuck."""
-    thread = _stuck(machine)[0]
-    lost = (wait for wait in thread.pending if any(map(_lost_by, wait.conditions)))
-    blocker = next(lost, _blocker(thread))
-    slots = [place for place in blocker.places[:1] if isinstance(place, Slot)]
-    return [blocker, *(change.operation for slot in slots for change in list(slot.changes)[-3:])]
-
-
-def _stuck(machine: Machine) -> list[Thread]:
-    stuck = [thread for thread in machine.threads if not thread.finished]
-    return sorted(stuck, key=lambda t: (not _was_satisfied(t), not _blocker(t).places))
-
-
-def _blocker(thread: Thread) -> Operation:
-    return next(iter(thread.pending))
-
-
-def _describe(machine: Machine, thread: Thread) -> list[str]:
-    operation, rank = _blocker(thread), thread.rank
-    if operation.verb in ("sync", "allocate"):
-        absent = [
-            other.rank
-            for other in machine.threads
-            if other.finished or _blocker(other).verb != operation.verb
-        ]
-        return [wording.unmet_gathering(rank, operation.verb, absent, operation.site)]
-    if thread.futile_loads >= MOST_FUTILE_LOADS:
-        place = operation.places[0]
-        if not isinstance(place, Slot):
-            return [
-                f"rank {rank} polls window {place.name!r}, which stays as it is ({operation.site})"
-            ]
-        return [
-            f"rank {rank} polls {place} on rank {place.rank}, but it stays {place.value} "
-            f"({operation.site})",
-            f"  {_last_writers(machine, place)}",
-        ]
-    conditions = [condition for wait in thread.pending for condition in wait.conditions]
-    slot, cmp, wanted = condition = next(filter(_lost_by, conditions), conditions[0])
-    unmet = wording.unmet_wait(rank, slot.name, slot.index, cmp, wanted, slot.value)
-    lines = [f"{unmet} ({operation.site})"]
-    if others := {other.slot.index for other in conditions} - {slot.index}:
-        lines.append(wording.other_slots(operation.verb, others))
-    lines.append(f"  {_last_writers(machine, slot)}")
-    if lost := _lost_by(condition):
-        lines += wording.lost_value(_told(lost), wanted)
-    return lines
-
-
-def _last_writers(machine: Machine, slot: Slot) -> str:
-    unseen = _since_last_seen(slot)
-    writers = {change.operation.rank for change in unseen}
-    silent = [t.rank for t in machine.threads if t.finished and t.rank not in writers]
-    some_forgotten = len(unseen) == slot.changes.maxlen
-    return wording.last_writers(list(map(_told, slot.changes)), [] if some_forgotten else silent)
-
-
-def _told(change: Change) -> wording.SlotChange:
+def _told(change: Change) -> deadlock.SlotChange:
     operation, before, after = change
-    return wording.SlotChange(operation.rank, operation.verb, operation.site, before, after)
-
-
-def _since_last_seen(slot: Slot) -> list[Change]:
-    return [change for change in slot.changes if change.operation.time > slot.seen_at]
-
-
-def _lost_by(condition: Condition) -> Change | None:
-    """The update that took away a value for which the rank now waits."""
-    unseen = _since_last_seen(condition.slot)
-    for earlier, change in reversed(list(enumerate(unseen))):
-        jumped = condition.cmp == "==" and change.before < condition.wanted < change.after
-        wiped = change.operation.verb == "write" and earlier > 0
-        if jumped or wiped or (earlier > 0 and condition.holds_for(change.before)):
-            return change
-    return None
-
-
-def _was_satisfied(thread: Thread) -> bool:
-    return any(_lost_by(condition) for wait in thread.pending for condition in wait.conditions)
+    return deadlock.SlotChange(operation.rank, operation.verb, operation.site, before, after)

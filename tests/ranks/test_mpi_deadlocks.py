@@ -76,6 +76,6 @@ def test_a_rank_whose_update_is_forgotten_is_not_called_silent():
             flag.wait(0, "==", 2)
 
     assert report(program, "mpi").splitlines()[1:] == [
-        "    older updates are not remembered: the sim backend can say more",
+        "    older updates are not remembered",
         "  ranks 1, 2 and 3 finished",
     ]

@@ -1,0 +1,228 @@
+"""Says why ranks are stuck. Both backends fill in the same records, so their reports read alike.
+
+A report states what is known. It blames a rank or an update, and gives a fix, only on evidence.
+"""
+
+from collections.abc import Sequence, Set
+from typing import NamedTuple
+
+from ranks._backend import COMPARISONS
+from ranks._site import Site
+from ranks._wording import numbered
+
+MOST_RANKS = 8  # that a report describes one by one
+_STORES = ("set", "write")
+
+
+class SlotChange(NamedTuple):
+    """One update of a slot."""
+
+    rank: int
+    verb: str
+    site: Site
+    before: int
+    after: int
+
+
+class SlotHistory(NamedTuple):
+    """What is remembered of a slot.
+
+    Attributes:
+        changes: Its latest updates, in order.
+        unseen: The last of those, which came after its rank last looked.
+        senders: The ranks that have ever updated a slot of this signal on this rank.
+        complete: Whether no update that still counts has been forgotten.
+        in_order: Whether the updates are known to have landed in this order.
+    """
+
+    changes: Sequence[SlotChange]
+    unseen: Sequence[SlotChange]
+    senders: Set[int]
+    complete: bool = True
+    in_order: bool = True
+
+
+class Awaited(NamedTuple):
+    """A slot that does not hold what a rank needs. A poll has no `cmp`: only its loop knows."""
+
+    signal: str
+    owner: int
+    slot: int
+    held: int
+    history: SlotHistory
+    cmp: str | None = None
+    wanted: int = 0
+
+    def holds_for(self, value: int) -> bool:
+        return self.cmp is not None and bool(COMPARISONS[self.cmp](value, self.wanted))
+
+    @property
+    def lost_at(self) -> int | None:
+        """Which of the unseen updates kept the wait from passing."""
+        if not self.history.in_order:
+            return None
+        for earlier, change in reversed(list(enumerate(self.history.unseen))):
+            low, high = sorted((change.before, change.after))
+            jumped = self.cmp == "==" and change.verb != "write" and low < self.wanted < high
+            erased = change.before - change.after if change.verb == "write" else 0
+            undone = self.holds_for(change.before) or self.holds_for(self.held + erased)
+            if jumped or (earlier > 0 and undone):
+                return earlier
+        return None
+
+
+class Stuck(NamedTuple):
+    """Where one rank is stuck.
+
+    Attributes:
+        verb: "wait", "wait_any", "poll", "sync" or "allocate".
+        window: The name of the window that it polls, if it does.
+    """
+
+    rank: int
+    verb: str
+    site: Site
+    awaited: Sequence[Awaited] = ()
+    window: str | None = None
+
+    @property
+    def most_telling(self) -> Awaited:
+        return next((each for each in self.awaited if each.lost_at is not None), self.awaited[0])
+
+    @property
+    def knows_why(self) -> bool:
+        return any(each.lost_at is not None for each in self.awaited)
+
+
+def in_telling_order(stuck: Sequence[Stuck]) -> list[Stuck]:
+    return sorted(stuck, key=lambda s: (not s.knows_why, not (s.awaited or s.window), s.rank))
+
+
+def describe(stuck: Sequence[Stuck], size: int) -> str:
+    """Each stuck rank, beginning with those whose waits say the most. The rest have finished."""
+    stuck = in_telling_order(stuck)
+    finished = set(range(size)) - {each.rank for each in stuck}
+    lines: list[str] = []
+    fixes: dict[str, None] = {}
+    for each in stuck[:MOST_RANKS]:
+        if each.window is not None:
+            polls = f"polls window {each.window!r}, which stays as it is"
+            lines.append(f"rank {each.rank} {polls} ({each.site})")
+        elif not each.awaited:
+            lines.append(_in_a_collective(each, stuck, size))
+            if finished:
+                fixes["every rank must join each collective, even with nothing to send"] = None
+        else:
+            silent = _silent_ranks(each, stuck, finished)
+            lines += _on_a_slot(each, silent, finished)
+            if silent:
+                fixes["a rank with nothing to send must still signal"] = None
+    if rest := stuck[MOST_RANKS:]:
+        lines.append(f"also stuck: {numbered('rank', (each.rank for each in rest))}")
+    if finished:
+        lines.append(f"{numbered('rank', finished)} finished")
+    if fixes and not stuck[0].knows_why:
+        lines.append(f"fix: {'; and '.join(fixes)}")
+    return "\n  ".join(lines)
+
+
+def _in_a_collective(waiter: Stuck, stuck: Sequence[Stuck], size: int) -> str:
+    absent = set(range(size)) - {each.rank for each in stuck if each.verb == waiter.verb}
+    what = "sync or barrier" if waiter.verb == "sync" else "a window or signal allocation"
+    return f"rank {waiter.rank} waits in {what} for {numbered('rank', absent)} ({waiter.site})"
+
+
+def _on_a_slot(waiter: Stuck, silent: Set[int], finished: Set[int]) -> list[str]:
+    awaited = waiter.most_telling
+    history, slot = awaited.history, f"{awaited.signal}[{awaited.slot}]"
+    if awaited.cmp:
+        what = f"waits for {slot} {awaited.cmp} {awaited.wanted}, but it is {awaited.held}"
+    else:
+        what = f"polls {slot} on rank {awaited.owner}, but it stays {awaited.held}"
+    details = []
+    if others := {each.slot for each in waiter.awaited} - {awaited.slot}:
+        joint = "or any of" if waiter.verb == "wait_any" else "and likewise for"
+        details.append(f"{joint} {numbered('slot', others)}")
+    if history.changes or history.complete:
+        writers = {change.rank for change in history.changes} - {waiter.rank}
+        remark = ""
+        if silent:
+            remark = f"; {numbered('rank', silent)} finished without signalling"
+        elif writers and writers.isdisjoint(finished):
+            remark = (
+                f"; {numbered('rank', writers)} {'is' if len(writers) == 1 else 'are'} stuck too"
+            )
+        details.append(_last_writers(history.changes) + remark)
+    if not history.complete:
+        details.append("older updates are not remembered")
+    if (position := awaited.lost_at) is not None:
+        details += _lost_value(awaited, position)
+    return [f"rank {waiter.rank} {what} ({waiter.site})", *(f"  {each}" for each in details)]
+
+
+def _silent_ranks(waiter: Stuck, stuck: Sequence[Stuck], finished: Set[int]) -> Set[int]:
+    """The finished ranks whose silence explains a wait. Others may only be bystanders."""
+    awaited = waiter.most_telling
+    history = awaited.history
+    if not history.complete or waiter.knows_why:
+        return set()
+    recent = {change.rank for change in history.unseen}
+    silent = finished - recent
+    earlier = {change.rank for change in history.changes if change.verb != "write"} - recent
+    if earlier and earlier <= silent:  # all who signalled before, and have not again
+        return earlier
+    others = {each.rank for each in stuck} - {waiter.rank}
+    if not others <= history.senders:  # one of those may be the sender, and not have got there
+        return set()
+    if not recent:
+        return silent
+    if len(others) == 1 and recent == others:  # two ranks that wait for each other
+        return set()
+    # The count is short by just what each of them would have added.
+    step = history.unseen[-1].after - history.unseen[-1].before
+    reached = [awaited.holds_for(awaited.held + step * n) for n in (len(silent) - 1, len(silent))]
+    return silent if reached == [False, True] else set()
+
+
+def _last_writers(changes: Sequence[SlotChange]) -> str:
+    """Who has updated a slot since it was last set."""
+    adders: set[int] = set()
+    parts = []
+    for change in reversed(changes):
+        if change.verb in _STORES:
+            how = "set to" if change.verb == "set" else "overwritten with"
+            parts.append(f"{how} {change.after} by rank {change.rank} ({change.site})")
+            break
+        adders.add(change.rank)
+    if adders:
+        last = f", last by rank {changes[-1].rank}" if len(adders) > 1 else ""
+        parts.append(f"added to by {numbered('rank', adders)}{last} ({changes[-1].site})")
+    return ", then ".join(parts) or "nobody has written it"
+
+
+def _lost_value(awaited: Awaited, position: int) -> list[str]:
+    """How an update took away the value that a rank waits for, and the fix."""
+    unseen, wanted = awaited.history.unseen, awaited.wanted
+    change = unseen[position]
+    how = (
+        f"rank {change.rank}'s {change.verb} ({change.site}) "
+        f"took it from {change.before} to {change.after}"
+    )
+    rose = change.after > change.before
+    previous = unseen[position - 1] if awaited.holds_for(change.before) else change
+    went_on = (previous.after > previous.before) == rose
+    if awaited.cmp == "==" and change.verb != "write" and went_on:
+        lines = [f"it passed {wanted}: {how} before the wait saw {wanted}"]
+        if (awaited.held > wanted) == rose:
+            cmp = ">=" if rose else "<="
+            lines.append(f"fix: wait for {cmp} {wanted}, or keep the sender from running ahead")
+        return lines
+    if change.verb in _STORES:
+        return [
+            f"an update was erased: {how}",
+            "fix: clear a counter only when no update can be on its way, as before a barrier",
+        ]
+    return [
+        f"the wait could have passed, but {how} first",
+        f"fix: have rank {change.rank} wait for an acknowledgement before that {change.verb}",
+    ]

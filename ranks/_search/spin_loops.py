@@ -1,0 +1,107 @@
+"""Lets an exhaustive search past polling loops, which otherwise have no end of schedules.
+
+A rank may be paused at a poll if going on could only bring it back to the same poll in the same
+state. That is shown from two laps of the loop. They ran the same instructions and got the same
+answers, and all that those instructions name had the same value after each. So the next lap would
+be the same again, until an answer changes. Whatever cannot be shown unchanged counts as changed.
+"""
+
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from ranks._search.execution import Execution, Lap, Position
+from ranks._search.snapshot import Snapshot, UnprovenError
+from ranks._sim.polling import Poller, Sighting, is_poll, question, sighting
+from ranks._sim.state import Operation
+from ranks._site import Site
+
+_ISSUES = "it issues or changes something between its polls"
+_LONG = "its turns make too many polls, or keep getting other answers"
+_VARIES = "its turns do not all run the same code"
+
+
+class OpenLoop(NamedTuple):
+    """A polling loop that had to be paused without proof, so that the search missed something."""
+
+    site: Site
+    reason: str
+
+
+class _Visit(NamedTuple):
+    """An arrival at a poll, and the lap that led to it from the arrival before."""
+
+    position: Position
+    answers_so_far: int
+    lap: Lap | None = None
+    answers: list[Sighting] | None = None
+    snapshot: Snapshot | None = None
+
+
+class SpinLoopPoller(Poller):
+    """Pauses a loop as soon as that is shown to lose nothing, and any other after `patience`."""
+
+    def __init__(self, patience: int) -> None:
+        super().__init__(patience, updates_are_news=True)
+        self.open_loop: OpenLoop | None = None
+        self.proved_a_loop = False
+        # These describe the polls since the rank last did anything else.
+        self._answers_in_a_row: list[Sighting] = []
+        self._asked: set[Hashable] = set()
+        self._visits: dict[Hashable, _Visit] = {}
+        self._doubt: str | None = None
+
+    def awaited_news(self, poll: Operation) -> Sighting:
+        asked = question(poll)
+        is_repeat = asked in self._asked
+        self._asked.add(asked)
+        # Following code is slow, so a wait or a read of a window must first be repeated.
+        may_be_a_loop = is_repeat or not (poll.conditions or poll.verb == "load")
+        if may_be_a_loop and not self.observer and not self.open_loop:
+            self.observer = Execution()
+        if isinstance(self.observer, Execution):
+            try:
+                if news := self._news_to_leave_the_loop(self.observer, asked):
+                    self.proved_a_loop = True
+                    return news
+            except UnprovenError as doubt:
+                self._doubt = str(doubt)
+        news = super().awaited_news(poll)
+        if news and not self.open_loop:
+            self.open_loop = OpenLoop(poll.site, self._doubt or (_LONG if is_repeat else _ISSUES))
+            self._forget_the_loop()
+        return news
+
+    def record(self, operation: Operation) -> None:
+        super().record(operation)
+        if is_poll(operation) and not operation.changed:
+            self._answers_in_a_row.append(sighting(operation))
+        elif self._asked:
+            self._forget_the_loop()
+
+    def _news_to_leave_the_loop(self, execution: Execution, asked: Hashable) -> Sighting:
+        """What the last lap saw, if the next would only repeat it. Else nothing."""
+        position, count = execution.position(), len(self._answers_in_a_row)
+        key = position.path, asked
+        last = self._visits.get(key)
+        self._visits[key] = _Visit(position, count)
+        if not last:
+            return ()
+        lap = execution.lap(last.position, position)
+        # An expression may hold the answers since this poll's own, where no variable shows them.
+        own_answer, *answers = self._answers_in_a_row[last.answers_so_far :]
+        snapshot = Snapshot(lap.names(), execution.frames())
+        self._visits[key] = _Visit(position, count, lap, answers, snapshot)
+        if not last.snapshot or answers != last.answers:
+            return ()
+        if lap != last.lap:
+            raise UnprovenError(_VARIES)
+        snapshot.require_same_as(last.snapshot)
+        return tuple(seen for answer in (own_answer, *answers) for seen in answer)
+
+    def _forget_the_loop(self) -> None:
+        if self.observer:
+            self.observer.pause()
+        self.observer, self._doubt = None, None
+        self._answers_in_a_row.clear()
+        self._asked.clear()
+        self._visits.clear()
