@@ -5,7 +5,14 @@ from typing import TYPE_CHECKING
 
 if TYPE_CHECKING:
     from ranks._entry import check, replay, run
-    from ranks._findings import Finding, ProtocolError, ReplayError, Report, SetupError
+    from ranks._findings import (
+        Finding,
+        MismatchError,
+        ProtocolError,
+        ReplayError,
+        Report,
+        SetupError,
+    )
     from ranks._mpi.cores import thread_share
     from ranks._mpi.doctor import Diagnosis, diagnose
     from ranks._mpi.environment import Launcher, launcher
@@ -19,6 +26,7 @@ __all__ = [
     "Diagnosis",
     "Finding",
     "Launcher",
+    "MismatchError",
     "Profile",
     "ProtocolError",
     "Rank",
@@ -41,6 +49,7 @@ _HOMES = {
     "Diagnosis": "_mpi.doctor",
     "Finding": "_findings",
     "Launcher": "_mpi.environment",
+    "MismatchError": "_findings",
     "Profile": "_profile",
     "ProtocolError": "_findings",
     "Rank": "_rank",

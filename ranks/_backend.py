@@ -3,7 +3,6 @@
 import math
 import operator
 import time
-import traceback
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -12,6 +11,7 @@ from typing import Any, Literal, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from ranks._findings import MismatchError
 from ranks._region import Payload, Region
 from ranks._site import user_traceback
 
@@ -62,16 +62,16 @@ def require_agreement(requests: list[Allocation]) -> None:
     """Raises unless every rank, in order, asked for the same thing."""
     for rank, request in enumerate(requests):
         if not request.same_as(requests[0]):
-            raise ValueError(
+            raise MismatchError(
                 f"rank 0 calls {requests[0]} but rank {rank} calls {request}: "
-                "every rank must make the same allocations, in the same order"
+                "every rank must make the same allocations, in the same order",
+                [each.name for each in requests],
             )
 
 
 def origin_of(error: BaseException) -> str:
     """Errors of one origin are one finding."""
-    codes = [frame.f_code for frame, _ in traceback.walk_tb(error.__traceback__)]
-    if require_agreement.__code__ in codes:
+    if isinstance(error, MismatchError):
         return "mismatch"  # one fault, though each rank raises it at a line of its own
     lines = [(frame.filename, frame.lineno) for frame in user_traceback(error)[-1:]]
     return f"{type(error).__qualname__} at {lines}"

@@ -96,6 +96,14 @@ class ProtocolError(Exception):
         return "\n".join(map(str, self.findings))
 
 
+class MismatchError(ValueError):
+    """The ranks made different allocations. Each raises it, and `names[r]` is rank r's name."""
+
+    def __init__(self, message: str, names: Sequence[str] = ()) -> None:
+        super().__init__(message)
+        self.names = tuple(names)
+
+
 class ReplayError(ValueError):
     """A replay token does not fit the program, or the program is not deterministic."""
 

@@ -15,6 +15,7 @@ from moecomm._cli.output import console, print_json, progress
 from moecomm._cli.tracing import trace_file
 from moecomm._errors import InputError
 from moecomm._files.atomic import check_writable
+from moecomm._files.distinct import require_distinct
 from moecomm._files.targets import as_program, load_object
 from moecomm._protocols import PROTOCOLS, protocol_class
 from moecomm._protocols.base import Protocol
@@ -26,6 +27,8 @@ _DEFAULT_ROUNDS = 4
 _USUAL_SCHEDULES = 200  # only for the length of the progress bar
 _USUAL_STEPS = 200_000
 _MOST_RANKS = 1024
+
+Program = Callable[..., Any]
 
 
 def main(options: Namespace) -> int:
@@ -39,13 +42,18 @@ def _check(options: Namespace) -> int:
         )
     if options.trace is not None:
         check_writable(options.trace)
+        file = None if options.target in PROTOCOLS else options.target.rpartition(":")[0] or None
+        require_distinct(written=[("--trace", options.trace)], read=[("the target", file)])
     with interruptible():
-        report = _search(options) if options.replay is None else _replay(options)
-    (_print_json if options.json else _print_text)(report, options)
+        report, program = _search(options) if options.replay is None else _replay(options)
+    if options.json:
+        _print_json(report, options)
+    else:
+        _print_text(report, options, _arguments(program, options))
     return FINE if report.ok else FAULT
 
 
-def _program(options: Namespace) -> tuple[Callable[..., Any], tuple[Any, ...]]:
+def _program(options: Namespace) -> tuple[Program, tuple[Any, ...]]:
     """The function to run on each rank, and its arguments."""
     target = options.target
     if target in PROTOCOLS:
@@ -62,7 +70,7 @@ def _program(options: Namespace) -> tuple[Callable[..., Any], tuple[Any, ...]]:
     return partial(as_program(found, target, *keywords), **keywords), ()
 
 
-def _search(options: Namespace) -> ranks.Report:
+def _search(options: Namespace) -> tuple[ranks.Report, Program]:
     """The program runs hundreds of times, so what it prints would bury the findings."""
     what = f"{'Proving' if options.exhaustive else 'Checking'} {_subject(options)}"
     total = None if options.exhaustive else options.schedules or _USUAL_SCHEDULES
@@ -85,15 +93,15 @@ def _search(options: Namespace) -> ranks.Report:
             )
     if sink.used:
         print("note: a search hides what the program prints; --replay shows it", file=sys.stderr)
-    return report
+    return report, program
 
 
-def _replay(options: Namespace) -> ranks.Report:
+def _replay(options: Namespace) -> tuple[ranks.Report, Program]:
     with output_to(sys.stderr, 2) if options.json else output_to(sys.stdout, 1):
         program, args = _program(options)
         with trace_file(options.trace) as trace:
             try:
-                return ranks.replay(
+                report = ranks.replay(
                     program,
                     options.ranks,
                     options.replay,
@@ -103,6 +111,7 @@ def _replay(options: Namespace) -> ranks.Report:
                 )
             except ranks.ReplayError as error:
                 raise InputError(error) from None
+    return report, program
 
 
 def _given(options: Namespace, *names: str) -> dict[str, Any]:
@@ -113,21 +122,30 @@ def _subject(options: Namespace) -> str:
     return f"{options.target} on {counted(options.ranks, 'rank')}"
 
 
-def _replay_command(finding: ranks.Finding, options: Namespace) -> str:
+def _arguments(program: Program, options: Namespace) -> str:
+    """What a proof is limited to, besides the number of ranks."""
+    if program is trial:
+        return f"{counted(options.rounds or _DEFAULT_ROUNDS, 'round')} of a small fixed routing"
+    return "these arguments"
+
+
+def _replay_command(finding: ranks.Finding, options: Namespace) -> str | None:
+    if finding.replay is None:
+        return None
     target = f"./{options.target}" if options.target.startswith("-") else options.target
     words = ["moecomm", "check", target, "-n", str(options.ranks)]
     for name, value in _given(options, "ranks_per_node", "rounds").items():
         words += [f"--{name.replace('_', '-')}", str(value)]
-    return shlex.join([*words, "--replay", str(finding.replay)])
+    return shlex.join([*words, "--replay", finding.replay])
 
 
-def _print_text(report: ranks.Report, options: Namespace) -> None:
+def _print_text(report: ranks.Report, options: Namespace, arguments: str) -> None:
     screen = console()
     for finding in report.findings:
         print_finding(screen, finding, _replay_command(finding, options))
         screen.print()
     replayed = options.replay is not None
-    last_line = verdict(report, _subject(options), replayed=replayed, proving=options.exhaustive)
+    last_line = verdict(report, _subject(options), arguments=arguments, replayed=replayed)
     screen.print(last_line, soft_wrap=True)
 
 
@@ -150,5 +168,6 @@ def _print_json(report: ranks.Report, options: Namespace) -> None:
             "findings": findings,
             "schedules": report.schedules,
             "exhaustive": report.exhaustive,
+            "cut_short": report.cut_short,
         }
     )

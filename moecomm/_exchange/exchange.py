@@ -11,6 +11,7 @@ import quant
 import ranks
 from moecomm._arrays import Array, Floats, Ints
 from moecomm._errors import InputError
+from moecomm._exchange.agreement import require_same_spec
 from moecomm._exchange.mailbox import Incoming, Outgoing
 from moecomm._exchange.routing import Route, Slots, first_bad_token
 from moecomm._exchange.spec import ExchangeSpec
@@ -71,9 +72,9 @@ class Exchange:
         self._rank = rank
         self._slots = Slots(spec, rank.size)
         self._wire = Wire(spec.quant, spec.hidden, spec.dtype)
-        # An allocation is collective, so this one fails if the ranks' specs differ.
-        rank.signal(f"{name}: {spec._terms()}", 0)
-        self._protocol = protocol_class(spec.protocol)(rank, spec, name)
+        protocol = protocol_class(spec.protocol)
+        require_same_spec(rank, spec, protocol, name)
+        self._protocol = protocol(rank, spec, name)
         self._open: _OpenRound | None = None
         self.experts = self._slots.experts_of(rank.id)
 

@@ -1,6 +1,5 @@
 """What all ranks of an exchange must agree on."""
 
-import zlib
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -71,14 +70,6 @@ class ExchangeSpec:
             )
         if self.placement is not None:
             object.__setattr__(self, "placement", _placement(self.placement, self.num_experts))
-
-    def _terms(self) -> str:
-        """What the ranks must agree on beyond the shapes of their windows."""
-        placement = f", placement {zlib.crc32(repr(self.placement).encode()):x}"
-        return (
-            f"{self.num_experts} experts, top-{self.top_k}, {self.dtype}, quant {self.quant}"
-            f"{placement * bool(self.placement)}"
-        )
 
 
 def _token_dtype(given: Any) -> np.dtype[Any]:

@@ -11,7 +11,7 @@ from moecomm._report.units import counted
 _SOURCE_LINE = r"[\w.-]+\.py:\d+"
 
 
-def print_finding(console: Console, finding: ranks.Finding, replay_command: str) -> None:
+def print_finding(console: Console, finding: ranks.Finding, replay_command: str | None) -> None:
     headline, *details = f"{finding.kind}: {finding.message}".splitlines()
     first = _line(console, headline, hang=4)
     first.stylize("bold")
@@ -19,25 +19,27 @@ def print_finding(console: Console, finding: ranks.Finding, replay_command: str)
     lines = [first, *(_line(console, detail, hang=2) for detail in details)]
     for number, step in enumerate(finding.steps, 1):
         lines.append(_line(console, f"  {number}. {step}", hang=3))
-    # Never broken, so that it can be copied.
-    lines.append(Text.assemble(("  replay: ", "dim"), replay_command))
+    if replay_command:  # never broken, so that it can be copied
+        lines.append(Text.assemble(("  replay: ", "dim"), replay_command))
     console.print(Text("\n").join(lines), soft_wrap=True)
 
 
-def verdict(report: ranks.Report, subject: str, *, replayed: bool, proving: bool) -> Text:
+def verdict(report: ranks.Report, subject: str, *, arguments: str, replayed: bool) -> Text:
     """What was found, and whether that is a proof, a sample or one replayed schedule."""
-    schedules = counted(report.schedules, "schedule")
+    schedules, after = counted(report.schedules, "schedule"), ""
     if replayed:
         how = "replayed 1 schedule"
     elif report.exhaustive:
         how = f"{'proved for' if report.ok else 'covered'} every behaviour, in {schedules}"
-    elif proving:
+        after = f". That holds for this number of ranks, {arguments} and this memory model."
+    elif report.cut_short:
         how = f"not a proof: the search was cut short, and sampled {schedules}"
+        after = f". It was cut short because {report.cut_short}."
     else:
-        how = f"sampled {schedules}{', which is not a proof' * report.ok}"
+        how = f"sampled {schedules}{', which is not a proof' if report.ok else ''}"
     count = len(report.findings)
     found = (counted(count, "finding"), "bold red") if count else ("No fault", "bold green")
-    return Text.assemble(found, f" in {subject} ({how})")
+    return Text.assemble(found, f" in {subject} ({how}){after}")
 
 
 def _line(console: Console, line: str, *, hang: int) -> Text:

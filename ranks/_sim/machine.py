@@ -111,6 +111,7 @@ class Machine:
             listener.happened(operation)
 
     def still_reading(self, load: Operation) -> None:
+        self.now += 1
         load.time = self.now
         for listener in self._listeners:
             listener.still_reading(load)

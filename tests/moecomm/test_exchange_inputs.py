@@ -161,3 +161,40 @@ def test_calls_alternate_and_weights_go_to_one():
 def test_bad_spec(options, message):
     with pytest.raises(moecomm.InputError, match=message):
         moecomm.ExchangeSpec(**(SIZES | options))
+
+
+SPEC = {"num_experts": 4, "hidden": 2, "top_k": 2, "max_tokens": 1}
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        ({"rounding": "rint"}, "rounding is round on rank 0, but rint on rank 2"),
+        ({"hidden": 4}, "hidden is 2 on rank 0, but 4 on rank 2"),
+        ({"max_tokens": 3}, "max_tokens is 1 on rank 0, but 3"),
+        ({"num_experts": 5}, "num_experts is 4 on rank 0, but 5"),
+        ({"top_k": 1, "quant": "int8"}, "but 1 on rank 2; quant is none on rank 0, but int8"),
+        ({"dtype": np.float16}, "dtype is bfloat16 on rank 0, but float16"),
+        ({"protocol": "flags"}, "protocol is Counter on rank 0, but Flags"),
+        ({"placement": [[0], [1], [3, 2]]}, "placement is None on rank 0, but one with"),
+    ],
+)
+def test_ranks_whose_specs_differ_are_told_the_field(change, words):
+    def program(rank):
+        moecomm.Exchange(rank, moecomm.ExchangeSpec(**SPEC | (change if rank.id == 2 else {})))
+
+    [finding] = ranks.check(program, 3, schedules=1).findings
+    assert words in finding.message.splitlines()[0] and "signal(" not in finding.message
+
+
+@pytest.mark.mpi
+def test_after_a_mismatch_on_mpi_every_rank_knows_and_can_try_again():
+    def program(rank):
+        rounding = "rint" if rank.id else "round"
+        with pytest.raises(moecomm.InputError) as refusal:
+            moecomm.Exchange(rank, moecomm.ExchangeSpec(**SPEC, rounding=rounding))
+        moecomm.Exchange(rank, moecomm.ExchangeSpec(**SPEC), name="again")
+        return str(refusal.value).partition(":")[0]
+
+    told = ranks.run(program, 2, backend="mpi")
+    assert told == ["rounding is round on rank 0, but rint on rank 1"] * 2

@@ -106,11 +106,18 @@ def test_asserts_skips_and_xfails_behave(run, flags):
 
         def test_a_skip_hides_no_failure(rank):
             pytest.skip("no") if rank.id == 0 else pytest.fail("boom")
+
+        def test_an_own_exception_is_no_skip(rank):
+            raise type("Skipped" if rank.id else "XFailed", (Exception,), {})("own")
+
+        def test_a_failure_that_sounds_like_a_timeout(rank):
+            pytest.fail("Timeout > 1 s, from pytest-timeout")
         """
         f"\n        FLAGS = {flags}",
         *flags,
     )
-    result.assert_outcomes(passed=1, failed=2, skipped=1, xfailed=1)
+    result.assert_outcomes(passed=1, failed=4, skipped=1, xfailed=1)
+    result.stdout.fnmatch_lines(["error: rank 0 raised Failed: Timeout > 1 s*"])
     result.stdout.fnmatch_lines(
         ["error: rank 1 raised AssertionError: assert (0 + 40) == 41", "*boom", "SKIP*not today"]
     )
@@ -131,7 +138,7 @@ def test_asserts_skips_and_xfails_behave(run, flags):
         (
             "@pytest.mark.ranks(3, exhaustive=True, schedules=1)\n"
             "def test(rank): rank.signal('next', 1).fetch_add(0, 0, 1)",
-            "the proof was cut short",
+            "the proof was cut short, because it reached the bound on schedules, 1",
         ),
     ],
 )
