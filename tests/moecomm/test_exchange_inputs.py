@@ -109,7 +109,7 @@ def test_ranks_must_agree_on_the_spec(other):
     def program(rank):
         moecomm.Exchange(rank, moecomm.ExchangeSpec(**(SIZES | (other if rank.id else {}))))
 
-    with pytest.raises(ranks.ProtocolError, match=r"rank 0 calls .*4 experts.* but rank 1"):
+    with pytest.raises(ranks.ProtocolError, match=rf"{next(iter(other))} is .* on rank 0, but"):
         ranks.run(program, 2)
 
 
