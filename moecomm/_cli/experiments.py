@@ -29,7 +29,7 @@ def experiments(options: Namespace) -> list[Experiment]:
     sizes = rank_counts(options)
     _check_destinations(options, len(sizes) * len(options.protocol) * len(options.quant))
     model = load_model(options.model)
-    require_distinct_paths(options)
+    require_distinct_paths(options, model)
     batch = _batch(options, model, sizes[0])
     weights = scenario.weights_of(options, model)
     reason, notes = _why_exchange_only(options, model, weights)

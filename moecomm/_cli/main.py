@@ -47,6 +47,8 @@ def _run_command(argv: Sequence[str] | None) -> int:
         parser.print_help()
         return FINE
 
+    from dataclasses import replace
+
     import ranks
 
     try:
@@ -58,7 +60,10 @@ def _run_command(argv: Sequence[str] | None) -> int:
     except ranks.ProtocolError as error:
         if isinstance(error.__cause__, InputError):
             raise error.__cause__ from None
-        return _fail(str(error), FAULT)
+        # No command takes the token of a whole run, and its seed gives the same schedule again.
+        again = "run this command again, with the same --seed"
+        told = [replace(each, replay=each.replay and again) for each in error.findings]
+        return _fail("\n".join(map(str, told)), FAULT)
     except InputError as error:
         if _working_folder_is_gone():  # so no relative path could have worked
             raise InputError(f"{error}; {_NO_WORKING_FOLDER}") from None

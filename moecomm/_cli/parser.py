@@ -9,8 +9,8 @@ from moecomm._errors import InputError
 
 _FORMATS = "none, int8, int4, fp8, mxfp8, mxfp8-e5m2, mxfp4 or mxfp4-e1m2"
 _MODELS = (
-    "a config.json, checkpoint folder or Hugging Face id, or one of granite-1b, deepseek-v3, "
-    "kimi-k2, qwen3-30b, qwen3-235b, mixtral-8x7b and gpt-oss-20b"
+    "a config.json, checkpoint folder or Hugging Face id[@revision], or one of granite-1b, "
+    "deepseek-v3, kimi-k2, qwen3-30b, qwen3-235b, mixtral-8x7b and gpt-oss-20b"
 )
 
 

@@ -2,25 +2,19 @@
 
 from argparse import Namespace
 from collections.abc import Iterator
-from contextlib import suppress
-from pathlib import Path
 
-from moecomm._errors import InputError
 from moecomm._files.distinct import Use, require_distinct
-from moecomm._files.models import _resolve
-from moecomm._files.presets import PRESETS
-from moecomm._files.reading import read_json_object
-from moecomm._files.shards import _INDEX, _SINGLE
-from moecomm._files.sources import CONFIG
+from moecomm._files.models import files_of
+from moecomm._layer.model import Model
 from moecomm._plan.topology import TOPOLOGIES
 
 STANDARD_OUTPUT = "-"  # for --csv
 
 
-def require_distinct_paths(options: Namespace) -> None:
+def require_distinct_paths(options: Namespace, model: Model) -> None:
     """Call it before anything is written."""
     if written := list(_written(options)):
-        require_distinct(written=written, read=_read(options))
+        require_distinct(written=written, read=_read(options, model))
 
 
 def _written(options: Namespace) -> Iterator[Use]:
@@ -30,7 +24,7 @@ def _written(options: Namespace) -> Iterator[Use]:
             yield f"--{name.replace('_', '-')}", path
 
 
-def _read(options: Namespace) -> Iterator[Use]:
+def _read(options: Namespace, model: Model) -> Iterator[Use]:
     yield "--input", getattr(options, "input", None)
     yield "--placement", options.placement
     if options.routing.strip().lower() not in ("model", "uniform"):
@@ -39,20 +33,5 @@ def _read(options: Namespace) -> Iterator[Use]:
         yield "--topology", options.topology
     for protocol in options.protocol:
         yield "--protocol", protocol.rpartition(":")[0] or None
-    for path in _model_files(options.model):
+    for path in files_of(options.model, model):
         yield "--model's", path
-
-
-def _model_files(source: str) -> list[Path]:
-    """A lone config, or all the files of a checkpoint, whichever layer is wanted."""
-    if source in PRESETS:
-        return []
-    if isinstance(place := _resolve(source), Path):
-        return [place]
-    if (config := place.find(CONFIG)) is None:
-        return []
-    names, index = {CONFIG, _SINGLE, _INDEX}, config.with_name(_INDEX)
-    with suppress(InputError):  # there may be no index, and a damaged one is reported elsewhere
-        if isinstance(shards := read_json_object(index).get("weight_map"), dict):
-            names.update(map(str, shards.values()))
-    return [config.parent / name for name in sorted(names)]

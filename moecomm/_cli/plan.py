@@ -31,10 +31,10 @@ def main(options: Namespace) -> int:
 
 def _plans(options: Namespace) -> list[Summary]:
     _check_flags(options)
-    require_distinct_paths(options)
+    model, plans = load_model(options.model), []
+    require_distinct_paths(options, model)
     topology = load_topology(options.topology)
     topology = replace(topology, ranks_per_node=options.ranks_per_node or topology.ranks_per_node)
-    model, plans = load_model(options.model), []
     with progress("Planning", len(options.ranks)) as advance:
         for ranks in options.ranks:
             workload = scenario.planned_workload(options, model, ranks)

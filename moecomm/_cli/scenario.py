@@ -61,7 +61,11 @@ def planned_workload(options: Namespace, model: Model, ranks: int) -> Workload:
     workload = workload_of(options, model, ranks)
     if workload.expert_ids is not None:
         return workload
-    return replace(workload, expert_ids=_own_ids(options, model, "none", None, workload.tokens))
+    notes = workload.notes
+    if model.unsupported:
+        notes += (f"the router's weights are seeded, since {model.unsupported}",)
+    ids = _own_ids(options, model, "none", None, workload.tokens)
+    return replace(workload, expert_ids=ids, notes=notes)
 
 
 def _own_ids(options: Namespace, model: Model, quant: str, batch: Batch | None, count: int) -> Ints:

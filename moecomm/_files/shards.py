@@ -3,6 +3,7 @@
 import json
 import math
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from pathlib import Path, PurePosixPath
 from typing import Any
 
@@ -19,6 +20,14 @@ FP8 = "F8_E4M3"
 
 _SINGLE = "model.safetensors"
 _INDEX = "model.safetensors.index.json"
+
+
+def weight_files(folder: Path) -> list[Path]:
+    """Every name that a checkpoint in `folder` reads its weights from, in any layer."""
+    names = {_SINGLE, _INDEX}
+    with suppress(InputError):  # there may be no index, and a damaged one is reported elsewhere
+        names.update(map(str, _weight_map(folder / _INDEX).values()))
+    return [folder / name for name in sorted(names)]
 
 
 class Shards:

@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+from tests import test_stored
 from tests.moecomm.cli import BIN, spawn
 
 FENCE = Path(__file__).parents[2] / "examples" / "gallery" / "missing_fence.py"
@@ -187,3 +188,33 @@ def test_ctrl_c_ends_even_a_program_that_catches_it(write, caught):
             assert process.stderr.read().endswith("error: interrupted\n")
         finally:
             process.kill()
+
+
+def test_a_proof_says_what_it_covers_and_a_search_why_it_stopped(command, tmp_path):
+    proved = command("check", "counter", "-n", 2, "--rounds", 3, "--exhaustive").out
+    assert "this number of ranks, 3 rounds of a small fixed routing and this memory" in proved
+    (tmp_path / "claim.py").write_text("def main(rank): rank.signal('s', 1).fetch_add(0, 0, 1)")
+    bounded = "check", f"{tmp_path / 'claim.py'}:main", "--exhaustive", "--schedules", 2
+    assert "cut short because it reached the bound on schedules, 2" in command(*bounded).out
+    assert "bound on schedules" in command(*bounded, "--json").json["cut_short"]
+
+
+def test_a_trace_cannot_replace_the_target(command, tmp_path):
+    (file := tmp_path / "ring.py").write_text("def main(rank): pass")
+    assert "same file" in command("check", f"{file}:main", "--trace", file).refusal()
+    assert file.read_text() == "def main(rank): pass"
+
+
+def test_a_program_that_is_not_deterministic_gets_no_token(command, tmp_path):
+    (tmp_path / "drift.py").write_text(
+        "from itertools import count\nruns = count(1)\n"
+        "def main(rank): rank.signal('s', 1).wait(0, '==', next(runs))"
+    )
+    done = command("check", f"{tmp_path / 'drift.py'}:main", "-n", 1, "--schedules", 1)
+    assert done.status == 1 and "not deterministic" in done.out and "--replay" not in done.out
+
+
+def test_a_fault_in_a_run_prints_no_token_that_nothing_takes(run_tiny):
+    done = run_tiny("-n", 2, "--tokens", 2, "--protocol", f"{test_stored.__file__}:Unfenced")
+    replays = {line for line in done.err.splitlines() if line.startswith("  replay")}
+    assert (done.status, replays) == (1, {"  replay: run this command again, with the same --seed"})

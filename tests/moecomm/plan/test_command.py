@@ -148,3 +148,8 @@ def test_1024_ranks_need_under_2_gb_and_no_mpi():
     done = spawn(sys.executable, "-c", code, "plan", *flags)
     assert done.json["combine"]["bytes"] == 1024 * 128 * 8 * 14336
     assert int(done.err.split()[-1]) * 1024 < 2e9
+
+
+def test_a_plan_says_when_its_router_is_not_the_models(command):
+    plan = command("plan", "--model", "gpt-oss-20b", "--routing", "model", "--tokens", 1, "--json")
+    assert any("the router's weights are seeded" in note for note in plan.json["notes"])
