@@ -15,13 +15,14 @@ from moecomm._protocols import PROTOCOLS, protocol_class
 
 _HALVES = 2
 _SIGNAL_BYTES = 4
-_FLOAT_BYTES = 4
+_ROUTER_BYTES = 8  # it scores in float64
 _NARROW_BYTES = 2
+_TOKEN_BYTES = 14  # measured, for an element in all its forms: as made, narrowed, sent and summed
 
 
 @dataclass(frozen=True)
 class HostBytes:
-    """Over all ranks, without the Python processes themselves.
+    """Over all ranks, without the Python processes themselves or the simulator.
 
     Attributes:
         windows: Windows and signals. Exact for a built-in protocol; a user's own is taken to need
@@ -44,7 +45,7 @@ def host_bytes(
 ) -> HostBytes:
     """`nodes[r]` is rank r's node."""
     size, slots = len(nodes), Slots(spec, len(nodes))
-    weights = size * model.num_experts * model.hidden * _FLOAT_BYTES
+    weights = size * model.num_experts * model.hidden * _ROUTER_BYTES
     if not exchange_only:
         held = int(np.count_nonzero(slots.experts != NO_EXPERT))
         weights += held * _expert_bytes(spec, model.width)
@@ -52,13 +53,13 @@ def host_bytes(
     return HostBytes(
         windows=size * _window_bytes(spec, slots, nodes),
         weights=weights,
-        working=size * _working_bytes(spec, 0 if exchange_only else model.width),
+        working=size * _working_bytes(spec),
     )
 
 
 def _window_bytes(spec: ExchangeSpec, slots: Slots, nodes: Sequence[int]) -> int:
     size, tokens, protocol = len(nodes), spec.max_tokens, protocol_class(spec.protocol)
-    row, result = _row_bytes(spec, spec.hidden), spec.hidden * _NARROW_BYTES
+    row, result = row_bytes(spec, spec.hidden), spec.hidden * _NARROW_BYTES
     region = region_rows(spec, slots) * (row + INDEX.itemsize) + slots.per_rank * INDEX.itemsize
     mailbox, results = _HALVES * size * region, tokens * spec.top_k * result
     if issubclass(protocol, PROTOCOLS["flags"]):
@@ -78,17 +79,15 @@ def _expert_bytes(spec: ExchangeSpec, width: int) -> int:
     if not width:
         return 0
     even_width = width + width % 2  # the 4-bit formats have no odd rows
-    return 2 * width * _row_bytes(spec, spec.hidden) + spec.hidden * _row_bytes(spec, even_width)
+    return 2 * width * row_bytes(spec, spec.hidden) + spec.hidden * row_bytes(spec, even_width)
 
 
-def _working_bytes(spec: ExchangeSpec, width: int) -> int:
-    """A token as made, narrowed and summed; a row as received, widened, projected and answered."""
-    token = spec.hidden * (_FLOAT_BYTES + 3 * _NARROW_BYTES)
-    row = _row_bytes(spec, spec.hidden) + spec.hidden * (_FLOAT_BYTES + _NARROW_BYTES)
-    row += 3 * width * _NARROW_BYTES
-    return spec.max_tokens * (token + spec.top_k * row)
+def _working_bytes(spec: ExchangeSpec) -> int:
+    """The tokens, and each row as received and as answered. Experts work on a few at a time."""
+    row = row_bytes(spec, spec.hidden) + spec.hidden * _NARROW_BYTES
+    return spec.max_tokens * (spec.hidden * _TOKEN_BYTES + spec.top_k * row)
 
 
-def _row_bytes(spec: ExchangeSpec, elements: int) -> int:
+def row_bytes(spec: ExchangeSpec, elements: int) -> int:
     wire = Wire(spec.quant, elements, spec.dtype)
     return int(wire.code_bytes + wire.scale_bytes)
