@@ -19,6 +19,7 @@ from moecomm._layer.experts import require_runnable
 from moecomm._layer.model import Model, Weights
 from moecomm._layer.norm import Norm
 from moecomm._layer.seeded import SeededWeights
+from moecomm._protocols import protocol_class
 from moecomm._workload.workload import Workload
 
 _MOST_SEEDED_PARAMETERS = 1_000_000_000  # more would take a minute to make, and mean nothing
@@ -127,6 +128,7 @@ def _workloads(
 
 
 def _check(experiment: Experiment, options: Namespace) -> None:
+    protocol_class(experiment.spec.protocol)  # a user's file may not load
     if not experiment.exchange_only:
         require_runnable(experiment.model, experiment.spec)
     if experiment.norm:

@@ -1,6 +1,8 @@
 """Protocols, nodes, routing and placement, through `moecomm run`."""
 
+import itertools
 import json
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -117,3 +119,25 @@ def test_the_norm_and_the_residual_go_together(run_tiny, tmp_path):
     np.savez(path, hidden_states=states, residual=states)
     assert "add --norm" in run_tiny("--input", path).refusal()
     assert run_tiny("--input", path, "--norm", "--quant", "mxfp8").status == 0
+
+
+def test_the_work_of_hierarchical_grows_no_faster_than_the_experts(command, tmp_path):
+    def lines_run(experts):
+        (tmp_path / "c.json").write_text(json.dumps(TINY_CONFIG | {"num_local_experts": experts}))
+        flags = "--backend sim -n 2 --tokens 2 --exchange-only --protocol hierarchical --json"
+        lines = itertools.count()
+
+        def count(frame, event, argument):
+            next(lines)
+            return count
+
+        earlier = sys.gettrace()
+        sys.settrace(count)
+        try:
+            assert command("run", "--model", tmp_path / "c.json", *flags.split()).json["verified"]
+        finally:
+            sys.settrace(earlier)
+        return next(lines)
+
+    lines_run(8)  # imports
+    assert lines_run(2000) < 10 * lines_run(200)
