@@ -63,6 +63,7 @@ def join(job: Job, launched: int) -> list[Outcome]:
     """Runs in a job of `launched` processes that the user started. Returns every rank's outcome."""
     size = world_size()
     if launched not in (0, size):
+        unlink_segments(os.getpid(), ("sm_segment.",))  # Open MPI leaves it if it starts alone
         raise SetupError(
             f"the launcher started {launched} processes, but {MPI.get_vendor()[0]} sees {size}: "
             "use this library's own mpiexec, give srun its interface (--mpi=pmi2 for MPICH, "

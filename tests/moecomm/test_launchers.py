@@ -135,5 +135,5 @@ def test_a_launcher_that_tells_its_size_only_to_mpi(tiny_model, tmp_path, launch
     assert launch("moecomm", "plan", "--json").json["ranks"] == 8
     assert launch("moecomm", "doctor", "--json").json["checks"][-1]["detail"].startswith("3 ranks")
     (tmp_path / "test_sized.py").write_text(SIZED_TESTS)
-    tests = launch("pytest", "-q", "-p", "no:cacheprovider", "--ranks-mpi", "test_sized.py")
+    tests = launch("pytest", "--color=no", "-p", "no:cacheprovider", "--ranks-mpi", "test_sized.py")
     assert (tests.status, tests.out.count("1 passed, 1 skipped")) == (0, 3), tests.out

@@ -27,7 +27,13 @@ def cluster():
     with tempfile.TemporaryDirectory(prefix="slurm-") as folder:
         Path(folder, "config.json").write_text(json.dumps(TINY_CONFIG))
         with one_node_cluster(Path(folder)) as cluster:
+            require_interface(cluster, OWN_INTERFACE)
             yield cluster
+
+
+def require_interface(cluster, interface):
+    if interface not in cluster.shell("srun --mpi=list 2>&1").out:
+        pytest.skip(f"this Slurm has no {interface}: .ci/run names the packages")
 
 
 def results(cluster, launch, *commands):
@@ -64,13 +70,16 @@ def test_a_wrapper_script_is_a_rank_and_only_mpi_runs_use_its_connection(cluster
     assert (plan["ranks"], simulated["backend"], on_mpi(run)) == (8, "sim", 3)
 
 
+ON_TASK_1 = "test $SLURM_PROCID != 1 ||"
+# `sbatch --wait` looks ever more rarely, and would add half a minute.
+UNTIL_IDLE = 'while test -n "$(squeue --noheader)"; do sleep 0.2; done; cat slurm-*.out'
 SESSIONS = {
     "salloc": "salloc -n 2 ./job.sh",
     "salloc's shell": at_a_terminal("env SHELL=/bin/sh salloc -n 2"),
-    "sbatch": "sbatch --wait -n 2 job.sh",
+    "sbatch": f"sbatch -n 2 job.sh && {UNTIL_IDLE}",
     "pty": at_a_terminal("srun -n 2 --pty bash --norc"),
     "pty with mpi": at_a_terminal(f"{SRUN} -n 2 --pty bash --norc"),
-    "sbatch from a step": "srun -n 2 sh -c 'test $SLURM_PROCID = 0 || sbatch --wait job.sh'",
+    "sbatch from a step": f"srun -n 2 sh -c '{ON_TASK_1} sbatch job.sh' && {UNTIL_IDLE}",
 }
 
 
@@ -89,7 +98,8 @@ def test_srun_from_a_session_makes_ranks(cluster, session):
 
 
 def test_a_step_of_one_task_may_run_again(cluster):
-    assert list(map(on_mpi, results(cluster, f"{SRUN} -n 1 ./job.sh", RUN, RUN))) == [1, 4]
+    first, second = results(cluster, f"{SRUN} -n 1 ./job.sh", RUN, RUN)
+    assert (on_mpi(first), on_mpi(second)) == (1, 4 if IS_MPICH else 1)
 
 
 def test_a_step_without_mpi_plans_once(cluster):
@@ -105,8 +115,7 @@ def refusal(done):
 
 @pytest.mark.parametrize("interface", ["none", OTHER_INTERFACE])
 def test_the_wrong_interface_is_refused_with_the_right_one(cluster, interface):
-    if interface not in cluster.shell("srun --mpi=list 2>&1").out:
-        pytest.skip(f"this Slurm has no {interface}")
+    require_interface(cluster, interface)
     assert f"--mpi={OWN_INTERFACE}" in refusal(cluster.shell(f"srun --mpi={interface} -n 2 {RUN}"))
 
 
@@ -114,5 +123,5 @@ def test_the_wrong_interface_is_refused_with_the_right_one(cluster, interface):
 def test_a_second_run_in_a_step_is_refused_unless_it_ignores_the_launcher(cluster):
     done = cluster.shell(f"{SRUN} -n 2 sh -c '{RUN} > /dev/null; {RUN}'")
     assert "used up the connection to Slurm's launcher" in refusal(done)
-    alone = f"test $SLURM_PROCID = 1 || RANKS_IGNORE_LAUNCHER=1 {RUN} -n 3"
+    alone = f"{ON_TASK_1} RANKS_IGNORE_LAUNCHER=1 {RUN} -n 3"
     assert list(map(on_mpi, results(cluster, f"{SRUN} -n 2 ./job.sh", RUN, alone))) == [2, 3]

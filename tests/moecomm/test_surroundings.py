@@ -195,15 +195,17 @@ def test_escapes_in_names_are_spelt_out(command, run_doing, tmp_path):
     (folder / "own.py").write_text(
         f"def main(rank):\n    with rank.phase({NAME!r}):\n        raise ValueError({NAME!r})"
     )
-    for done in (
-        command("plan", "--model", folder),
-        command("plan", "--model", folder, "-n", "2,3"),
-        command("run", "--model", folder, "--backend", "sim"),
-        command("check", f"{folder}/own.py:main", "--schedules", 1),
-        command(*run_doing(f"raise ValueError({NAME!r})")[1:], "--backend", "sim"),
-        command("plan", NAME),
+    model = "--model", folder / "config.json"
+    for status, done in (
+        (0, command("plan", *model)),
+        (0, command("plan", *model, "-n", "2,3")),
+        (0, command("run", *model, "--backend", "sim")),
+        (1, command("check", f"{folder}/own.py:main", "--schedules", 1)),
+        (1, command(*run_doing(f"raise ValueError({NAME!r})")[1:], "--backend", "sim")),
+        (2, command("plan", NAME)),
     ):
-        assert SHOWN in done.out + done.err and not RAW.search(done.out + done.err)
+        said = done.out + done.err
+        assert done.status == status and SHOWN in said and not RAW.search(said), said
     assert command("plan", "two\nlines").refusal().count(r"two\nlines") == 1
 
 

@@ -1,9 +1,13 @@
 """Which MPI calls the backend makes, where x86 and small windows would hide a wrong choice."""
 
+import os
+
 import numpy as np
 import pytest
 
 import ranks
+from ranks._mpi.environment import OPEN_MPI
+from ranks._mpi.library import find_library
 
 pytestmark = [pytest.mark.mpi, pytest.mark.timeout(100)]
 
@@ -72,12 +76,13 @@ def test_transfers_between_nodes_are_split(most):
 
 
 @pytest.mark.slow
+@pytest.mark.timeout(600)
 def test_a_put_and_a_get_of_over_2_gib():
-    from moecomm._memory import free_memory
-
+    if find_library().family != OPEN_MPI:
+        pytest.skip("the limit is Open MPI's, and MPICH needs minutes for this on busy cores")
     rows, width = 2100, 1 << 20
-    if free_memory() < 4 * rows * width:
-        pytest.skip("needs 9 GB of memory")
+    if os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") < 6 * rows * width:
+        pytest.skip("needs 13 GB of memory")
 
     def program(rank):
         window = rank.window("window", (rows, width), np.uint8)
