@@ -53,7 +53,7 @@ def load_weights(source: str, model: Model, *, layer: int) -> Weights | None:
     moe_layer(model, layer)
     if source in PRESETS or model.unsupported:
         return None
-    if isinstance(place := _place_of(source, model), Path):
+    if isinstance(place := place_of(source, model), Path):
         return None
     shards = Shards(place, source)
     if isinstance(layout := layout_of(shards.names, model), str):
@@ -76,13 +76,13 @@ def files_of(source: str, model: Model) -> list[Path]:
     """A lone config, or where all the files of a checkpoint are or would be."""
     if source in PRESETS:
         return []
-    if isinstance(place := _place_of(source, model), Path):
+    if isinstance(place := place_of(source, model), Path):
         return [place]
     config = place.find(CONFIG)
     return [config, *weight_files(config.parent)] if config else []
 
 
-def _place_of(source: str, model: Model) -> Path | Folder | HubRepo:
+def place_of(source: str, model: Model) -> Path | Folder | HubRepo:
     """Where the files of a loaded model are."""
     if isinstance(model.name, HubName) and model.name == source:
         return model.name.repo
