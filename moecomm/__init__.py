@@ -9,19 +9,19 @@ if TYPE_CHECKING:
     from moecomm._errors import InputError as InputError
     from moecomm._exchange.exchange import Dispatched as Dispatched
     from moecomm._exchange.exchange import Exchange as Exchange
-    from moecomm._exchange.mailbox import Incoming as Incoming
-    from moecomm._exchange.mailbox import Mailbox as Mailbox
-    from moecomm._exchange.mailbox import Outgoing as Outgoing
-    from moecomm._exchange.mailbox import Results as Results
-    from moecomm._exchange.spec import ExchangeSpec as ExchangeSpec
-    from moecomm._files.models import load_model as load_model
-    from moecomm._files.models import load_weights as load_weights
     from moecomm._layer.layer import Layer as Layer
     from moecomm._layer.layer import LayerOutput as LayerOutput
-    from moecomm._layer.model import Gating as Gating
-    from moecomm._layer.model import Model as Model
-    from moecomm._layer.seeded import SeededWeights as SeededWeights
+    from moecomm._model.loading import load_model as load_model
+    from moecomm._model.loading import load_weights as load_weights
+    from moecomm._model.model import Gating as Gating
+    from moecomm._model.model import Model as Model
+    from moecomm._model.seeded import SeededWeights as SeededWeights
     from moecomm._protocols.base import Protocol as Protocol
+    from moecomm._transport.mailbox import Incoming as Incoming
+    from moecomm._transport.mailbox import Mailbox as Mailbox
+    from moecomm._transport.mailbox import Outgoing as Outgoing
+    from moecomm._transport.mailbox import Results as Results
+    from moecomm._transport.spec import ExchangeSpec as ExchangeSpec
 
 __version__ = "0.1.0"
 
@@ -31,20 +31,20 @@ guard_import()
 _HOMES = {
     "Dispatched": "_exchange.exchange",
     "Exchange": "_exchange.exchange",
-    "ExchangeSpec": "_exchange.spec",
-    "Gating": "_layer.model",
-    "Incoming": "_exchange.mailbox",
+    "ExchangeSpec": "_transport.spec",
+    "Gating": "_model.model",
+    "Incoming": "_transport.mailbox",
     "InputError": "_errors",
     "Layer": "_layer.layer",
     "LayerOutput": "_layer.layer",
-    "Mailbox": "_exchange.mailbox",
-    "Model": "_layer.model",
-    "Outgoing": "_exchange.mailbox",
+    "Mailbox": "_transport.mailbox",
+    "Model": "_model.model",
+    "Outgoing": "_transport.mailbox",
     "Protocol": "_protocols.base",
-    "Results": "_exchange.mailbox",
-    "SeededWeights": "_layer.seeded",
-    "load_model": "_files.models",
-    "load_weights": "_files.models",
+    "Results": "_transport.mailbox",
+    "SeededWeights": "_model.seeded",
+    "load_model": "_model.loading",
+    "load_weights": "_model.loading",
 }
 __all__ = [*_HOMES]
 

@@ -16,10 +16,10 @@ from typing import Any
 import ml_dtypes
 
 from moecomm._errors import InputError
-from moecomm._files.models import load_model, load_weights, place_of
-from moecomm._files.reading import existing_file, parsing, reason
-from moecomm._files.sources import Folder, HubRepo
-from moecomm._files.tensors import check_output, write_tensors
+from moecomm._io.reading import existing_file, parsing, reason
+from moecomm._model.loading import load_model, load_weights, place_of
+from moecomm._model.sources import Folder, HubRepo
+from moecomm._workload.tensors import check_output, write_tensors
 
 
 def parse_arguments() -> argparse.Namespace:

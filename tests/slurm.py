@@ -14,7 +14,7 @@ from pathlib import Path
 
 import pytest
 
-from tests.moecomm.cli import BIN, Done
+from tests.moecomm.command import BIN, Done
 
 _PATH = f"{BIN}:{os.environ['PATH']}:/usr/sbin:/sbin"
 _PROGRAMS = ("slurmctld", "slurmd", "srun", "munged", "unshare", "nsenter", "ip", "script")

@@ -9,7 +9,7 @@ import pytest
 import moecomm
 import quant
 import ranks
-from tests.moecomm.cli import BIN, spawn
+from tests.moecomm.command import BIN, spawn
 from tests.test_promises import flags_of
 
 ROOT = Path(__file__).parents[1]

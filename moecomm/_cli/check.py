@@ -14,14 +14,14 @@ from moecomm._cli.main import FAULT, FINE
 from moecomm._cli.output import console, print_json, progress
 from moecomm._cli.tracing import trace_file
 from moecomm._errors import InputError
-from moecomm._files.atomic import check_writable
-from moecomm._files.distinct import require_distinct
-from moecomm._files.targets import as_program, load_object
+from moecomm._exchange.trial import trial
+from moecomm._io.atomic import check_writable
+from moecomm._io.distinct import require_distinct
+from moecomm._io.targets import as_program, load_object
 from moecomm._protocols import PROTOCOLS, protocol_class
 from moecomm._protocols.base import Protocol
-from moecomm._protocols.trial import trial
 from moecomm._report.findings import print_finding, verdict
-from moecomm._report.units import counted
+from moecomm._units import counted
 
 _DEFAULT_ROUNDS = 4
 _USUAL_SCHEDULES = 200  # only for the length of the progress bar

@@ -9,17 +9,17 @@ from moecomm._cli import scenario
 from moecomm._cli.paths import require_distinct_paths
 from moecomm._cli.rank_counts import rank_counts
 from moecomm._errors import InputError
-from moecomm._experiment.experiment import Experiment
-from moecomm._experiment.room import require_room
-from moecomm._files.atomic import check_writable
-from moecomm._files.layers import moe_layer
-from moecomm._files.models import load_model
-from moecomm._files.tensors import Batch, check_output, read_input, require_finite
+from moecomm._io.atomic import check_writable
 from moecomm._layer.experts import require_runnable
-from moecomm._layer.model import Model, Weights
 from moecomm._layer.norm import Norm
-from moecomm._layer.seeded import SeededWeights
+from moecomm._model.layers import moe_layer
+from moecomm._model.loading import load_model
+from moecomm._model.model import Model, Weights
+from moecomm._model.seeded import SeededWeights
 from moecomm._protocols import protocol_class
+from moecomm._run.experiment import Experiment
+from moecomm._run.memory_guard import require_room
+from moecomm._workload.tensors import Batch, check_output, read_input, require_finite
 from moecomm._workload.workload import Workload
 
 _MOST_SEEDED_PARAMETERS = 1_000_000_000  # more would take a minute to make, and mean nothing

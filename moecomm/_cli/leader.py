@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import TypeVar, cast
 
 import ranks
-from moecomm._cli.termination import unwinding_on_termination
+from moecomm._io.termination import unwinding_on_termination
 
 Result = TypeVar("Result")
 

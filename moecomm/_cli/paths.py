@@ -3,9 +3,9 @@
 from argparse import Namespace
 from collections.abc import Iterator
 
-from moecomm._files.distinct import Use, require_distinct
-from moecomm._files.models import files_of
-from moecomm._layer.model import Model
+from moecomm._io.distinct import Use, require_distinct
+from moecomm._model.loading import files_of
+from moecomm._model.model import Model
 from moecomm._plan.topology import TOPOLOGIES
 
 STANDARD_OUTPUT = "-"  # for --csv

@@ -11,15 +11,15 @@ from moecomm._cli.main import FINE
 from moecomm._cli.output import console, print_json, progress
 from moecomm._cli.paths import STANDARD_OUTPUT, require_distinct_paths
 from moecomm._errors import InputError, require_choice
-from moecomm._exchange.figures import Summary
-from moecomm._exchange.wire import QUANTIZERS
-from moecomm._files.atomic import check_writable, replacing
-from moecomm._files.models import load_model
-from moecomm._files.topology import load_topology
+from moecomm._io.atomic import check_writable, replacing
+from moecomm._model.loading import load_model
 from moecomm._plan.plan import make_plan
+from moecomm._plan.topology_file import load_topology
 from moecomm._protocols import PROTOCOLS
 from moecomm._report.plan import print_plan, print_plans
 from moecomm._report.plan_csv import as_csv
+from moecomm._scenario.figures import Summary
+from moecomm._transport.wire import QUANTIZERS
 
 _MOST_RANKS = 4096
 _MOST_RANK_PAIRS = 1 << 25  # over all plans: 32 of 1,024 ranks

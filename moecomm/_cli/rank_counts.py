@@ -4,7 +4,7 @@ from argparse import Namespace
 
 import ranks
 from moecomm._errors import InputError
-from moecomm._report.units import counted
+from moecomm._units import counted
 
 _DEFAULT_RANKS = 4
 _MOST_RANKS = 1024

@@ -18,14 +18,14 @@ from moecomm._cli.leader import is_leader, once, once_for_all
 from moecomm._cli.main import FAULT, FINE
 from moecomm._cli.output import console, print_json, progress
 from moecomm._cli.tracing import scratch_trace, trace_file
-from moecomm._exchange.figures import Summary
-from moecomm._experiment.experiment import Experiment
-from moecomm._experiment.program import RankResult, run_rank
-from moecomm._experiment.summary import summarize
-from moecomm._experiment.verify import verify
-from moecomm._files.tensors import write_output
 from moecomm._report.terminal import print_comparison, print_run
-from moecomm._report.units import counted
+from moecomm._run.experiment import Experiment
+from moecomm._run.program import RankResult, run_rank
+from moecomm._run.summary import summarize
+from moecomm._run.verify import verify
+from moecomm._scenario.figures import Summary
+from moecomm._units import counted
+from moecomm._workload.tensors import write_output
 
 
 def main(options: Namespace) -> int:

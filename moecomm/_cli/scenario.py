@@ -8,15 +8,15 @@ import numpy as np
 
 from moecomm._arrays import Ints
 from moecomm._errors import InputError
-from moecomm._exchange.spec import ExchangeSpec
-from moecomm._experiment.tokens import Tokens
-from moecomm._files.atomic import check_writable
-from moecomm._files.expert_map import write_expert_map
-from moecomm._files.layers import moe_layer
-from moecomm._files.models import load_weights
-from moecomm._files.tensors import Batch
-from moecomm._layer.model import Model, Weights
-from moecomm._layer.seeded import SeededWeights
+from moecomm._io.atomic import check_writable
+from moecomm._model.layers import moe_layer
+from moecomm._model.loading import load_weights
+from moecomm._model.model import Model, Weights
+from moecomm._model.seeded import SeededWeights
+from moecomm._scenario.tokens import Tokens
+from moecomm._transport.spec import ExchangeSpec
+from moecomm._workload.expert_map import write_expert_map
+from moecomm._workload.tensors import Batch
 from moecomm._workload.workload import Workload, build_workload
 
 _DTYPE_NAMES = {"bf16": "bfloat16", "fp16": "float16"}

@@ -12,8 +12,8 @@ from pathlib import Path
 import ranks
 from moecomm._cli.leader import is_leader
 from moecomm._errors import InputError
-from moecomm._files.atomic import replacing
-from moecomm._files.reading import reason
+from moecomm._io.atomic import replacing
+from moecomm._io.reading import reason
 
 
 @contextmanager

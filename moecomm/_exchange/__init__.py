@@ -1,1 +1,1 @@
-"""Dispatch and combine: everything about them but the signalling, which is a protocol's."""
+"""`Exchange`: dispatch and combine as a program calls them, over any protocol."""

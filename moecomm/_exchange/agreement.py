@@ -5,8 +5,8 @@ import zlib
 
 import ranks
 from moecomm._errors import InputError
-from moecomm._exchange.spec import ExchangeSpec
 from moecomm._protocols.base import Protocol
+from moecomm._transport.spec import ExchangeSpec
 
 
 class _Label(str):

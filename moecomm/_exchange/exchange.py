@@ -12,11 +12,11 @@ import ranks
 from moecomm._arrays import Array, Floats, Ints
 from moecomm._errors import InputError
 from moecomm._exchange.agreement import require_same_spec
-from moecomm._exchange.mailbox import Incoming, Outgoing
-from moecomm._exchange.routing import Route, Slots, first_bad_token
-from moecomm._exchange.spec import ExchangeSpec
-from moecomm._exchange.wire import SMOOTHABLE, Rows, Wire, quantize
 from moecomm._protocols import protocol_class
+from moecomm._transport.mailbox import Incoming, Outgoing
+from moecomm._transport.routing import Route, Slots, first_bad_token
+from moecomm._transport.spec import ExchangeSpec
+from moecomm._transport.wire import SMOOTHABLE, Rows, Wire, quantize
 
 
 @dataclass(frozen=True, eq=False)

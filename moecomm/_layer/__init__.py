@@ -1,1 +1,1 @@
-"""One MoE layer: router, experts, and the plain reference that checks them."""
+"""One rank's part of an MoE layer: norm, router, experts, and the exchange between them."""

@@ -9,9 +9,9 @@ import numpy as np
 import quant
 from moecomm._arrays import Array, Floats, Ints
 from moecomm._errors import InputError
-from moecomm._exchange.spec import ExchangeSpec
-from moecomm._exchange.wire import FOUR_BIT, Rows, quantize, take_rows
-from moecomm._layer.model import Model
+from moecomm._model.model import Model
+from moecomm._transport.spec import ExchangeSpec
+from moecomm._transport.wire import FOUR_BIT, Rows, quantize, take_rows
 
 _FEWEST_ROWS = 256  # at a time; with fewer, widening the weights again would dominate
 _STAND_IN_ROWS = 64  # at a time, so that their float32 copy stays small

@@ -9,12 +9,12 @@ import ranks
 from moecomm._arrays import Array, Floats, Ints
 from moecomm._errors import InputError
 from moecomm._exchange.exchange import Exchange
-from moecomm._exchange.spec import ExchangeSpec
-from moecomm._exchange.wire import Rows, quantize
 from moecomm._layer.experts import Experts, StandIns, require_runnable, stand_in_gain
-from moecomm._layer.model import Model, Weights
 from moecomm._layer.norm import Norm
 from moecomm._layer.router import Router
+from moecomm._model.model import Model, Weights
+from moecomm._transport.spec import ExchangeSpec
+from moecomm._transport.wire import Rows, quantize
 
 
 @dataclass(frozen=True, eq=False)

@@ -5,8 +5,8 @@ import numpy as np
 import quant
 from moecomm._arrays import Array
 from moecomm._errors import InputError
-from moecomm._exchange.wire import MX_ELEMENTS
-from moecomm._layer.model import Model, Weights
+from moecomm._model.model import Model, Weights
+from moecomm._transport.wire import MX_ELEMENTS
 
 
 class Norm:

@@ -6,8 +6,8 @@ from numpy.typing import NDArray
 import quant
 from moecomm._arrays import Floats, Ints
 from moecomm._errors import InputError
-from moecomm._exchange.wire import Rows
-from moecomm._layer.model import Gating, Model, Weights
+from moecomm._model.model import Gating, Model, Weights
+from moecomm._transport.wire import Rows
 
 _Doubles = NDArray[np.float64]
 

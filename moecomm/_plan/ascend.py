@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from moecomm._exchange.routing import NO_EXPERT, Slots
-from moecomm._exchange.spec import ExchangeSpec
 from moecomm._protocols import protocol_class
+from moecomm._transport.routing import NO_EXPERT, Slots
+from moecomm._transport.spec import ExchangeSpec
 
 _MIB = 1 << 20
 _INT32_END = 1 << 31

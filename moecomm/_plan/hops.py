@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from moecomm._arrays import Ints, block_sizes
-from moecomm._exchange.mailbox import INDEX
-from moecomm._exchange.relay import Relays, label_type
-from moecomm._exchange.routing import NO_EXPERT, Slots
-from moecomm._exchange.spec import ExchangeSpec
-from moecomm._exchange.wire import Wire
 from moecomm._protocols import protocol_class
+from moecomm._transport.mailbox import INDEX
+from moecomm._transport.relay import Relays, label_type
+from moecomm._transport.routing import NO_EXPERT, Slots
+from moecomm._transport.spec import ExchangeSpec
+from moecomm._transport.wire import Wire
 
 
 @dataclass(frozen=True, eq=False)

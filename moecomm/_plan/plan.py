@@ -6,15 +6,15 @@ from dataclasses import asdict
 import numpy as np
 
 from moecomm._arrays import Ints
-from moecomm._exchange.figures import Summary, load, traffic
-from moecomm._exchange.spec import ExchangeSpec
-from moecomm._exchange.wire import Wire
-from moecomm._layer.model import Model
+from moecomm._model.model import Model
 from moecomm._plan.ascend import device_window
 from moecomm._plan.hops import count_hops
-from moecomm._plan.memory import host_bytes
 from moecomm._plan.timing import busiest_link
 from moecomm._plan.topology import Topology
+from moecomm._scenario.figures import Summary, load, traffic
+from moecomm._scenario.host_memory import host_bytes
+from moecomm._transport.spec import ExchangeSpec
+from moecomm._transport.wire import Wire
 from moecomm._workload.workload import Workload
 
 

@@ -4,7 +4,7 @@ import inspect
 from typing import TypeGuard
 
 from moecomm._errors import InputError
-from moecomm._files.targets import load_object, split_target
+from moecomm._io.targets import load_object, split_target
 from moecomm._protocols.base import Protocol
 from moecomm._protocols.counter import Counter
 from moecomm._protocols.flags import Flags

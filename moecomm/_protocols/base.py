@@ -5,8 +5,8 @@ from typing import ClassVar
 
 import ranks
 from moecomm._arrays import Array, Floats
-from moecomm._exchange.mailbox import Incoming, Outgoing
-from moecomm._exchange.spec import ExchangeSpec
+from moecomm._transport.mailbox import Incoming, Outgoing
+from moecomm._transport.spec import ExchangeSpec
 
 
 class Protocol(ABC):

@@ -4,9 +4,9 @@ import numpy as np
 
 import ranks
 from moecomm._arrays import Array, Floats
-from moecomm._exchange.mailbox import Incoming, Mailbox, Outgoing, Results
-from moecomm._exchange.spec import ExchangeSpec
 from moecomm._protocols.base import Protocol
+from moecomm._transport.mailbox import Incoming, Mailbox, Outgoing, Results
+from moecomm._transport.spec import ExchangeSpec
 
 
 class Flags(Protocol):

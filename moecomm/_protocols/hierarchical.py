@@ -4,11 +4,11 @@ import numpy as np
 
 import ranks
 from moecomm._arrays import Array, Floats
-from moecomm._exchange.mailbox import Incoming, Mailbox, Outgoing
-from moecomm._exchange.relay import Crossing, Relays
-from moecomm._exchange.spec import ExchangeSpec
-from moecomm._exchange.summing import sum_rows
 from moecomm._protocols.base import Protocol
+from moecomm._transport.mailbox import Incoming, Mailbox, Outgoing
+from moecomm._transport.relay import Crossing, Relays
+from moecomm._transport.spec import ExchangeSpec
+from moecomm._transport.summing import sum_rows
 
 
 class Hierarchical(Protocol):

@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from rich.text import Text
 
-from moecomm._report.units import byte_unit, in_bytes
+from moecomm._units import byte_unit, in_bytes
 
 _HEAT = ("#4575b4", "#74add1", "#e6b333", "#f46d43", "#d73027")
 _MOST_NUMBERED = 8

@@ -6,7 +6,7 @@ from rich.console import Console
 from rich.text import Text
 
 import ranks
-from moecomm._report.units import counted
+from moecomm._units import counted
 
 _SOURCE_LINE = r"[\w.-]+\.py:\d+"
 

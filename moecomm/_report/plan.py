@@ -5,10 +5,10 @@ from collections.abc import Callable, Collection
 from rich.console import Console
 from rich.text import Text
 
-from moecomm._exchange.figures import Summary
 from moecomm._report.charts import Charts
 from moecomm._report.terminal import plain_table, print_columns, print_notes, print_trimmed
-from moecomm._report.units import counted, in_bytes
+from moecomm._scenario.figures import Summary
+from moecomm._units import counted, in_bytes
 
 _PHASES = ("dispatch", "combine")
 _LINKS = {"within_node": "in its node", "between_nodes": "between nodes"}

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 
-from moecomm._exchange.figures import Summary
+from moecomm._scenario.figures import Summary
 
 FORMAT_VERSION = 1
 _FORMULA_MARKS = ("=", "+", "-", "@")

@@ -6,10 +6,10 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from moecomm._exchange.figures import Summary
 from moecomm._report.charts import Charts
-from moecomm._report.units import as_error, counted, in_bytes, in_seconds
 from moecomm._report.verdict import error_scope, verdict_sentence
+from moecomm._scenario.figures import Summary
+from moecomm._units import as_error, counted, in_bytes, in_seconds
 
 _COMPARED_WITH = {"float32": "float32", "input_file": "the input file's output"}
 

@@ -1,7 +1,7 @@
 """A run's verdict in words, the same for every report."""
 
-from moecomm._exchange.figures import Summary
-from moecomm._report.units import as_error, counted
+from moecomm._scenario.figures import Summary
+from moecomm._units import as_error, counted
 
 
 def verdict_sentence(run: Summary) -> str:

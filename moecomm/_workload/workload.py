@@ -11,15 +11,15 @@ import numpy as np
 
 from moecomm._arrays import Ints, block_sizes
 from moecomm._errors import InputError, require_count
-from moecomm._exchange.routing import NO_EXPERT, Slots
-from moecomm._exchange.spec import ExchangeSpec
-from moecomm._files.expert_map import read_expert_map
-from moecomm._files.layers import moe_layer
-from moecomm._files.reading import PathLike
-from moecomm._files.recordings import read_recording
-from moecomm._layer.model import Model
-from moecomm._memory import free_memory
+from moecomm._io.free_memory import free_memory
+from moecomm._io.reading import PathLike
+from moecomm._model.layers import moe_layer
+from moecomm._model.model import Model
+from moecomm._transport.routing import NO_EXPERT, Slots
+from moecomm._transport.spec import ExchangeSpec
 from moecomm._workload.balancer import Placement, balanced_placement, require_equal_slots
+from moecomm._workload.expert_map import read_expert_map
+from moecomm._workload.recordings import read_recording
 from moecomm._workload.synthetic import skewed_ids, uniform_ids
 
 DEFAULT_TOKENS_A_RANK = 64  # so that the default run fits the 64 MB of shared memory in Docker

@@ -6,7 +6,7 @@ import pytest
 
 import ranks
 from tests.examples.transcripts import PAGES, ROOT, refreshed
-from tests.moecomm.cli import spawn
+from tests.moecomm.command import spawn
 
 COMBINE = ROOT / "examples" / "tutorial" / "combine.py"
 

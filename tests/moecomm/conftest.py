@@ -3,7 +3,7 @@ from functools import partial
 
 import pytest
 
-from tests.moecomm.cli import TINY_CONFIG, in_process
+from tests.moecomm.command import TINY_CONFIG, in_process
 
 
 @pytest.fixture

@@ -10,14 +10,14 @@ from typing import Any, Literal
 import jinja2
 
 from moecomm import __version__
-from moecomm._exchange.figures import Summary
-from moecomm._files.atomic import replacing
-from moecomm._files.reading import PathLike
-from moecomm._report import units
+from moecomm import _units as units
+from moecomm._io.atomic import replacing
+from moecomm._io.reading import PathLike
 from moecomm._report.html import plots
 from moecomm._report.html.heat import heat_map
 from moecomm._report.html.timeline import timeline
 from moecomm._report.verdict import error_scope, verdict_sentence
+from moecomm._scenario.figures import Summary
 
 FORMAT_VERSION = 1
 _MOST_RANKS_EMBEDDED = 128  # a matrix of 1,024 ranks is 5 MB of JSON

@@ -4,8 +4,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import ceil, floor, log2, log10
 
-from moecomm._exchange.figures import Summary
-from moecomm._report.units import byte_unit, counted
+from moecomm._scenario.figures import Summary
+from moecomm._units import byte_unit, counted
 
 _MOST_COLUMNS = 256
 

@@ -7,11 +7,11 @@ import pytest
 
 import moecomm
 import ranks
-from moecomm._exchange.wire import QUANTIZERS
-from moecomm._files.presets import PRESETS
+from moecomm._model.presets import PRESETS
 from moecomm._plan.hops import count_hops
-from moecomm._plan.memory import host_bytes
-from tests.moecomm.cli import BIN, spawn
+from moecomm._scenario.host_memory import host_bytes
+from moecomm._transport.wire import QUANTIZERS
+from tests.moecomm.command import BIN, spawn
 
 PROTOCOLS = ("counter", "flags", "hierarchical")
 EVERYTHING = ("--protocol", ",".join(PROTOCOLS), "--quant", ",".join(QUANTIZERS))

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from tests.moecomm.cli import TINY_CONFIG
+from tests.moecomm.command import TINY_CONFIG
 
 MIB = 1 << 20
 

@@ -9,7 +9,7 @@ from functools import partial
 
 import pytest
 
-from tests.moecomm.cli import BIN, spawn
+from tests.moecomm.command import BIN, spawn
 
 MIB = 1 << 20
 DEEPSEEK = ("--model", "deepseek-v3", "--tokens", 128)

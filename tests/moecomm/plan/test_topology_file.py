@@ -8,8 +8,8 @@ from pathlib import Path
 import pytest
 
 from moecomm._errors import InputError
-from moecomm._files.topology import load_topology
 from moecomm._plan.topology import Topology
+from moecomm._plan.topology_file import load_topology
 
 MANUAL = Path(__file__).parents[3] / "docs" / "planning.md"
 CLEAN = """version = 1

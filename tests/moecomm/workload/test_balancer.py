@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from moecomm._workload.balancer import balanced_placement
-from tests.moecomm.files.support import refused
+from tests.moecomm.files_support import refused
 
 
 def test_heavy_experts_are_packed_with_light_ones():

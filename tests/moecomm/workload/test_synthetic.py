@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from moecomm._workload.synthetic import skewed_ids, uniform_ids
-from tests.moecomm.files.support import refused
+from tests.moecomm.files_support import refused
 
 
 def all_differ(ids):

@@ -5,10 +5,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from moecomm._files.expert_map import write_expert_map
-from moecomm._layer.model import Model
+from moecomm._model.model import Model
+from moecomm._workload.expert_map import write_expert_map
 from moecomm._workload.workload import build_workload, rank_imbalance
-from tests.moecomm.files.support import refused
+from tests.moecomm.files_support import refused
 
 SMALL = Model(name="small", hidden=8, num_experts=4, top_k=1, width=8, layers=1)
 GRANITE = replace(SMALL, num_experts=32, top_k=8, layers=24, moe_layers=())

@@ -1,1 +1,0 @@
-"""What `moecomm run` does: a layer on many ranks, checked against one process, and summed up."""

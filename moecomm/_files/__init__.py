@@ -1,1 +1,0 @@
-"""The files that users bring and take away: models, inputs and outputs."""

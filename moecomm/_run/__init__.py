@@ -1,0 +1,1 @@
+"""A layer on many ranks, checked against one process, and summed up."""

@@ -1,0 +1,118 @@
+"""Everything that the ranks and the reference need to know about a run."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, Self
+
+import numpy as np
+
+from moecomm._arrays import Floats, Ints, block_sizes
+from moecomm._model.model import Model, Weights
+from moecomm._model.seeded import probe_streams, seeded_gains, seeded_tokens
+from moecomm._protocols import protocol_class
+from moecomm._scenario.tokens import Tokens
+from moecomm._transport.spec import ExchangeSpec
+from moecomm._workload.tensors import Batch
+from moecomm._workload.workload import Workload
+
+# Later rounds take this many sets of tokens in turn, since the reference must compute each set.
+# It is prime, so that it does not fall in step with a protocol's alternating buffers.
+PROBES = 7
+
+
+@dataclass(frozen=True, kw_only=True)
+class Experiment:
+    """One run's settings.
+
+    Attributes:
+        layer: The checkpoint's layer that `weights` come from, or None if they are seeded.
+        workload: How many tokens there are, and their experts unless those are the model's own.
+        batch: The user's tokens, or None for seeded ones.
+        exchange_only_reason: Why the experts are left out, if that was not asked for.
+    """
+
+    model: Model
+    weights: Weights
+    layer: int | None
+    spec: ExchangeSpec
+    ranks: int
+    workload: Workload
+    batch: Batch | None = None
+    norm: bool = False
+    exchange_only: bool = False
+    exchange_only_reason: str | None = None
+    rounds: int = 1
+    seed: int = 0
+
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        return self  # nothing changes it, so simulated ranks may share it
+
+    @property
+    def tokens(self) -> int:
+        return self.workload.tokens
+
+    @property
+    def tokens_per_rank(self) -> Ints:
+        return block_sizes(self.tokens, self.ranks)
+
+    @property
+    def sums_by_node(self) -> bool:
+        return protocol_class(self.spec.protocol).sums_by_node
+
+    @property
+    def later_rounds(self) -> int:
+        """The rounds after the first. A lone round that could hide a fault gets a check round.
+
+        Only seeded tokens, routed by the model through real experts, are sure to have distinct
+        rows, weights and experts.
+        """
+        distinct = not (self.batch or self.exchange_only) and self.workload.expert_ids is None
+        return self.rounds - 1 if distinct else max(self.rounds - 1, 1)
+
+    @property
+    def probes(self) -> int:
+        return min(self.later_rounds, PROBES)
+
+    def share_of(self, rank: int | None) -> tuple[int, int]:
+        """Where one rank's tokens start and stop, or all of them."""
+        ends = [0, *np.cumsum(self.tokens_per_rank).tolist()]
+        return (0, self.tokens) if rank is None else (ends[rank], ends[rank + 1])
+
+    def tokens_of(self, rank: int | None = None) -> Batch:
+        """One rank's tokens of the first round, or all of them."""
+        start, stop = self.share_of(rank)
+        batch = Tokens(
+            batch=self.batch,
+            seed=self.seed,
+            hidden=self.model.hidden,
+            dtype=self.spec.dtype,
+            norm=self.norm,
+        ).between(start, stop)
+        if self.exchange_only:
+            batch = replace(batch, output=None)
+        if self.workload.expert_ids is None:
+            return batch
+        # Such routing comes without weights, and is not what gave the file's output.
+        ids = self.workload.expert_ids[start:stop]
+        equal = np.full(ids.shape, 1 / self.model.top_k, np.float32)
+        return replace(batch, topk_ids=ids, topk_weights=equal, output=None)
+
+    def probe(self, number: int, expert_ids: Ints, rank: int | None = None) -> Batch:
+        """The tokens of a later round: the first round's experts, with new values and weights.
+
+        So every round moves the same bytes, but a stale row or a misplaced weight shows.
+        """
+        seeded, top_k = partial(seeded_tokens, self.seed, *self.share_of(rank)), self.model.top_k
+        tokens, residual, weights = probe_streams(number)
+        # A token's weights rise with k, and each is moved by less than half a step.
+        steps = np.arange(1, top_k + 1) + seeded(top_k, weights).clip(-3, 3) / 8
+        return Batch(
+            hidden_states=seeded(self.model.hidden, tokens),
+            residual=seeded(self.model.hidden, residual) if self.norm else None,
+            topk_ids=expert_ids,
+            topk_weights=(steps / top_k).astype(np.float32),
+        ).narrowed(self.spec.dtype)
+
+    def probe_gains(self, expert: int) -> Floats:
+        """What an expert multiplies its rows by in the later rounds of the exchange alone."""
+        return seeded_gains(self.seed, expert, self.model.hidden)

@@ -1,0 +1,100 @@
+"""Refuses a run that this machine's memory cannot hold, before anything is allocated."""
+
+import mmap
+from dataclasses import dataclass, replace
+
+from moecomm._errors import InputError
+from moecomm._io.free_memory import free_memory
+from moecomm._run.experiment import Experiment
+from moecomm._run.simulator_memory import simulator_bytes
+from moecomm._scenario.host_memory import HostBytes, host_bytes, row_bytes
+from moecomm._units import in_bytes
+
+# Measured, and held to real runs by tests/moecomm/run/test_memory.py.
+_PROCESS_BYTES = 40 << 20  # Python with NumPy and MPI
+_LOADING_BYTES = 5  # for each weight of the expert that a rank is making or reading
+_VERIFYING_BYTES = 10  # for each weight of the expert that the reference is working through
+_SCORING_BYTES = 32  # for each token and expert, while the router chooses
+
+
+@dataclass(frozen=True)
+class Peak:
+    """The most memory that a run adds to what the command already has, by its use."""
+
+    windows: int
+    weights: int
+    arrays: int
+    backend: int
+
+    @property
+    def total(self) -> int:
+        return self.windows + self.weights + self.arrays + self.backend
+
+
+def require_room(experiment: Experiment, backend: str, ranks_per_node: int | None) -> None:
+    peak, free = estimate_peak(experiment, backend, ranks_per_node), free_memory()
+    if peak.total <= free:
+        return
+    owner = "the simulator's records" if backend == "sim" else "the ranks' processes"
+    fixes = ["fewer --tokens or ranks"]
+    without_experts = replace(experiment, exchange_only=True)
+    if estimate_peak(without_experts, backend, ranks_per_node).total <= free:
+        fixes.append("--exchange-only")
+    raise InputError(
+        f"this run needs about {peak.total:,} bytes ({in_bytes(peak.total)}, of which "
+        f"{in_bytes(peak.windows)} are shared-memory windows and {in_bytes(peak.backend)} "
+        f"{owner}), but {free:,} bytes ({in_bytes(free)}) are free: use {', '.join(fixes)}, "
+        "or moecomm plan"
+    )
+
+
+def estimate_peak(experiment: Experiment, backend: str, ranks_per_node: int | None) -> Peak:
+    spec, size = experiment.spec, experiment.ranks
+    nodes = [rank // (ranks_per_node or size) for rank in range(size)]
+    host = host_bytes(experiment.model, spec, nodes, exchange_only=experiment.exchange_only)
+    rounds, preparing = 1 + experiment.later_rounds, _preparing_bytes(experiment, host)
+    if backend == "sim":
+        # Its windows get huge pages, so that little of them stays untouched.
+        windows, own = host.windows, simulator_bytes(spec, nodes, rounds)
+    else:
+        windows = min(host.windows, _touched_bytes(experiment, rounds))
+        own = size * (_PROCESS_BYTES + _input_bytes(experiment))
+        preparing *= size  # real ranks do it at the same time
+    verifying = host.working + _largest_expert(experiment) * _VERIFYING_BYTES
+    # The ranks prepare before a window is written, and are verified after all are freed.
+    return Peak(windows, host.weights, max(host.working, max(preparing, verifying) - windows), own)
+
+
+def _preparing_bytes(experiment: Experiment, host: HostBytes) -> int:
+    """One rank loads its experts, holds them twice while it stacks them, and then routes."""
+    loading = _largest_expert(experiment) * _LOADING_BYTES
+    stacking = host.weights // experiment.ranks
+    batch, spec = experiment.batch, experiment.spec
+    routed = experiment.workload.expert_ids is not None or (batch and batch.topk_ids is not None)
+    scoring = 0 if routed else spec.max_tokens * spec.num_experts * _SCORING_BYTES
+    return max(loading, stacking, scoring)
+
+
+def _largest_expert(experiment: Experiment) -> int:
+    """Its number of weights."""
+    model = experiment.model
+    return (
+        0 if experiment.exchange_only else 3 * model.hidden * max(model.width, model.shared_width)
+    )
+
+
+def _touched_bytes(experiment: Experiment, rounds: int) -> int:
+    """Windows have room for any routing, but only the pages that are written take memory."""
+    spec, size = experiment.spec, experiment.ranks
+    pairs, hops = experiment.tokens * spec.top_k, 2 if experiment.sums_by_node else 1
+    dispatch = pairs * row_bytes(spec, spec.hidden) + 2 * size * size * mmap.PAGESIZE
+    combine = pairs * spec.hidden * spec.dtype.itemsize
+    return int(hops * (min(rounds, 2) * dispatch + combine))
+
+
+def _input_bytes(experiment: Experiment) -> int:
+    """Every process gets a copy of all ranks' input."""
+    arrays = [experiment.workload.expert_ids]
+    if experiment.batch:
+        arrays += vars(experiment.batch).values()
+    return sum(array.nbytes for array in arrays if array is not None)

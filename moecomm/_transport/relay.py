@@ -1,0 +1,115 @@
+"""For a two-level exchange: who relays for whom, and the windows that tokens cross nodes in."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+import ranks
+from moecomm._arrays import Array, Ints, row_bytes
+from moecomm._transport.mailbox import INDEX, Outgoing
+from moecomm._transport.routing import NO_EXPERT, Slots
+from moecomm._transport.spec import ExchangeSpec
+from moecomm._transport.wire import Wire
+
+
+class Relays:
+    """A rank's relay on each node is the rank in the same position there, or itself at home.
+
+    Attributes:
+        node_of: Each rank's node.
+        of: [ranks, nodes], each rank's relay on each node.
+        turn: [ranks, nodes], the rank's number among those whom that relay serves.
+        most_served: The most ranks that one relay serves, itself included.
+    """
+
+    def __init__(self, nodes: Sequence[int]) -> None:
+        self.node_of = np.unique(nodes, return_inverse=True)[1]
+        members = [np.flatnonzero(self.node_of == n) for n in range(self.node_of.max() + 1)]
+        position = np.empty(len(nodes), np.int64)
+        for together in members:
+            position[together] = np.arange(len(together))
+        self.of = np.column_stack([together[position % len(together)] for together in members])
+        self.turn = np.empty_like(self.of)
+        for relay, node in enumerate(self.node_of):
+            served = self.of[:, node] == relay
+            self.turn[served, node] = np.arange(served.sum())
+        self.most_served = int(self.turn.max()) + 1
+
+    def served_by(self, relay: int) -> list[int]:
+        return list(np.flatnonzero(self.of[:, self.node_of[relay]] == relay).tolist())
+
+
+def label_type(spec: ExchangeSpec) -> np.dtype[np.void]:
+    """What travels beside a token that crosses to a relay."""
+    scale_bytes = Wire(spec.quant, spec.hidden, spec.dtype).scale_bytes
+    return np.dtype(
+        [
+            ("token", INDEX),
+            ("experts", INDEX, (spec.top_k,)),
+            ("weights", np.float32, (spec.top_k,)),
+            ("scales", np.uint8, (scale_bytes,)),
+        ]
+    )
+
+
+class Crossing:
+    """Two halves of a region for each rank that a relay serves. They order nothing."""
+
+    def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str, relays: Relays) -> None:
+        self._rank = rank
+        self._spec = spec
+        self._relays = relays
+        self._slots = Slots(spec, rank.size)
+        self._label = label_type(spec)
+        regions = 2 * relays.most_served
+        rows, wire = regions * spec.max_tokens, Wire(spec.quant, spec.hidden, spec.dtype)
+        self._codes = rank.window(f"{name}.tokens", (rows, wire.code_bytes), np.uint8)
+        self._labels = rank.window(f"{name}.labels", (rows, self._label.itemsize), np.uint8)
+        self._counts = rank.window(f"{name}.token_counts", regions, INDEX)
+
+    def destinations(self, outgoing: Outgoing) -> Ints:
+        """[tokens, top_k]: the node that each of this rank's pairs goes to, or -1."""
+        nodes, active = np.full(outgoing.expert_ids.shape, -1), outgoing.route.active
+        places = self._slots.place(outgoing.expert_ids[active], self._rank.id)
+        nodes[active] = self._relays.node_of[places // self._slots.per_rank]
+        return nodes
+
+    def only(self, outgoing: Outgoing, chosen: Array) -> Outgoing:
+        """This rank's own tokens, with only the `chosen` pairs."""
+        expert_ids = np.where(chosen, outgoing.expert_ids, NO_EXPERT)
+        route = self._slots.route(expert_ids, self._rank.id)
+        rows = route.pairs // self._spec.top_k
+        return replace(outgoing, route=route, rows=rows, expert_ids=expert_ids)
+
+    def put(self, node: int, half: int, outgoing: Outgoing, chosen: Array) -> None:
+        """Issues each token with a `chosen` pair once, and their count even if there are none."""
+        assert outgoing.weights is not None
+        relay = self._relays.of[self._rank.id, node]
+        region = self._region(half, self._rank.id, node)
+        tokens = np.flatnonzero(chosen.any(axis=1))
+        labels = np.empty(len(tokens), self._label)
+        labels["token"] = tokens
+        labels["experts"] = np.where(chosen, outgoing.expert_ids, NO_EXPERT)[tokens]
+        labels["weights"] = outgoing.weights[tokens]
+        labels["scales"] = outgoing.scales[tokens]
+        first = region * self._spec.max_tokens
+        self._codes.put(relay, slice(first, first + len(tokens)), outgoing.codes, take=tokens)
+        self._labels.put(relay, slice(first, first + len(tokens)), row_bytes(labels))
+        self._counts.put(relay, region, len(tokens))
+
+    def collect(self, half: int, source: int) -> Outgoing:
+        """What `source` sent here, as if it were this rank's own to send on."""
+        spec, region = self._spec, self._region(half, source, self._relays.node_of[self._rank.id])
+        first = region * spec.max_tokens
+        span = slice(first, first + int(self._counts.read(region)))
+        labels = self._labels.read(span).view(self._label).ravel()
+        expert_ids = np.full((spec.max_tokens, spec.top_k), NO_EXPERT)
+        weights = np.zeros(expert_ids.shape, np.float32)
+        expert_ids[labels["token"]], weights[labels["token"]] = labels["experts"], labels["weights"]
+        route = self._slots.route(expert_ids, source)
+        rows = np.searchsorted(labels["token"], route.pairs // spec.top_k)
+        return Outgoing(route, self._codes.read(span), labels["scales"], rows, expert_ids, weights)
+
+    def _region(self, half: int, source: int, node: int) -> int:
+        return half * self._relays.most_served + int(self._relays.turn[source, node])

@@ -1,0 +1,100 @@
+"""What all ranks of an exchange must agree on."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import ml_dtypes
+import numpy as np
+
+from moecomm._errors import InputError, require_choice, require_count
+from moecomm._transport.wire import FOUR_BIT, QUANTIZERS
+
+if TYPE_CHECKING:
+    from moecomm._protocols.base import Protocol
+
+DTYPES: dict[str, np.dtype[Any]] = {
+    "bfloat16": np.dtype(ml_dtypes.bfloat16),
+    "float16": np.dtype(np.float16),
+}
+ROUNDINGS = ("round", "rint")
+
+
+@dataclass(frozen=True, kw_only=True)
+class ExchangeSpec:
+    """The sizes and formats of an `Exchange`.
+
+    Attributes:
+        num_experts: Routed experts, over all ranks.
+        hidden: Elements in a token.
+        top_k: Experts that a token may name.
+        max_tokens: The most tokens that one rank dispatches at a time.
+        dtype: bfloat16 or float16.
+        quant: Dispatch's wire format. Combine always sends `dtype`.
+        protocol: "counter", "flags" or "hierarchical"; or a `Protocol`, or its "file.py:Name".
+            Such a file is run when an `Exchange` first needs it, and again after an edit.
+        rounding: How combine's sum becomes `dtype`: ties away from zero ("round") or to even.
+        placement: `placement[r]` lists the expert in each of rank r's slots. An expert may have
+            copies. Without it experts lie in contiguous blocks, the first ranks taking one more.
+    """
+
+    num_experts: int
+    hidden: int
+    top_k: int
+    max_tokens: int
+    dtype: Any = ml_dtypes.bfloat16
+    quant: str = "none"
+    protocol: "str | type[Protocol]" = "counter"
+    rounding: str = "round"
+    placement: Sequence[Sequence[int]] | None = None
+
+    def __post_init__(self) -> None:
+        # Protocols are written against this class, so they cannot be imported before it.
+        from moecomm._protocols import require_protocol
+
+        for name, least in (("num_experts", 1), ("hidden", 1), ("top_k", 1), ("max_tokens", 0)):
+            object.__setattr__(self, name, require_count(name, getattr(self, name), least=least))
+        if self.top_k > self.num_experts:
+            raise InputError(
+                f"top_k is {self.top_k}, but a token cannot name more than the "
+                f"{self.num_experts} experts: lower top_k"
+            )
+        object.__setattr__(self, "dtype", _token_dtype(self.dtype))
+        require_choice("quant", self.quant, QUANTIZERS)
+        require_choice("rounding", self.rounding, ROUNDINGS)
+        require_protocol(self.protocol)
+        if self.quant in FOUR_BIT and self.hidden % 2:
+            raise InputError(
+                f"hidden is {self.hidden}, but {self.quant} packs two elements to a byte: "
+                "use an even size or an 8-bit format"
+            )
+        if self.placement is not None:
+            object.__setattr__(self, "placement", _placement(self.placement, self.num_experts))
+
+
+def _token_dtype(given: Any) -> np.dtype[Any]:
+    try:
+        name = np.dtype(given).name
+    except (TypeError, ValueError, SyntaxError):
+        name = repr(given)
+    if name not in DTYPES:
+        raise InputError(f"dtype is {name}, but tokens are 16-bit: use bfloat16 or float16")
+    return DTYPES[name]
+
+
+def _placement(given: Sequence[Sequence[int]], num_experts: int) -> tuple[tuple[int, ...], ...]:
+    try:
+        placement = tuple(
+            tuple(require_count(f"an expert in placement[{rank}]", e, least=0) for e in experts)
+            for rank, experts in enumerate(given)
+        )
+    except TypeError:
+        raise InputError(f"placement is {given!r}: give a list of experts for each rank") from None
+    placed = {expert for experts in placement for expert in experts}
+    if unknown := placed - set(range(num_experts)):
+        raise InputError(
+            f"placement names expert {min(unknown)}, but the experts are 0 to {num_experts - 1}"
+        )
+    if missing := set(range(num_experts)) - placed:
+        raise InputError(f"placement leaves out expert {min(missing)}: give every expert a slot")
+    return placement

@@ -1,0 +1,214 @@
+"""Recorded routing: arrays, the responses of vLLM and SGLang, and tables.
+
+A file's kind is told from its content, never from its name.
+"""
+
+import base64
+import contextlib
+import json
+import re
+from dataclasses import dataclass
+from io import BytesIO
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from moecomm._arrays import Array, Ints
+from moecomm._errors import InputError
+from moecomm._io.reading import PathLike, existing_file, parsing
+from moecomm._model.layers import layer_counts, layers_held, listed
+from moecomm._model.model import Model
+from moecomm._transport.routing import NO_EXPERT, first_bad_token
+from moecomm._workload.responses import is_event_stream, routed_experts, without_framing
+from moecomm._workload.routing_table import read_table
+
+_MOST_TEXT_MIB = 512
+_MOST_TABLE_MIB = 32
+_MOST_IDS = 1 << 26  # in one layer
+_NPY = np.lib.format.MAGIC_PREFIX
+_PICKLE_OR_ZIP = re.compile(rb"\x80[\x02-\x05]|PK\x03\x04")
+# Base64 of a .npy file, or of int32 ids, whose high bytes are all zeros or all ones.
+_BASE64 = re.compile(r"k05VTVBZ|(?=[\w+/]{0,4}(AA|//))[A-Za-z0-9+/=]{8,}[ \t]*(\r|\n|$)")
+_JSON = re.compile(r'\{|\[\s*[\[\]{"]|"[A-Za-z0-9+/=\\]+"\s*$')
+_HEAD = 4096
+
+
+class _NoTokensError(InputError):
+    """An empty recording, which is no fault beside a full one."""
+
+
+@dataclass(frozen=True, eq=False)
+class Recording:
+    """One layer's ids, [tokens, top_k]. `layer` is None if the file has no others."""
+
+    expert_ids: Ints
+    layer: int | None = None
+    notes: tuple[str, ...] = ()
+
+
+def read_recording(path: PathLike, model: Model, layer: int) -> Recording:
+    """Read the routing of one of the model's MoE layers, and check every id in it."""
+    file = existing_file(path)
+    with parsing(file, "routing"), file.open("rb") as stream:
+        head = stream.read(_HEAD)
+    if head.startswith(_NPY):
+        with parsing(file, ".npy"):
+            _refuse_objects(file, head)
+            # Mapped, so that only one layer of a long recording is ever in memory.
+            array = np.load(file, mmap_mode="r", allow_pickle=False)
+        return _one_layer(file, "", array, model, layer)
+    if _PICKLE_OR_ZIP.match(head):
+        raise InputError(
+            f"{str(file)!r} is a pickle or an archive (.pt, .npz, .xlsx), and those are never "
+            "loaded: if you trust it, open it yourself and save the ids as CSV, or with "
+            "numpy.save as [tokens, layers, top_k]"
+        )
+    start = _decoded(head).lstrip()
+    if _BASE64.match(start):
+        return _from_value(file, "", _text(file, _MOST_TEXT_MIB), model, layer)
+    if _JSON.match(start) or _BASE64.match(start.removeprefix('"')):
+        return _from_json(file, _text(file, _MOST_TEXT_MIB), model, layer)
+    if is_event_stream(start):
+        return _from_json(file, without_framing(_text(file, _MOST_TEXT_MIB)), model, layer)
+    if below := re.search(r'^[ \t]*(data: ?)?\{\s*"', start, re.MULTILINE):
+        above = start[: below.start()].partition("\n")[0].strip()[:40]
+        raise InputError(f"{str(file)!r} has {above!r} above its JSON: keep only the JSON")
+    return Recording(*read_table(file, _text(file, _MOST_TABLE_MIB), model, layer))
+
+
+def _text(file: Path, most_mib: int) -> str:
+    with parsing(file, "routing"):
+        if (size := file.stat().st_size) > most_mib << 20:
+            raise InputError(
+                f"{str(file)!r} has {size:,} bytes, but the limit for its kind is {most_mib} MiB: "
+                "save the ids as .npy"
+            )
+        return _decoded(file.read_bytes())
+
+
+def _decoded(data: bytes) -> str:
+    # Ids are ASCII, so a legacy encoding in a title does no harm.
+    return data.decode(json.detect_encoding(data), errors="replace").replace("\ufeff", "")
+
+
+def _refuse_objects(file: Path, npy: bytes) -> None:
+    if re.search(rb"'\|O\d*'", npy[:_HEAD].partition(b"\n\x00")[0]):
+        raise InputError(
+            f"{str(file)!r} holds pickled Python objects, which are never loaded: "
+            "save one integer array, [tokens, layers, top_k]"
+        )
+
+
+def _from_json(file: Path, text: str, model: Model, layer: int) -> Recording:
+    with parsing(file, "JSON"):
+        found = routed_experts(text)
+    if not found:
+        raise InputError(
+            f"{str(file)!r} has no routed_experts in choices, sglext or meta_info: start the "
+            "server with --enable-return-routed-experts, for SGLang also send "
+            "return_routed_experts: true with the request, and save the whole response "
+            "(vLLM's chat and completions streams have none)"
+        )
+    parts = []
+    for at, value in found:
+        with contextlib.suppress(_NoTokensError):
+            place = f", {at.lstrip('.')}" if at else ""
+            parts.append(_from_value(file, place, value, model, layer))
+    if not parts:
+        raise InputError(f"{str(file)!r}: there are no tokens: record it again")
+    notes = dict.fromkeys(note for part in parts for note in part.notes)
+    return Recording(np.concatenate([part.expert_ids for part in parts]), parts[0].layer, (*notes,))
+
+
+def _from_value(file: Path, place: str, value: Any, model: Model, layer: int) -> Recording:
+    """Read nested lists, or base64 of a .npy file or of bare int32."""
+    try:
+        if not isinstance(value, str):
+            return _one_layer(file, place, np.array(value), model, layer)
+        data = base64.b64decode("".join(value.split()), validate=True)
+    except InputError:
+        raise
+    except ValueError:
+        raise InputError(
+            f"{str(file)!r}{place}: this is neither whole base64 nor lists of equal lengths: "
+            "save the response again"
+        ) from None
+    if data.startswith(_NPY):
+        with parsing(file, "base64 .npy"):
+            _refuse_objects(file, data)
+            array = np.load(BytesIO(data), allow_pickle=False)
+        return _one_layer(file, place, array, model, layer)
+    found = _one_layer(file, place, _shaped(file, place, data, model), model, layer)
+    note = "The recording has no header, and is read as int32 [tokens, layers, top_k]."
+    return Recording(found.expert_ids, found.layer, (*found.notes, note))
+
+
+def _shaped(file: Path, place: str, data: bytes, model: Model) -> Array:
+    """SGLang's bytes as [tokens, layers, top_k], with or without the dense layers."""
+    fitting = [
+        np.frombuffer(data, "<i4").reshape(-1, layers, model.top_k)
+        for layers in (model.layers, len(model.moe_layers))
+        if len(data) % (4 * layers * model.top_k) == 0
+    ]
+    dense = sorted(set(range(model.layers)).difference(model.moe_layers))
+    for array in fitting:
+        # Either count may divide the length, but only one leaves the dense layers blank.
+        if array.shape[1] < model.layers or (array[:, dense] <= 0).all():
+            return array
+    raise InputError(
+        f"{str(file)!r}{place}: {len(data):,} bytes do not make int32 [tokens, layers, "
+        f"{model.top_k}] with {layer_counts(model)} layers: check --model, and that none is cut off"
+    )
+
+
+def _one_layer(file: Path, place: str, array: Array, model: Model, layer: int) -> Recording:
+    where = f"{str(file)!r}{place}"
+    _require_shape(where, array, model.top_k)
+    array = array.reshape(len(array), -1, model.top_k)
+    numbers = layers_held(file, array.shape[1], model, layer)
+    ids, layered = np.array(array[:, numbers.index(layer)]), len(numbers) > 1
+    if layered:
+        where += f", layer {layer}"
+    if ((ids == 0) | (ids == NO_EXPERT)).all() and (layered or model.top_k > 1 or (ids < 0).all()):
+        others = [n for at, n in enumerate(numbers) if (array[:_HEAD, at] > 0).any()]
+        fix = f"choose --layer from {listed(others)}" if others else "record it again"
+        raise InputError(f"{where}: all ids are zeros or -1, which means not recorded: {fix}")
+    # A token that was not recorded is zeros in every layer, which no top-2 or more can be.
+    blank = np.flatnonzero(~ids.any(axis=1) & (layered and model.top_k > 1))
+    blank = blank[~array[blank].any(axis=(1, 2))]
+    if len(blank):
+        ids[blank] = np.arange(model.top_k)  # passes the checks, which keep the file's numbering
+    _require_ids(where, ids, model.num_experts)
+    notes = (f"Tokens left out as not recorded: {len(blank):,}.",) if len(blank) else ()
+    return Recording(np.delete(ids, blank, 0).astype(np.int64), layer if layered else None, notes)
+
+
+def _require_shape(where: str, array: Array, top_k: int) -> None:
+    if array.dtype.kind not in "iuf":
+        raise InputError(f"{where}: the values are not all numbers: save expert ids as integers")
+    if array.size == 0:
+        raise _NoTokensError(f"{where}: there are no tokens: record it again")
+    if array.ndim not in (2, 3) or array.shape[-1] != top_k:
+        raise InputError(
+            f"{where}: the shape is {list(array.shape)}, but the model needs "
+            f"[tokens, layers, {top_k}] or [tokens, {top_k}]: check --model and the order of axes"
+        )
+    if len(array) * top_k > _MOST_IDS:
+        raise InputError(
+            f"{where}: there are {len(array):,} tokens, but the limit is "
+            f"{_MOST_IDS // top_k:,}: save a part of them"
+        )
+
+
+def _require_ids(where: str, ids: Array, num_experts: int) -> None:
+    if ids.dtype.kind == "f":
+        with np.errstate(invalid="ignore"):
+            broken = np.argwhere(ids != np.floor(ids))
+        if len(broken):
+            raise InputError(
+                f"{where}: token {broken[0, 0]} has {ids[tuple(broken[0])]}, but ids are whole "
+                f"numbers: save the ids, not the weights, with {NO_EXPERT} for no expert"
+            )
+    if bad := first_bad_token(ids, num_experts):
+        raise InputError(f"{where}: token {bad[0]} {bad[1]}")

@@ -1,0 +1,114 @@
+"""A routing table as named columns, whichever of them hold the ids."""
+
+import re
+import reprlib
+from collections.abc import Callable, Sequence
+from functools import cache, partial
+from pathlib import Path
+
+from moecomm._arrays import Ints
+from moecomm._model.layers import listed
+from moecomm._model.model import Model
+from moecomm._transport.routing import first_bad_token
+from moecomm._workload.table_header import read_body
+from moecomm._workload.table_rows import Row, number, table_error, trimmed
+
+NUMBER_SUFFIX = r"([\W_]*(ids?|idx|index|no|num|number))?"
+INDEX_NAME = re.compile(rf"|#|unnamed: \d+|index|idx|row|(pos(ition)?|tok(en)?){NUMBER_SUFFIX}")
+_ID_NAME = re.compile(r".*expert.*|(e|k|id|top_?k?(_?id[sx]?)?)?[\W_]*\d+")
+_OTHER_NAME = re.compile(r".*(weight|score|prob|logit|count|load|freq).*")
+_LAYER_NAME = re.compile(rf"(moe[\W_]*)?layer{NUMBER_SUFFIX}")
+_MOST_CELLS = 1 << 25  # no table within the limit on bytes has more, unless its rows are ragged
+
+
+class Table:
+    """Rows of text, all equally long.
+
+    Attributes:
+        names: Each column's name in lower case, or none at all if there is no header.
+        columns: Those that hold anything.
+    """
+
+    def __init__(self, path: Path, text: str, model: Model) -> None:
+        self.model = model
+        self.error = partial(table_error, path)
+        self.number: Callable[[str], float | None] = cache(number)  # few cells differ
+        self.rows, self.names, self.notes = read_body(path, text, model)
+        width = self._square_up()
+        self.columns = [c for c in range(width) if any(row.cells[c] for row in self.rows)]
+
+    def _square_up(self) -> int:
+        # The middle one of three, so that a damaged first row takes the blame itself.
+        early = sorted(self.rows[:3], key=lambda row: len(trimmed(row.cells)))
+        usual = early[len(early) // 2]
+        width = max(len(trimmed(usual.cells)), len(trimmed(self.names)))
+        if width * len(self.rows) > _MOST_CELLS:
+            raise self.error(
+                None,
+                f"{len(self.rows):,} rows of {width:,} columns pass the limit of {_MOST_CELLS:,} "
+                "cells: keep only the columns with the ids",
+            )
+        for row in self.rows:
+            if any(row.cells[width:]):
+                raise self.error(
+                    row,
+                    f"this row has {len(trimmed(row.cells))} cells, but line {usual.line} "
+                    f"has {width}: give every token the same columns, with -1 for no expert",
+                )
+            row.cells.extend([""] * (width - len(row.cells)))
+        if self.names:
+            self.names += [""] * (width - len(self.names))
+        return width
+
+    def named(self, pattern: re.Pattern[str]) -> list[int]:
+        return [c for c in self.columns if self.names and pattern.fullmatch(self.names[c])]
+
+    def may_hold_ids(self) -> list[int]:
+        """The columns whose names do not rule it out."""
+        others = {*self.named(_OTHER_NAME), *self.named(INDEX_NAME)}
+        return [column for column in self.columns if column not in others]
+
+    def named_as_ids(self) -> list[int]:
+        return sorted(set(self.named(_ID_NAME)).intersection(self.may_hold_ids()))
+
+    def has_numbered_names(self, columns: list[int]) -> bool:
+        return bool(self.names) and all(re.search(r"\d", self.names[c]) for c in columns)
+
+    def cells(self, column: int) -> list[str]:
+        return [row.cells[column] for row in self.rows]
+
+    def numbers(self, column: int) -> list[float | None]:
+        return [self.number(row.cells[column]) for row in self.rows]
+
+    def is_text(self, column: int) -> bool:
+        return all(self.number(row.cells[column]) is None for row in self.rows)
+
+    def keep_layer(self, layer: int) -> bool:
+        """Keep one layer's rows, if a column says that there are several."""
+        if not (named := self.named(_LAYER_NAME)):
+            return False
+        self.columns.remove(named[0])
+        layers = [self.whole(row, named[0]) for row in self.rows]
+        if len(held := sorted(set(layers))) == 1:
+            return False
+        if layer not in held or not set(held) <= set(self.model.moe_layers):
+            raise self.error(
+                None,
+                f"the layer column has {listed(held)}, but layer {layer} is wanted, of the "
+                f"model's {listed(self.model.moe_layers)}: check --layer and --model",
+            )
+        self.rows = [row for row, its in zip(self.rows, layers, strict=True) if its == layer]
+        return True
+
+    def whole(self, row: Row, column: int) -> int:
+        number = self.number(row.cells[column])
+        if number is None or number % 1 or abs(number) >= 2**53:
+            cell = reprlib.repr(row.cells[column]) if row.cells[column] else "an empty cell"
+            raise self.error(row, f"{cell} is no id: use whole numbers, -1 for no expert", column)
+        return int(number)
+
+    def checked(self, ids: Ints, rows: Sequence[Row]) -> Ints:
+        """`ids`, if they can be routed. Each token's fault is blamed on one of `rows`."""
+        if bad := first_bad_token(ids, self.model.num_experts):
+            raise self.error(rows[bad[0]], f"this token {bad[1]}")
+        return ids

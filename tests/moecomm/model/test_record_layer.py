@@ -1,0 +1,81 @@
+"""The recording script, on checkpoints that transformers saves."""
+
+import runpy
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from moecomm._model.loading import load_model, load_weights
+from moecomm._workload.tensors import read_input
+from tests.moecomm.model.tiny import HIDDEN, LAYER, save_with_tokenizer
+
+SCRIPT = Path(__file__).parents[3] / "scripts" / "record_layer.py"
+
+
+@pytest.fixture
+def record(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("text").write_text("abcdefabc")
+
+    def record(*flags):
+        arguments = f"--model . --layer {LAYER} --text text --tokens 5 --output in.safetensors"
+        monkeypatch.setattr(sys, "argv", [SCRIPT.name, *arguments.split(), *flags])
+        assert runpy.run_path(str(SCRIPT))["main"]() == 0
+        assert "wrote 5 tokens" in capsys.readouterr().out
+        return read_input("in.safetensors", load_model("."))
+
+    return record
+
+
+@pytest.mark.slow
+def test_a_scale_outside_the_router_is_in_the_recorded_weights(record, tmp_path):
+    save_with_tokenizer("beam", tmp_path)
+    batch, weights = record(), load_weights(".", load_model("."), layer=LAYER)
+    assert_agrees_with_the_weights(batch, batch.hidden_states.astype(float), weights)
+
+
+def swiglu(x, gate_up, down):
+    gate, up = np.split(gate_up @ x, 2)
+    return down @ (gate / (1 + np.exp(-gate)) * up)
+
+
+def assert_agrees_with_the_weights(batch, tokens, weights):
+    expected = np.zeros((5, HIDDEN))
+    for token, x in enumerate(tokens):
+        for expert, share in zip(batch.topk_ids[token], batch.topk_weights[token], strict=True):
+            expected[token] += share * swiglu(x, *weights.expert(expert))
+        if shared := weights.shared():
+            expected[token] += swiglu(x, *shared)
+    np.testing.assert_allclose(batch.output, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize(
+    "family",
+    [
+        "granitemoe",
+        *(
+            pytest.param(family, marks=pytest.mark.slow)
+            for family in ("mixtral", "qwen3_moe", "olmoe", "deepseek_v3")
+        ),
+    ],
+)
+def test_the_weights_turn_the_recorded_input_into_the_recorded_output(
+    command, record, tmp_path, family
+):
+    save_with_tokenizer(family, tmp_path)
+    model = load_model(".")
+    weights = load_weights(".", model, layer=LAYER)
+    after = record()
+    assert_agrees_with_the_weights(after, after.hidden_states.astype(float), weights)
+
+    before = record("--before-norm")
+    total = before.hidden_states.astype(float) + before.residual.astype(float)
+    rms = np.sqrt(np.mean(total**2, axis=1, keepdims=True) + model.norm_epsilon)
+    normalized = total / rms * weights.norm()
+    np.testing.assert_allclose(normalized, after.hidden_states.astype(float), atol=0.05)
+    assert_agrees_with_the_weights(before, normalized, weights)
+
+    flags = f"--model . --layer {LAYER} --input in.safetensors --norm --quant mxfp8 --backend sim"
+    assert command("run", "--json", *flags.split()).json["verified"]

@@ -1,0 +1,53 @@
+"""The built-in protocols are clean, and need every line of their signalling."""
+
+import inspect
+import re
+
+import pytest
+
+import ranks
+from moecomm._exchange.trial import trial
+from moecomm._protocols import PROTOCOLS
+
+SIGNALLING = re.compile(r"\s+self\.(rank\.fence|\w+\.wait|\w+\.write)\(.*\)")
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize(("size", "per_node"), [(1, None), (2, None), (3, 2), (4, 2), (5, 3)])
+def test_proved(protocol, size, per_node):
+    report = ranks.check(trial, size, args=(protocol, 5), exhaustive=True, ranks_per_node=per_node)
+    assert report.ok and report.exhaustive, report
+
+
+@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("schedules", [4, pytest.param(200, marks=pytest.mark.slow)])
+def test_clean_under_sampling_at_eight_ranks(protocol, schedules):
+    report = ranks.check(trial, 8, args=(protocol,), schedules=schedules, ranks_per_node=3)
+    assert report.ok, report
+
+
+def mutants(name):
+    """The protocol's source without one fence, wait or clear, or without its second half."""
+    lines = inspect.getsource(inspect.getmodule(PROTOCOLS[name])).splitlines()
+    for number, line in enumerate(lines):
+        if SIGNALLING.fullmatch(line):
+            changed = re.sub(r"\S.*", "pass", line)
+        elif "self.round % 2" in line:
+            changed = line.replace("% 2", "% 1")
+        else:
+            continue
+        source = "\n".join([*lines[:number], changed, *lines[number + 1 :]])
+        label, marks = f"{name}:{number + 1}:{line.strip()}", pytest.mark.slow
+        yield pytest.param(name, source, id=label, marks=() if name == "counter" else marks)
+
+
+def test_counter_has_two_fences_two_waits_two_clears_and_a_second_half():
+    assert len(list(mutants("counter"))) == 7
+
+
+@pytest.mark.parametrize(("name", "source"), [m for name in PROTOCOLS for m in mutants(name)])
+def test_every_mutant_is_caught(name, source, monkeypatch):
+    namespace = {}
+    exec(compile(source, f"{name}.py", "exec"), namespace)
+    monkeypatch.setitem(PROTOCOLS, name, namespace[PROTOCOLS[name].__name__])
+    assert not ranks.check(trial, 4, args=(name,), schedules=4, ranks_per_node=2).ok

@@ -1,0 +1,143 @@
+"""Protocols, nodes, routing and placement, through `moecomm run`."""
+
+import itertools
+import json
+import sys
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from moecomm._transport.wire import QUANTIZERS
+from tests.moecomm.command import TINY_CONFIG, Done
+from tests.ranks.mpi_support import two_nodes, under_mpiexec
+
+PULL = Path(__file__).parents[3] / "examples" / "pull_protocol.py"
+EVERYTHING = "--protocol", "counter,flags,hierarchical", "--quant", ",".join(QUANTIZERS)
+
+
+def launched(size, *flags, **options):
+    done = under_mpiexec(size, "-m", "moecomm", "run", "--json", *flags, timeout=280, **options)
+    return Done(done.returncode, done.stdout, done.stderr).json
+
+
+@pytest.mark.mpi
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize(
+    "size", [3, *(pytest.param(size, marks=pytest.mark.slow) for size in (1, 2, 5, 8, 16))]
+)
+def test_every_protocol_and_format_on_mpi(tiny_model, size):
+    flags = "--model", tiny_model, "--tokens", 5, "--rounds", 3, "--ranks-per-node", 2
+    runs = launched(size, *flags, *EVERYTHING)["runs"]
+    assert [(run["verified"], run["nodes"]) for run in runs] == [(True, (size + 1) // 2)] * 24
+
+
+@pytest.mark.mpi
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize(
+    "flags", [EVERYTHING[:2], pytest.param(EVERYTHING, marks=pytest.mark.slow)], ids=["int8", "all"]
+)
+def test_two_unequal_nodes_on_loopback(tiny_model, flags):
+    hosts = two_nodes("127.0.0.1:2,127.0.0.2:1")
+    runs = launched(3, "--model", tiny_model, "--rounds", 3, *flags, **hosts)["runs"]
+    for run in runs:
+        assert (run["verified"], run["node_of_rank"]) == (True, [0, 0, 1])
+        assert run["dispatch"]["bytes_between_nodes"] > 0
+
+
+def test_flags_and_a_protocol_of_ones_own_give_the_bits_of_counter(run_tiny, tmp_path):
+    outputs, combines = [], []
+    for protocol in ("counter", "flags", f"{PULL}:Pull"):
+        flags = "--protocol", protocol, "--rounds", 3, "--output", tmp_path / "out.npz", "--json"
+        combines.append(run_tiny(*flags).json["combine"]["matrix"])
+        outputs.append(np.load(tmp_path / "out.npz")["output"].tobytes())
+    assert outputs[0] == outputs[1] == outputs[2]
+    assert combines[0] == combines[1] == combines[2]
+
+
+@pytest.mark.mpi
+def test_a_protocol_of_ones_own_is_proved_and_runs_on_mpi(command, run_tiny):
+    check = command("check", f"{PULL}:Pull", "-n", 2, "--rounds", 3, "--exhaustive", "--json").json
+    assert check["ok"] and check["exhaustive"]
+    assert run_tiny("--backend", "mpi", "-n", 2, "--protocol", f"{PULL}:Pull").status == 0
+
+
+def test_a_faulty_protocol_of_ones_own_is_reported(run_tiny, command, tmp_path):
+    (tmp_path / "own.py").write_text(PULL.read_text().replace("self.rank.fence()", "pass"))
+    target = f"{tmp_path / 'own.py'}:Pull"
+    assert "no fence between" in command("check", target, "-n", 2, "--schedules", 4).out
+    assert run_tiny("--protocol", target).status == 1
+    assert "subclass of moecomm.Protocol" in run_tiny("--protocol", f"{PULL}:np").refusal()
+
+
+def test_hierarchical_sends_a_token_to_a_node_once(run_tiny, tmp_path):
+    # Rank 0's one token names the experts of ranks 2 and 3, which share the other node.
+    np.savez(tmp_path / "in.npz", hidden_states=np.ones((1, 64)), topk_ids=[[4, 5]])
+    flags = "--input", tmp_path / "in.npz", "--ranks-per-node", 2, "--quant", "none", "--json"
+    flat, two_level = run_tiny("--protocol", "counter,hierarchical", *flags).json["runs"]
+    assert flat["dispatch"]["bytes_between_nodes"] == 2 * (128 + 4) + 8 * 2 * 4
+    assert two_level["dispatch"]["bytes_between_nodes"] == (128 + 4 + 2 * 8) + 4 * 4
+    assert [run["combine"]["bytes_between_nodes"] for run in (flat, two_level)] == [256, 128]
+
+
+def test_spare_experts_ease_a_hot_rank_and_the_map_reads_back(run_tiny, tmp_path):
+    flags = "-n", 3, "--routing", "skew:2.5", "--ranks-per-node", 2, "--json"
+    plain = run_tiny(*flags).json
+    spared = run_tiny(*flags, "--spare", 3, "--save-placement", tmp_path / "map.json").json
+    again = run_tiny(
+        *flags, "--placement", tmp_path / "map.json", "--protocol", "hierarchical"
+    ).json
+    assert spared["rank_load"]["imbalance"] < plain["rank_load"]["imbalance"]
+    assert again["rank_load"] == spared["rank_load"]
+    assert again["expert_load"] == plain["expert_load"]
+
+
+def test_exchange_only_when_asked_or_when_it_must_be(run_tiny, command, tiny_model):
+    run = run_tiny("--exchange-only", "--quant", "none", "--json").json
+    assert run["exchange_only"] and run["relative_error"]["float32"] < 2**-8
+    tiny_model.write_text(
+        json.dumps(TINY_CONFIG | {"intermediate_size": 10**6, "num_local_experts": 24})
+    )
+    assert "Note: exchange only, since the experts would be 4.6 billion" in run_tiny().out
+    flags = "run", "--backend", "sim", "--model", "gpt-oss-20b", "--tokens", 2
+    assert "the experts are not supported" in command(*flags).out
+    assert "cannot be run" in command(*flags, "--no-exchange-only").refusal()
+
+
+@pytest.mark.mpi
+@pytest.mark.slow
+def test_deepseeks_full_shape_on_eight_ranks(command):
+    run = command("run", "--model", "deepseek-v3", "-n", 8, "--tokens", 128, "--json").json
+    assert run["verified"] and run["exchange_only"]
+    assert run["combine"]["bytes"] == 8 * 128 * 8 * 7168 * 2
+
+
+def test_the_norm_and_the_residual_go_together(run_tiny, tmp_path):
+    states, path = np.ones((3, 64)), tmp_path / "in.npz"
+    np.savez(path, hidden_states=states)
+    assert "may be normalised already" in run_tiny("--input", path, "--norm").refusal()
+    np.savez(path, hidden_states=states, residual=states)
+    assert "add --norm" in run_tiny("--input", path).refusal()
+    assert run_tiny("--input", path, "--norm", "--quant", "mxfp8").status == 0
+
+
+def test_the_work_of_hierarchical_grows_no_faster_than_the_experts(command, tmp_path):
+    def lines_run(experts):
+        (tmp_path / "c.json").write_text(json.dumps(TINY_CONFIG | {"num_local_experts": experts}))
+        flags = "--backend sim -n 2 --tokens 2 --exchange-only --protocol hierarchical --json"
+        lines = itertools.count()
+
+        def count(frame, event, argument):
+            next(lines)
+            return count
+
+        earlier = sys.gettrace()
+        sys.settrace(count)
+        try:
+            assert command("run", "--model", tmp_path / "c.json", *flags.split()).json["verified"]
+        finally:
+            sys.settrace(earlier)
+        return next(lines)
+
+    lines_run(8)  # imports
+    assert lines_run(2000) < 10 * lines_run(200)

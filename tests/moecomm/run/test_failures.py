@@ -1,0 +1,88 @@
+"""However a run ends, it says why and leaves nothing behind."""
+
+import os
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pytest
+
+from tests.moecomm.command import BIN, spawn
+from tests.ranks.mpi_support import ROOT, in_small_shared_memory
+
+pytestmark = pytest.mark.mpi
+HALVES = ("send_dispatch", "receive_dispatch", "send_combine", "receive_combine")
+WAYS = ("raises", "exits", "vanishes", "is_killed")
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def fail(tmp_path, model, way, half):
+    """Returns the status and the message, having checked that nothing is left."""
+    marks, output = tmp_path / "marks", tmp_path / "out" / "out.npz"
+    marks.mkdir()
+    output.parent.mkdir()
+    output.write_text("earlier")
+    protocol = f"{Path(__file__).with_name('failing.py')}:Failing"
+    flags = "--model", model, "--rounds", "3", "--protocol", protocol, "--output", output
+    shared_before = set(Path("/dev/shm").iterdir())
+    variables = {"FAILURE": f"{way},{half},{marks}", "TMPDIR": str(output.parent)}
+    with subprocess.Popen(
+        [BIN / "moecomm", "run", *flags],
+        env=os.environ | variables,
+        stderr=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+        # A background job, as CI may be, passes on that Ctrl-C is ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        while not (marks / "failed").exists() and process.poll() is None:
+            time.sleep(0.02)
+        if way == "lingers":
+            os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+        message = process.communicate(timeout=5)[1]
+    pids = [int(mark.stem) for mark in marks.glob("*.pid")]
+    assert len(pids) == 4 and not any(map(is_alive, pids))
+    assert set(Path("/dev/shm").iterdir()) <= shared_before
+    assert list(output.parent.iterdir()) == [output] and output.read_text() == "earlier"
+    return process.returncode, message
+
+
+@pytest.mark.parametrize(
+    ("way", "half"),
+    [
+        pytest.param(way, half, marks=() if row == column and row % 3 == 0 else pytest.mark.slow)
+        for row, way in enumerate(WAYS)
+        for column, half in enumerate(HALVES)
+    ],
+)
+def test_a_rank_that_fails_is_named(tmp_path, tiny_model, way, half):
+    status, message = fail(tmp_path, tiny_model, way, half)
+    assert status == 1
+    assert "rank 2" in message.splitlines()[0]
+
+
+def test_ctrl_c(tmp_path, tiny_model):
+    assert fail(tmp_path, tiny_model, "lingers", "send_combine") == (130, "error: interrupted\n")
+
+
+def test_dockers_64_mb_hold_the_default_run_and_refuse_a_larger_one():
+    assert in_small_shared_memory(BIN / "moecomm", "run").stdout.startswith("Verified")
+    larger = in_small_shared_memory(BIN / "moecomm", "run", "--tokens", "512")
+    [line] = larger.stderr.splitlines()
+    assert larger.returncode == 2
+    assert "bytes" in line and "free" in line and "--shm-size" in line
+
+
+@pytest.mark.slow
+def test_a_short_soak():
+    done = spawn(sys.executable, ROOT / "scripts" / "soak.py", "--rounds", 300)
+    assert done.status == 0, done.err
+    assert done.out.count("300 rounds right") == 6

@@ -1,0 +1,52 @@
+"""A real layer on real tokens, against what transformers makes of them."""
+
+import ml_dtypes  # noqa: F401  (teaches NumPy the bfloat16 in the file)
+import numpy as np
+import pytest
+from safetensors.numpy import load_file
+
+import moecomm
+from moecomm._layer.router import Router
+from tests.moecomm.command import SHARED_DATA
+
+GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
+RECORDING = SHARED_DATA / "granite-layer10.safetensors"
+
+
+@pytest.fixture(scope="module")
+def granite():
+    if not RECORDING.exists():
+        pytest.skip(f"{RECORDING.name} is not part of the project, and is absent")
+    try:
+        model = moecomm.load_model(GRANITE)
+        return model, moecomm.load_weights(GRANITE, model, layer=10)
+    except moecomm.InputError as error:
+        pytest.skip(f"the model cannot be downloaded: {error}")
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize(
+    ("quant", "bound"),
+    [
+        ("none", 0.006),
+        ("int8", 0.05),
+        pytest.param("fp8", 0.08, marks=pytest.mark.slow),
+        pytest.param("mxfp8", 0.08, marks=pytest.mark.slow),
+        pytest.param("mxfp4", 0.32, marks=pytest.mark.slow),
+    ],
+)
+def test_matches_transformers(granite, command, tmp_path, quant, bound):
+    flags = "-n", 3, "--model", GRANITE, "--layer", 10, "--input", RECORDING, "--quant", quant
+    run = command("run", *flags, "--output", tmp_path / "out.npz", "--json").json
+    output, expected = np.load(tmp_path / "out.npz")["output"], load_file(RECORDING)["output"]
+    error = np.linalg.norm(output - expected) / np.linalg.norm(expected)
+    assert run["verified"]
+    assert error < bound
+    assert run["relative_error"] == pytest.approx({"float32": error, "input_file": error}, 0.01)
+
+
+def test_router_picks_the_same_experts(granite):
+    recorded = load_file(RECORDING)
+    ids, weights = Router(*granite)(recorded["hidden_states"])
+    np.testing.assert_array_equal(ids, recorded["topk_ids"])
+    np.testing.assert_allclose(weights, recorded["topk_weights"], rtol=1e-4)
