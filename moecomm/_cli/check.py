@@ -18,8 +18,8 @@ from moecomm._exchange.trial import trial
 from moecomm._io.atomic import check_writable
 from moecomm._io.distinct import require_distinct
 from moecomm._io.targets import as_program, load_object
-from moecomm._protocols import PROTOCOLS, protocol_class
 from moecomm._protocols.base import Protocol
+from moecomm._protocols.lookup import PROTOCOLS, protocol_class
 from moecomm._report.findings import print_finding, verdict
 from moecomm._units import counted
 

@@ -16,9 +16,9 @@ from moecomm._model.layers import moe_layer
 from moecomm._model.loading import load_model
 from moecomm._model.model import Model, Weights
 from moecomm._model.seeded import SeededWeights
-from moecomm._protocols import protocol_class
+from moecomm._protocols.lookup import protocol_class
 from moecomm._run.experiment import Experiment
-from moecomm._run.memory_guard import require_room
+from moecomm._run.memory_guard import require_memory
 from moecomm._workload.tensors import Batch, check_output, read_input, require_finite
 from moecomm._workload.workload import Workload
 
@@ -135,4 +135,4 @@ def _check(experiment: Experiment, options: Namespace) -> None:
         Norm(experiment.spec.quant, experiment.model, experiment.weights)
     # A launcher's ranks may be on many machines, whose memory only they can see.
     if options.backend == "sim" or not ranks.launcher():
-        require_room(experiment, options.backend, options.ranks_per_node)
+        require_memory(experiment, options.backend, options.ranks_per_node)

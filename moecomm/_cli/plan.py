@@ -15,11 +15,11 @@ from moecomm._io.atomic import check_writable, replacing
 from moecomm._model.loading import load_model
 from moecomm._plan.plan import make_plan
 from moecomm._plan.topology_file import load_topology
-from moecomm._protocols import PROTOCOLS
+from moecomm._protocols.lookup import PROTOCOLS
 from moecomm._report.plan import print_plan, print_plans
 from moecomm._report.plan_csv import as_csv
 from moecomm._scenario.figures import Summary
-from moecomm._transport.wire import QUANTIZERS
+from moecomm._transport.formats import FORMATS
 
 _MOST_RANKS = 4096
 _MOST_RANK_PAIRS = 1 << 25  # over all plans: 32 of 1,024 ranks
@@ -48,7 +48,7 @@ def _plans(options: Namespace) -> list[Summary]:
 
 def _check_flags(options: Namespace) -> None:
     for quant in options.quant:
-        require_choice("quant", quant, QUANTIZERS)
+        require_choice("quant", quant, FORMATS)
     for protocol in options.protocol:
         if protocol not in PROTOCOLS:
             raise InputError(

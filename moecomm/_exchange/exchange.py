@@ -12,11 +12,12 @@ import ranks
 from moecomm._arrays import Array, Floats, Ints
 from moecomm._errors import InputError
 from moecomm._exchange.agreement import require_same_spec
-from moecomm._protocols import protocol_class
+from moecomm._protocols.lookup import protocol_class
+from moecomm._transport.formats import FORMATS
 from moecomm._transport.mailbox import Incoming, Outgoing
 from moecomm._transport.routing import Route, Slots, first_bad_token
 from moecomm._transport.spec import ExchangeSpec
-from moecomm._transport.wire import SMOOTHABLE, Rows, Wire, quantize
+from moecomm._transport.wire import Rows, dispatch_wire, quantize
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +72,7 @@ class Exchange:
         self.spec = spec
         self._rank = rank
         self._slots = Slots(spec, rank.size)
-        self._wire = Wire(spec.quant, spec.hidden, spec.dtype)
+        self._wire = dispatch_wire(spec)
         protocol = protocol_class(spec.protocol)
         require_same_spec(rank, spec, protocol, name)
         self._protocol = protocol(rank, spec, name)
@@ -185,21 +186,22 @@ class Exchange:
             encoded, rows = self._smoothed(x[rows], route, smooth), np.arange(len(rows))
         return Outgoing(route, *self._wire.encode(encoded), rows, ids, factors)
 
-    def _smoothed(self, rows: Array, route: Route, smooth: Floats) -> quant.Quantized:
+    def _smoothed(self, rows: Array, route: Route, smooth: Floats) -> Rows:
         spec = self.spec
-        if spec.quant not in SMOOTHABLE:
-            raise self._error(f"smooth was given with quant {spec.quant!r}: it needs int8 or int4")
+        if not FORMATS[spec.quant].takes_smoothing:
+            able = " or ".join(name for name, each in FORMATS.items() if each.takes_smoothing)
+            raise self._error(f"smooth was given with quant {spec.quant!r}: it needs {able}")
         shape = (spec.num_experts, spec.hidden)
         if _described(smooth) != f"float32 {shape}":
             raise self._error(f"smooth is {_described(smooth)}, but it must be float32 {shape}")
         used = np.flatnonzero(route.counts)
         if not len(used):
-            return quant.dynamic_quant(rows, format=spec.quant)
-        return quant.dynamic_quant(
+            return quantize(rows, spec.quant)
+        return quantize(
             rows,
+            spec.quant,
             smooth=smooth[self._slots.experts.flat[used]],
             group_index=np.cumsum(route.counts.flat[used]),
-            format=spec.quant,
         )
 
     def _expert_ids(self, given: ArrayLike, tokens: int) -> Ints:

@@ -24,6 +24,14 @@ def reason(error: BaseException) -> str:
     return "".join(filter(str.isprintable, text.splitlines()[0]))[:160].rstrip(".")
 
 
+def as_text(data: bytes) -> str:
+    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark.
+
+    All that matters in our files is ASCII, so a legacy encoding in a title or comment does no harm.
+    """
+    return data.decode(json.detect_encoding(data), errors="replace")
+
+
 def existing_file(path: PathLike) -> Path:
     """Return the path of a regular file. Opening a pipe or a device could block for ever."""
     try:
@@ -61,17 +69,14 @@ def open_safetensors(path: Path) -> Iterator[Any]:
 
 
 def read_json_object(path: Path, *, max_bytes: int = _MAX_JSON_BYTES) -> dict[str, Any]:
-    """Read a JSON object in UTF-8, UTF-16 or UTF-32, with or without a byte-order mark."""
+    """Read a file that holds one JSON object, in which no key has two values."""
     with parsing(path, "JSON"):
         if existing_file(path).stat().st_size > max_bytes:
             raise InputError(
                 f"{str(path)!r} is far too large, above the limit of {max_bytes >> 20} MiB; "
                 "check that it is the right file"
             )
-        data = path.read_bytes()
-        # The keys that matter are ASCII, so a legacy encoding elsewhere does no harm.
-        text = data.decode(json.detect_encoding(data), errors="replace")
-        value = json.loads(text, object_pairs_hook=_unambiguous)
+        value = json.loads(as_text(path.read_bytes()), object_pairs_hook=_unambiguous)
         if not isinstance(value, dict):
             raise ValueError("not an object")
         return value

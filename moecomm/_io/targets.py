@@ -5,7 +5,7 @@ import traceback
 from collections.abc import Callable
 from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import Any, TypeGuard
 
 import ranks
 from moecomm._errors import InputError
@@ -13,6 +13,10 @@ from moecomm._io.reading import existing_file, reason
 from moecomm._io.user_modules import UserModules
 
 _MODULES = UserModules()
+
+
+def names_a_file(value: object) -> TypeGuard[str]:
+    return isinstance(value, str) and ":" in value
 
 
 def split_target(target: str) -> tuple[str, str]:

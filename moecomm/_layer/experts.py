@@ -10,8 +10,9 @@ import quant
 from moecomm._arrays import Array, Floats, Ints
 from moecomm._errors import InputError
 from moecomm._model.model import Model
+from moecomm._transport.formats import FORMATS
 from moecomm._transport.spec import ExchangeSpec
-from moecomm._transport.wire import FOUR_BIT, Rows, quantize, take_rows
+from moecomm._transport.wire import Rows, quantize, take_rows
 
 _FEWEST_ROWS = 256  # at a time; with fewer, widening the weights again would dominate
 _STAND_IN_ROWS = 64  # at a time, so that their float32 copy stays small
@@ -85,7 +86,8 @@ def require_runnable(model: Model, spec: ExchangeSpec) -> None:
             f"the experts of {model.name!r} cannot be run ({model.unsupported}): "
             "run the exchange only"
         )
-    if spec.quant in FOUR_BIT and (odd := [w for w in (model.width, model.shared_width) if w % 2]):
+    widths = model.width, model.shared_width
+    if odd := [width for width in widths if not FORMATS[spec.quant].can_pack(width)]:
         raise InputError(
             f"{model.name!r} has experts of width {odd[0]}, but {spec.quant} packs two "
             "elements to a byte: use an 8-bit format"

@@ -6,22 +6,22 @@ import quant
 from moecomm._arrays import Array
 from moecomm._errors import InputError
 from moecomm._model.model import Model, Weights
-from moecomm._transport.wire import MX_ELEMENTS
+from moecomm._transport.formats import FORMATS
 
 
 class Norm:
     def __init__(self, format: str, model: Model, weights: Weights) -> None:
-        if format not in MX_ELEMENTS:
+        if not FORMATS[format].is_mx:
             raise InputError(
                 f"quant is {format!r}, but the fused norm gives MX codes: "
-                f"use one of {', '.join(MX_ELEMENTS)}"
+                f"use one of {', '.join(name for name, each in FORMATS.items() if each.is_mx)}"
             )
         if not 0 <= model.norm_epsilon < np.inf:
             raise InputError(
                 f"norm_epsilon is {model.norm_epsilon!r}, but it must be finite and 0 or more: "
                 "use one such as 1e-6"
             )
-        self._format = MX_ELEMENTS[format]
+        self._format = FORMATS[format].element
         self._gain = weights.norm().astype(np.float32)
         self._epsilon = model.norm_epsilon
 

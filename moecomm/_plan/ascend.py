@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from moecomm._protocols import protocol_class
 from moecomm._transport.routing import NO_EXPERT, Slots
 from moecomm._transport.spec import ExchangeSpec
 
@@ -56,18 +55,16 @@ class DeviceWindow:
         return self.bytes // _MIB + 1
 
 
-def device_window(spec: ExchangeSpec, ranks: int) -> DeviceWindow:
+def device_window(spec: ExchangeSpec, ranks: int, algorithm: str) -> DeviceWindow:
     """The formulas count two bytes an element in every wire format, and no shared expert,
     since one that has no ranks of its own is never sent a token.
     """
     slots, tokens, row = Slots(spec, ranks), spec.max_tokens, 2 * spec.hidden
-    if protocol_class(spec.protocol).sums_by_node:
-        algorithm = "hierarchy"
+    if algorithm == "hierarchy":
         # The operator's own check, in its order of operations. Its manual asks for too little.
         label = 32 * (3 * (spec.top_k + 7) // 8) + 64
         size = slots.experts.size * tokens * (row + label) + 404 * _MIB
     else:
-        algorithm = "fullmesh_v1"
         dispatch = slots.experts.size * tokens * _up(_up(row, 32) + 64, 512)
         combine = spec.top_k * tokens * _up(row, 512)
         size = 2 * (dispatch + combine)

@@ -8,13 +8,13 @@ import numpy as np
 from moecomm._arrays import Ints
 from moecomm._model.model import Model
 from moecomm._plan.ascend import device_window
-from moecomm._plan.hops import count_hops
 from moecomm._plan.timing import busiest_link
 from moecomm._plan.topology import Topology
+from moecomm._protocols.lookup import traffic_of
 from moecomm._scenario.figures import Summary, load, traffic
 from moecomm._scenario.host_memory import host_bytes
 from moecomm._transport.spec import ExchangeSpec
-from moecomm._transport.wire import Wire
+from moecomm._transport.wire import dispatch_wire
 from moecomm._workload.workload import Workload
 
 
@@ -25,8 +25,9 @@ def make_plan(
     ids = workload.expert_ids
     assert ids is not None
     nodes = [rank // topology.ranks_per_node for rank in range(ranks)]
-    hops, window = count_hops(spec, ids, nodes), device_window(spec, ranks)
-    wire = Wire(spec.quant, spec.hidden, spec.dtype)
+    sent = traffic_of(spec, nodes)
+    hops, window = sent.hops(ids), device_window(spec, ranks, sent.ascend_algorithm)
+    wire = dispatch_wire(spec)
     host = host_bytes(model, spec, nodes, exchange_only=bool(model.unsupported))
     return {
         "ranks": ranks,
@@ -50,7 +51,7 @@ def make_plan(
         "host_window_bytes": host.windows,
         "warnings": list(window.warnings),
         "notes": [*workload.notes, *_idle_ranks(spec, ranks), *window.limits],
-        "dispatch_row_bytes": wire.code_bytes + wire.scale_bytes,
+        "dispatch_row_bytes": wire.row_bytes,
         "dispatch": _phase(hops.dispatch, topology.dispatch_fixed_us, nodes, topology),
         "combine": _phase(hops.combine, topology.combine_fixed_us, nodes, topology),
         "rank_load": load(hops.rows.sum(axis=0)),

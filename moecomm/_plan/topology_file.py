@@ -1,6 +1,5 @@
 """`--topology`: a preset's name, or a TOML file with the fields of a `Topology`."""
 
-import codecs
 import difflib
 import re
 import tomllib
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from moecomm._errors import InputError
-from moecomm._io.reading import existing_file, parsing, reason
+from moecomm._io.reading import as_text, existing_file, parsing, reason
 from moecomm._plan.topology import TOPOLOGIES, Topology
 
 FORMAT_VERSION = 1
@@ -55,10 +54,7 @@ def _text(path: Path) -> str:
                 f"{str(path)!r} is above a topology's limit of {_MAX_BYTES >> 10} KiB; "
                 "check that it is the right file"
             )
-        data = path.read_bytes()
-    wide = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    # Keys and numbers are ASCII, so a legacy encoding in a comment does no harm.
-    text = data.decode("utf-16" if wide else "utf-8-sig", errors="replace")
+        text = as_text(path.read_bytes())
     return re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
 
 

@@ -5,6 +5,7 @@ from typing import ClassVar
 
 import ranks
 from moecomm._arrays import Array, Floats
+from moecomm._protocols.traffic import DirectTraffic
 from moecomm._transport.mailbox import Incoming, Outgoing
 from moecomm._transport.spec import ExchangeSpec
 
@@ -22,6 +23,7 @@ class Protocol(ABC):
     """
 
     sums_by_node: ClassVar[bool] = False
+    _traffic: ClassVar[type[DirectTraffic]] = DirectTraffic  # exact for the built-in protocols
 
     def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
         """Collective. Subclasses allocate here, with names that begin with `name`."""

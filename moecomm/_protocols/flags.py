@@ -5,8 +5,15 @@ import numpy as np
 import ranks
 from moecomm._arrays import Array, Floats
 from moecomm._protocols.base import Protocol
+from moecomm._protocols.traffic import DirectTraffic
 from moecomm._transport.mailbox import Incoming, Mailbox, Outgoing, Results
 from moecomm._transport.spec import ExchangeSpec
+
+
+class _FlagTraffic(DirectTraffic):
+    @property
+    def signals(self) -> int:
+        return self.channels + self.size * self.spec.max_tokens * self.spec.top_k
 
 
 class Flags(Protocol):
@@ -15,6 +22,8 @@ class Flags(Protocol):
     A sender sets its flag after a fence; the receiver waits for it, and clears it. Dispatch
     alternates between two halves, for the same reason as `Counter`.
     """
+
+    _traffic = _FlagTraffic
 
     def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
         super().__init__(rank, spec, name)

@@ -5,7 +5,8 @@ import numpy as np
 import ranks
 from moecomm._arrays import Array, Floats
 from moecomm._protocols.base import Protocol
-from moecomm._transport.mailbox import Incoming, Mailbox, Outgoing
+from moecomm._protocols.relayed_traffic import RelayedTraffic
+from moecomm._transport.mailbox import Incoming, Mailbox, Outgoing, result_window
 from moecomm._transport.relay import Crossing, Relays
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._transport.summing import sum_rows
@@ -19,6 +20,7 @@ class Hierarchical(Protocol):
     """
 
     sums_by_node = True
+    _traffic = RelayedTraffic
 
     def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
         super().__init__(rank, spec, name)
@@ -26,14 +28,16 @@ class Hierarchical(Protocol):
         self.node = int(self.relays.node_of[rank.id])
         self.nodes = self.relays.of.shape[1]
         self.neighbours = np.flatnonzero(self.relays.node_of == self.node).tolist()
-        self.guests = [source for source in self.relays.served_by(rank.id) if source != rank.id]
+        self.remote_sources = [
+            source for source in self.relays.served_by(rank.id) if source != rank.id
+        ]
         self.forwarded: dict[int, Outgoing] = {}  # this round's, by source
 
-        tokens, hidden = self.relays.most_served * spec.max_tokens, spec.hidden
+        tokens = self.relays.most_served * spec.max_tokens
         self.crossing = Crossing(rank, spec, name, self.relays)
         self.mailbox = Mailbox(rank, spec, name)
-        self.results = rank.window(f"{name}.results", (tokens * spec.top_k, hidden), spec.dtype)
-        self.sums = rank.window(f"{name}.sums", (spec.max_tokens * self.nodes, hidden), spec.dtype)
+        self.results = result_window(rank, spec, f"{name}.results", tokens * spec.top_k)
+        self.sums = result_window(rank, spec, f"{name}.sums", spec.max_tokens * self.nodes)
         self.crossed = rank.signal(f"{name}.crossed", 2)
         self.arrived = rank.signal(f"{name}.arrived", 2)
         self.returned = rank.signal(f"{name}.returned", tokens)
@@ -53,9 +57,9 @@ class Hierarchical(Protocol):
         self._fan_out(self.rank.id, self.crossing.only(outgoing, destinations == self.node))
 
     def receive_dispatch(self) -> Incoming:
-        self.crossed.wait(self.half, "==", len(self.guests))
+        self.crossed.wait(self.half, "==", len(self.remote_sources))
         self.crossed.write(self.half, 0)
-        for source in self.guests:
+        for source in self.remote_sources:
             self._fan_out(source, self.crossing.collect(self.half, source))
         self.arrived.wait(self.half, "==", self.rank.size)
         self.arrived.write(self.half, 0)

@@ -9,7 +9,7 @@ import numpy as np
 from moecomm._arrays import Floats, Ints, block_sizes
 from moecomm._model.model import Model, Weights
 from moecomm._model.seeded import probe_streams, seeded_gains, seeded_tokens
-from moecomm._protocols import protocol_class
+from moecomm._protocols.lookup import protocol_class
 from moecomm._scenario.tokens import Tokens
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._workload.tensors import Batch

@@ -5,9 +5,11 @@ from dataclasses import dataclass, replace
 
 from moecomm._errors import InputError
 from moecomm._io.free_memory import free_memory
+from moecomm._protocols.lookup import traffic_of
 from moecomm._run.experiment import Experiment
 from moecomm._run.simulator_memory import simulator_bytes
-from moecomm._scenario.host_memory import HostBytes, host_bytes, row_bytes
+from moecomm._scenario.host_memory import HostBytes, host_bytes
+from moecomm._transport.wire import combine_wire, dispatch_wire
 from moecomm._units import in_bytes
 
 # Measured, and held to real runs by tests/moecomm/run/test_memory.py.
@@ -31,7 +33,7 @@ class Peak:
         return self.windows + self.weights + self.arrays + self.backend
 
 
-def require_room(experiment: Experiment, backend: str, ranks_per_node: int | None) -> None:
+def require_memory(experiment: Experiment, backend: str, ranks_per_node: int | None) -> None:
     peak, free = estimate_peak(experiment, backend, ranks_per_node), free_memory()
     if peak.total <= free:
         return
@@ -57,7 +59,7 @@ def estimate_peak(experiment: Experiment, backend: str, ranks_per_node: int | No
         # Its windows get huge pages, so that little of them stays untouched.
         windows, own = host.windows, simulator_bytes(spec, nodes, rounds)
     else:
-        windows = min(host.windows, _touched_bytes(experiment, rounds))
+        windows = min(host.windows, _touched_bytes(experiment, nodes, rounds))
         own = size * (_PROCESS_BYTES + _input_bytes(experiment))
         preparing *= size  # real ranks do it at the same time
     verifying = host.working + _largest_expert(experiment) * _VERIFYING_BYTES
@@ -83,12 +85,12 @@ def _largest_expert(experiment: Experiment) -> int:
     )
 
 
-def _touched_bytes(experiment: Experiment, rounds: int) -> int:
+def _touched_bytes(experiment: Experiment, nodes: list[int], rounds: int) -> int:
     """Windows have room for any routing, but only the pages that are written take memory."""
     spec, size = experiment.spec, experiment.ranks
-    pairs, hops = experiment.tokens * spec.top_k, 2 if experiment.sums_by_node else 1
-    dispatch = pairs * row_bytes(spec, spec.hidden) + 2 * size * size * mmap.PAGESIZE
-    combine = pairs * spec.hidden * spec.dtype.itemsize
+    pairs, hops = experiment.tokens * spec.top_k, traffic_of(spec, nodes).hops_a_phase
+    dispatch = pairs * dispatch_wire(spec).row_bytes + 2 * size * size * mmap.PAGESIZE
+    combine = pairs * combine_wire(spec).row_bytes
     return int(hops * (min(rounds, 2) * dispatch + combine))
 
 

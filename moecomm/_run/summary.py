@@ -9,7 +9,7 @@ from moecomm._run.experiment import Experiment
 from moecomm._run.program import RankResult
 from moecomm._run.verify import Verdict
 from moecomm._scenario.figures import Summary, load, traffic
-from moecomm._transport.wire import Wire
+from moecomm._transport.wire import dispatch_wire
 
 
 def summarize(
@@ -17,7 +17,7 @@ def summarize(
 ) -> Summary:
     spec, nodes, ids = experiment.spec, results[0].nodes, verdict.expert_ids
     workload = experiment.workload
-    wire = Wire(spec.quant, spec.hidden, spec.dtype)
+    wire = dispatch_wire(spec)
     return {
         "verified": verdict.mismatch is None,
         "mismatch": verdict.mismatch,
@@ -43,7 +43,7 @@ def summarize(
         "relative_error": verdict.errors,
         "gross_error": verdict.gross_error,
         "host_seconds": _seconds(results, experiment.rounds),
-        "dispatch_row_bytes": wire.code_bytes + wire.scale_bytes,
+        "dispatch_row_bytes": wire.row_bytes,
         "dispatch": traffic(_bytes(results, "dispatch") // experiment.rounds, nodes),
         "combine": traffic(_bytes(results, "combine") // experiment.rounds, nodes),
         "rank_load": load(np.array([result.counts.sum() for result in results])),

@@ -9,7 +9,7 @@ from moecomm._arrays import Array, Bytes, Floats, Ints, joined_ranges, row_bytes
 from moecomm._transport.routing import Route, Slots
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._transport.summing import sum_rows
-from moecomm._transport.wire import Wire
+from moecomm._transport.wire import dispatch_wire
 
 INDEX = np.dtype(np.int32)  # of counts and origins on the wire
 
@@ -67,7 +67,7 @@ class Mailbox:
     """Dispatch's windows: two halves of a region for each source, with its rows and counts."""
 
     def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
-        slots, wire = Slots(spec, rank.size), Wire(spec.quant, spec.hidden, spec.dtype)
+        slots, wire = Slots(spec, rank.size), dispatch_wire(spec)
         self._rank = rank
         self._capacity = region_rows(spec, slots)
         regions = 2 * rank.size
@@ -109,12 +109,16 @@ class Mailbox:
         )
 
 
+def result_window(rank: ranks.Rank, spec: ExchangeSpec, name: str, rows: int) -> ranks.Window:
+    """A window for rows as combine sends them."""
+    return rank.window(name, (rows, spec.hidden), spec.dtype)
+
+
 class Results:
     """Combine's window, in which row `token * top_k + k` takes that pair's result."""
 
     def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
-        shape = (spec.max_tokens * spec.top_k, spec.hidden)
-        self.window = rank.window(f"{name}.results", shape, spec.dtype)
+        self.window = result_window(rank, spec, f"{name}.results", spec.max_tokens * spec.top_k)
         self._rounding = spec.rounding
 
     def put(self, y: Array, incoming: Incoming) -> None:

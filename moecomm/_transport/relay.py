@@ -10,7 +10,7 @@ from moecomm._arrays import Array, Ints, row_bytes
 from moecomm._transport.mailbox import INDEX, Outgoing
 from moecomm._transport.routing import NO_EXPERT, Slots
 from moecomm._transport.spec import ExchangeSpec
-from moecomm._transport.wire import Wire
+from moecomm._transport.wire import dispatch_wire
 
 
 class Relays:
@@ -42,7 +42,7 @@ class Relays:
 
 def label_type(spec: ExchangeSpec) -> np.dtype[np.void]:
     """What travels beside a token that crosses to a relay."""
-    scale_bytes = Wire(spec.quant, spec.hidden, spec.dtype).scale_bytes
+    scale_bytes = dispatch_wire(spec).scale_bytes
     return np.dtype(
         [
             ("token", INDEX),
@@ -63,7 +63,7 @@ class Crossing:
         self._slots = Slots(spec, rank.size)
         self._label = label_type(spec)
         regions = 2 * relays.most_served
-        rows, wire = regions * spec.max_tokens, Wire(spec.quant, spec.hidden, spec.dtype)
+        rows, wire = regions * spec.max_tokens, dispatch_wire(spec)
         self._codes = rank.window(f"{name}.tokens", (rows, wire.code_bytes), np.uint8)
         self._labels = rank.window(f"{name}.labels", (rows, self._label.itemsize), np.uint8)
         self._counts = rank.window(f"{name}.token_counts", regions, INDEX)

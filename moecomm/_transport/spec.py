@@ -1,23 +1,24 @@
 """What all ranks of an exchange must agree on."""
 
+import inspect
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import ml_dtypes
 import numpy as np
 
 from moecomm._errors import InputError, require_choice, require_count
-from moecomm._transport.wire import FOUR_BIT, QUANTIZERS
-
-if TYPE_CHECKING:
-    from moecomm._protocols.base import Protocol
+from moecomm._io.targets import names_a_file, split_target
+from moecomm._transport.formats import FORMATS
+from moecomm._transport.protocol_names import BUILT_IN_PROTOCOLS
 
 DTYPES: dict[str, np.dtype[Any]] = {
     "bfloat16": np.dtype(ml_dtypes.bfloat16),
     "float16": np.dtype(np.float16),
 }
 ROUNDINGS = ("round", "rint")
+_HALVES = ("send_dispatch", "receive_dispatch", "send_combine", "receive_combine")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -44,14 +45,11 @@ class ExchangeSpec:
     max_tokens: int
     dtype: Any = ml_dtypes.bfloat16
     quant: str = "none"
-    protocol: "str | type[Protocol]" = "counter"
+    protocol: str | type[Any] = "counter"
     rounding: str = "round"
     placement: Sequence[Sequence[int]] | None = None
 
     def __post_init__(self) -> None:
-        # Protocols are written against this class, so they cannot be imported before it.
-        from moecomm._protocols import require_protocol
-
         for name, least in (("num_experts", 1), ("hidden", 1), ("top_k", 1), ("max_tokens", 0)):
             object.__setattr__(self, name, require_count(name, getattr(self, name), least=least))
         if self.top_k > self.num_experts:
@@ -59,11 +57,11 @@ class ExchangeSpec:
                 f"top_k is {self.top_k}, but a token cannot name more than the "
                 f"{self.num_experts} experts: lower top_k"
             )
-        object.__setattr__(self, "dtype", _token_dtype(self.dtype))
-        require_choice("quant", self.quant, QUANTIZERS)
+        object.__setattr__(self, "dtype", token_dtype(self.dtype))
+        require_choice("quant", self.quant, FORMATS)
         require_choice("rounding", self.rounding, ROUNDINGS)
         require_protocol(self.protocol)
-        if self.quant in FOUR_BIT and self.hidden % 2:
+        if not FORMATS[self.quant].can_pack(self.hidden):
             raise InputError(
                 f"hidden is {self.hidden}, but {self.quant} packs two elements to a byte: "
                 "use an even size or an 8-bit format"
@@ -72,7 +70,31 @@ class ExchangeSpec:
             object.__setattr__(self, "placement", _placement(self.placement, self.num_experts))
 
 
-def _token_dtype(given: Any) -> np.dtype[Any]:
+def require_protocol(protocol: object) -> None:
+    """Refuses what is known to be no protocol without running a user's file."""
+    if names_a_file(protocol):
+        split_target(protocol)
+    elif not (isinstance(protocol, str) and protocol in BUILT_IN_PROTOCOLS):
+        require_protocol_class(protocol, given=protocol)
+
+
+def require_protocol_class(found: object, *, given: object) -> None:
+    """`found` is what `given` names."""
+    if not (isinstance(found, type) and all(hasattr(found, half) for half in _HALVES)):
+        raise unknown_protocol(given)
+    if inspect.isabstract(found):
+        missing = ", ".join(sorted(vars(found)["__abstractmethods__"]))
+        raise InputError(f"protocol {given!r} lacks {missing}: define all four halves")
+
+
+def unknown_protocol(given: object) -> InputError:
+    return InputError(
+        f"protocol is {given!r}, which is not known: use one of {', '.join(BUILT_IN_PROTOCOLS)}, "
+        "or a subclass of moecomm.Protocol, as file.py:Name"
+    )
+
+
+def token_dtype(given: Any) -> np.dtype[Any]:
     try:
         name = np.dtype(given).name
     except (TypeError, ValueError, SyntaxError):

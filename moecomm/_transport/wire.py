@@ -2,32 +2,25 @@
 
 import dataclasses
 from collections.abc import Callable
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 import quant
 from moecomm._arrays import Array, Bytes, row_bytes
+from moecomm._transport.formats import FORMATS
+from moecomm._transport.spec import ExchangeSpec
 
 Rows = Array | quant.Quantized
 
-MX_ELEMENTS = {"mxfp8": "e4m3", "mxfp8-e5m2": "e5m2", "mxfp4": "e2m1", "mxfp4-e1m2": "e1m2"}
-QUANTIZERS: dict[str, Callable[..., quant.Quantized] | None] = {
-    "none": None,
-    "int8": partial(quant.dynamic_quant, format="int8"),
-    "int4": partial(quant.dynamic_quant, format="int4"),
-    "fp8": partial(quant.block_quant, format="e4m3", block=128),
-    **{name: partial(quant.mx_quant, format=element) for name, element in MX_ELEMENTS.items()},
-}
-SMOOTHABLE = ("int8", "int4")
-FOUR_BIT = ("int4", "mxfp4", "mxfp4-e1m2")
 
-
-def quantize(x: Array, name: str) -> Rows:
-    """`x` in the format that `ExchangeSpec.quant` calls `name`."""
-    quantizer = QUANTIZERS[name]
-    return quantizer(x) if quantizer else x
+def quantize(x: Array, name: str, **options: Any) -> Rows:
+    """`x` in the format that `ExchangeSpec.quant` calls `name`. `options` go to its quantiser."""
+    format = FORMATS[name]
+    if format.quantizer is None:
+        return x
+    quantizer: Callable[..., quant.Quantized] = getattr(quant, format.quantizer)
+    return quantizer(x, format=format.element, **format.options, **options)
 
 
 def take_rows(rows: Rows, index: slice | Array) -> Rows:
@@ -43,6 +36,7 @@ class Wire:
     def __init__(self, name: str, hidden: int, dtype: np.dtype[Any]) -> None:
         self.blank = quantize(np.empty((0, hidden), dtype), name)
         self.code_bytes, self.scale_bytes = (part.shape[1] for part in self.encode(self.blank))
+        self.row_bytes: int = self.code_bytes + self.scale_bytes
 
     def carries(self, rows: quant.Quantized) -> bool:
         """Whether rows that were quantised elsewhere are in this very format."""
@@ -65,6 +59,15 @@ class Wire:
             scale=_typed_like(blank.scale, scales),
             shape=(len(codes), blank.shape[1]),
         )
+
+
+def dispatch_wire(spec: ExchangeSpec) -> Wire:
+    return Wire(spec.quant, spec.hidden, spec.dtype)
+
+
+def combine_wire(spec: ExchangeSpec) -> Wire:
+    """Results go back in the tokens' own 16-bit type."""
+    return Wire("none", spec.hidden, spec.dtype)
 
 
 def _layout(rows: quant.Quantized) -> tuple[object, ...]:

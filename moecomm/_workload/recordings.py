@@ -5,7 +5,6 @@ A file's kind is told from its content, never from its name.
 
 import base64
 import contextlib
-import json
 import re
 from dataclasses import dataclass
 from io import BytesIO
@@ -16,7 +15,7 @@ import numpy as np
 
 from moecomm._arrays import Array, Ints
 from moecomm._errors import InputError
-from moecomm._io.reading import PathLike, existing_file, parsing
+from moecomm._io.reading import PathLike, as_text, existing_file, parsing
 from moecomm._model.layers import layer_counts, layers_held, listed
 from moecomm._model.model import Model
 from moecomm._transport.routing import NO_EXPERT, first_bad_token
@@ -88,8 +87,7 @@ def _text(file: Path, most_mib: int) -> str:
 
 
 def _decoded(data: bytes) -> str:
-    # Ids are ASCII, so a legacy encoding in a title does no harm.
-    return data.decode(json.detect_encoding(data), errors="replace").replace("\ufeff", "")
+    return as_text(data).replace("\ufeff", "")  # files that were joined have a mark each
 
 
 def _refuse_objects(file: Path, npy: bytes) -> None:

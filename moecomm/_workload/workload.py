@@ -96,7 +96,7 @@ def build_workload(
         if ids is None:
             if own_ids is None:
                 raise InputError("balancing needs expert ids: give --routing a file or a skew")
-            _require_room(model, routed.tokens)
+            _require_memory(model, routed.tokens)
             ids = own_ids(routed.tokens)
         routed = _balanced(routed, model, ids, ranks, spare)
     return _repeated(routed, model, tokens)
@@ -124,7 +124,7 @@ def _made(model: Model, routing: str, tokens: int, seed: int) -> Workload | None
         return Workload(tokens=tokens, routing="model")
     if keyword != "uniform" and not skew:
         return None
-    _require_room(model, tokens)
+    _require_memory(model, tokens)
     sizes, rng = (tokens, model.num_experts, model.top_k), np.random.default_rng(seed)
     if not skew:
         return Workload(tokens=tokens, routing="uniform", expert_ids=uniform_ids(*sizes, rng))
@@ -158,7 +158,7 @@ def _recorded(model: Model, path: str, layer: int, tokens: int | None) -> Worklo
 def _repeated(workload: Workload, model: Model, tokens: int | None) -> Workload:
     if workload.expert_ids is None or tokens is None or tokens == workload.tokens:
         return workload
-    _require_room(model, tokens, copies=1)
+    _require_memory(model, tokens, copies=1)
     note = f"The {workload.tokens:,} recorded tokens are repeated to make {tokens:,}."
     ids = np.resize(workload.expert_ids, (tokens, model.top_k))
     return replace(workload, tokens=tokens, expert_ids=ids, notes=(*workload.notes, note))
@@ -187,7 +187,7 @@ def _balanced(workload: Workload, model: Model, ids: Ints, ranks: int, spare: in
     return replace(workload, placement=placement, balance=figures, notes=tuple(notes))
 
 
-def _require_room(model: Model, tokens: int, *, copies: int = _WORKING_COPIES) -> None:
+def _require_memory(model: Model, tokens: int, *, copies: int = _WORKING_COPIES) -> None:
     if tokens * model.top_k > _MOST_IDS:
         raise InputError(
             f"there are {tokens:,} tokens on all ranks together, but the limit at "

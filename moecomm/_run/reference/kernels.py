@@ -5,7 +5,7 @@ the layer's final error can catch that soundly: one outlier can cost int4 all of
 single step has a worst case that holds for every input, and a step that exceeds it is wrong.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
 import ml_dtypes
@@ -13,6 +13,7 @@ import numpy as np
 
 import quant
 from moecomm._arrays import Array, Floats
+from moecomm._transport.formats import FORMATS
 
 Rows = Array | quant.Quantized
 
@@ -22,42 +23,12 @@ _NEGLIGIBLE = 1e-30  # below this, scales leave float32's range
 _FLOAT32_ERROR = 1e-4  # room for a few roundings, or a long sum, in float32
 
 
-@dataclass(frozen=True)
-class Format:
-    """A wire format, and the most that it can be off.
-
-    Attributes:
-        block: Elements that share a scale, or None for a whole row.
-        worst: The largest error, as a share of the block's largest magnitude.
-        least: A block's largest magnitude counts as at least this.
-    """
-
-    element: str
-    block: int | None
-    worst: float
-    least: float = _NEGLIGIBLE
-
-
-_MX_BLOCK = 32
-# Half the widest step or, for MX, what the top of a block loses when it saturates.
-_FORMATS = {
-    "none": None,
-    "int8": Format("int8", None, 0.5 / 127),
-    "int4": Format("int4", None, 0.5 / 7),
-    "fp8": Format("e4m3", 128, 16 / 448, least=1e-4),
-    "mxfp8": Format("e4m3", _MX_BLOCK, 1 / 8),
-    "mxfp8-e5m2": Format("e5m2", _MX_BLOCK, 1 / 8),
-    "mxfp4": Format("e2m1", _MX_BLOCK, 1 / 4),
-    "mxfp4-e1m2": Format("e1m2", _MX_BLOCK, 1 / 8),
-}
-
-
 class Kernels:
     """The layer's steps in one format. `fault` describes the first one that was out of bounds."""
 
     def __init__(self, format: str, dtype: np.dtype[Any]) -> None:
         self.fault: str | None = None
-        self._name, self._format, self._dtype = format, _FORMATS[format], dtype
+        self._name, self._format, self._dtype = format, FORMATS[format], dtype
         self._limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
     def quantize(self, x: Array) -> Rows:
@@ -95,7 +66,6 @@ class Kernels:
         return out
 
     def norm(self, x: Array, residual: Array, gain: Floats, epsilon: float) -> quant.Normalized:
-        assert self._format
         element = self._format.element
         out = quant.add_rms_norm_mx_quant(x, residual, gain, epsilon=epsilon, format=element)
         for part in blocks(len(x)):
@@ -114,28 +84,24 @@ class Kernels:
 
     def _encode(self, x: Array) -> Rows:
         format = self._format
-        if format is None:
+        if format.quantizer is None:
             return x
-        if format.block is None:
-            return quant.dynamic_quant(x, format=format.element)
-        if format.block == _MX_BLOCK:
-            return quant.mx_quant(x, format=format.element)
-        return quant.block_quant(x, format=format.element, block=format.block)
+        rows: Rows = getattr(quant, format.quantizer)(x, format=format.element, **format.options)
+        return rows
 
     def _audit_codes(self, rows: Rows, x: Array) -> None:
-        if self._format:
+        if self._format.quantizer:
             exact = x.astype(np.float64)
             allowed = self._worst_error(exact)
             self._audit(f"{self._name} quantisation", values_of(rows), exact, allowed)
 
     def _worst_error(self, x: Array) -> Array:
-        assert self._format
         width = x.shape[1]
         block = self._format.block or width
         largest = np.maximum.reduceat(np.abs(x), range(0, width, block), axis=1)
         largest[largest > float(self._limits.max)] = np.nan  # such a block comes out as NaN
-        share = self._format.worst + _FLOAT32_ERROR
-        errors = share * np.maximum(largest, self._format.least)
+        share = self._format.worst_error + _FLOAT32_ERROR
+        errors = share * np.maximum(largest, max(self._format.least_magnitude, _NEGLIGIBLE))
         return np.asarray(errors.repeat(block, axis=1)[:, :width])
 
     def _step(self, exact: Array) -> Array:

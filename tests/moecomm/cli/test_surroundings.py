@@ -21,7 +21,7 @@ slow = pytest.mark.slow
 BACKENDS = ["sim", pytest.param("mpi", marks=[pytest.mark.mpi, slow])]
 PROTOCOL = """
 import os, pathlib, sys, time, threadpoolctl
-from moecomm._protocols import PROTOCOLS
+from moecomm._protocols.lookup import PROTOCOLS
 
 class Own(PROTOCOLS["counter"]):
     def send_dispatch(self, *args):

@@ -1,6 +1,7 @@
 """A plan's counts are those of a real run, to the byte."""
 
 import json
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -8,13 +9,14 @@ import pytest
 import moecomm
 import ranks
 from moecomm._model.presets import PRESETS
-from moecomm._plan.hops import count_hops
+from moecomm._protocols.lookup import traffic_of
 from moecomm._scenario.host_memory import host_bytes
-from moecomm._transport.wire import QUANTIZERS
+from moecomm._transport.formats import FORMATS
 from tests.moecomm.command import BIN, spawn
 
+PULL = Path(__file__).parents[3] / "examples" / "pull_protocol.py"
 PROTOCOLS = ("counter", "flags", "hierarchical")
-EVERYTHING = ("--protocol", ",".join(PROTOCOLS), "--quant", ",".join(QUANTIZERS))
+EVERYTHING = ("--protocol", ",".join(PROTOCOLS), "--quant", ",".join(FORMATS))
 SHARED_KEYS = ("ranks", "nodes", "node_of_rank", "model", "quant", "protocol", "tokens", "routing")
 SHARED_KEYS += ("balance", "rank_load", "expert_load", "dispatch_row_bytes")
 
@@ -65,7 +67,7 @@ def test_each_hop_of_a_worked_example():
     spec = moecomm.ExchangeSpec(
         num_experts=4, hidden=50, top_k=3, max_tokens=1, protocol="hierarchical"
     )
-    hops = count_hops(spec, np.array([[1, 2, 3]]), nodes=[0, 1, 0, 1])
+    hops = traffic_of(spec, nodes=[0, 1, 0, 1]).hops(np.array([[1, 2, 3]]))
     # A row is 100 bytes, with an origin of 4 or a label of 28. A count is 4.
     assert [hop.tolist() for hop in hops.dispatch] == [
         [[4, 132, 108, 0], [4, 4, 0, 4], [4, 0, 4, 4], [0, 4, 4, 4]],
@@ -101,7 +103,7 @@ def allocate(rank, spec):
     return tally.bytes, rank.nodes
 
 
-@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("protocol", [*PROTOCOLS, f"{PULL}:Pull"])
 @pytest.mark.parametrize("quant", ["none", "fp8", "mxfp4"])
 @pytest.mark.parametrize(("size", "ranks_per_node"), [(1, 1), (7, 5)])
 def test_host_windows_are_what_the_protocol_allocates(protocol, quant, size, ranks_per_node):

@@ -7,7 +7,7 @@ import pytest
 
 import ranks
 from moecomm._exchange.trial import trial
-from moecomm._protocols import PROTOCOLS
+from moecomm._protocols.lookup import PROTOCOLS
 
 SIGNALLING = re.compile(r"\s+self\.(rank\.fence|\w+\.wait|\w+\.write)\(.*\)")
 

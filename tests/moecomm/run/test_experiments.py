@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from moecomm._transport.wire import QUANTIZERS
+from moecomm._transport.formats import FORMATS
 from tests.moecomm.command import TINY_CONFIG, Done
 from tests.ranks.mpi_support import two_nodes, under_mpiexec
 
 PULL = Path(__file__).parents[3] / "examples" / "pull_protocol.py"
-EVERYTHING = "--protocol", "counter,flags,hierarchical", "--quant", ",".join(QUANTIZERS)
+EVERYTHING = "--protocol", "counter,flags,hierarchical", "--quant", ",".join(FORMATS)
 
 
 def launched(size, *flags, **options):

@@ -2,7 +2,6 @@
 
 import json
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -51,10 +50,6 @@ def caught(run, monkeypatch, tmp_path):
             return wrapper(original, *arguments, **keywords)
 
         monkeypatch.setattr(owner, name, mutant)
-        # These hold the quantisers that they were made with.
-        for format, quantizer in wire.QUANTIZERS.items():
-            if quantizer and quantizer.func is original:
-                monkeypatch.setitem(wire.QUANTIZERS, format, partial(mutant, **quantizer.keywords))
         done = run(flags, **options)
         line = done.out.splitlines()[0]
         assert done.status == 1 and line.startswith("FAILED") and message in line

@@ -12,7 +12,7 @@ from moecomm._layer.router import Router
 from moecomm._model.model import Gating, Model
 from moecomm._run.reference.kernels import Kernels
 from moecomm._run.reference.router import route
-from moecomm._transport.wire import MX_ELEMENTS, QUANTIZERS
+from moecomm._transport.formats import FORMATS
 
 SCORINGS = get_args(get_type_hints(Gating)["scoring"])
 DTYPES = [np.dtype(ml_dtypes.bfloat16), np.dtype(np.float16)]
@@ -62,7 +62,7 @@ def awkward_rows(rng, dtype, width):
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("format", QUANTIZERS)
+@pytest.mark.parametrize("format", FORMATS)
 @pytest.mark.parametrize("seeds", [range(3), pytest.param(range(3, 60), marks=pytest.mark.slow)])
 def test_no_honest_step_is_out_of_bounds(format, dtype, seeds):
     kernels = Kernels(format, dtype)
@@ -72,14 +72,14 @@ def test_no_honest_step_is_out_of_bounds(format, dtype, seeds):
             x, other = awkward_rows(rng, dtype, width), awkward_rows(rng, dtype, width)
             kernels.project(kernels.quantize(x), other)
             kernels.swiglu(x)
-            if format in MX_ELEMENTS:
+            if FORMATS[format].is_mx:
                 for residual, epsilon in product([other, np.zeros_like(x)], [0, 1e-6]):
                     kernels.norm(x, residual, other[0].astype(np.float32), epsilon)
         assert kernels.fault is None
 
 
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
-@pytest.mark.parametrize("format", QUANTIZERS)
+@pytest.mark.parametrize("format", FORMATS)
 def test_no_16_bit_number_is_quantised_out_of_bounds(format, dtype):
     kernels = Kernels(format, dtype)
     with np.errstate(all="ignore"):

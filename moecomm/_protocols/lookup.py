@@ -1,0 +1,40 @@
+"""From what `ExchangeSpec.protocol` holds to a class, and to what that class sends."""
+
+from collections.abc import Sequence
+
+from moecomm._io.targets import load_object, names_a_file
+from moecomm._protocols.base import Protocol
+from moecomm._protocols.counter import Counter
+from moecomm._protocols.flags import Flags
+from moecomm._protocols.hierarchical import Hierarchical
+from moecomm._protocols.traffic import DirectTraffic
+from moecomm._transport.protocol_names import BUILT_IN_PROTOCOLS
+from moecomm._transport.spec import ExchangeSpec, require_protocol_class, unknown_protocol
+
+PROTOCOLS: dict[str, type[Protocol]] = dict(
+    zip(BUILT_IN_PROTOCOLS, (Counter, Flags, Hierarchical), strict=True)
+)
+
+
+def protocol_class(protocol: object) -> type[Protocol]:
+    """The class for a built-in name or for "file.py:Name", or the class itself."""
+    if isinstance(protocol, str) and protocol in PROTOCOLS:
+        return PROTOCOLS[protocol]
+    # Every simulated rank asks, and all of them should get one class.
+    found = load_object(protocol, reuse=True) if names_a_file(protocol) else protocol
+    if not (isinstance(found, type) and issubclass(found, Protocol)):
+        raise unknown_protocol(protocol)
+    require_protocol_class(found, given=protocol)
+    return found
+
+
+def protocol_name(protocol: str | type[Protocol]) -> str:
+    """What results call it: the text that was given, a built-in name, or else the class's."""
+    if isinstance(protocol, str):
+        return protocol
+    return next((name for name, each in PROTOCOLS.items() if each is protocol), protocol.__name__)
+
+
+def traffic_of(spec: ExchangeSpec, nodes: Sequence[int]) -> DirectTraffic:
+    """A user's own protocol is taken to send what the built-in one that it extends does."""
+    return protocol_class(spec.protocol)._traffic(spec, nodes)

@@ -1,0 +1,67 @@
+"""What `hierarchical` sends, counted without running it."""
+
+import numpy as np
+
+from moecomm._arrays import Ints
+from moecomm._protocols.traffic import DirectTraffic, Hops, tally
+from moecomm._transport.mailbox import INDEX
+from moecomm._transport.relay import Relays, label_type
+from moecomm._transport.wire import combine_wire, dispatch_wire
+
+
+class RelayedTraffic(DirectTraffic):
+    """A token crosses to each node once, and its relay there sends the rows on and sums them."""
+
+    hops_a_phase = 2
+    ascend_algorithm = "hierarchy"
+
+    @property
+    def channels(self) -> int:
+        node_count = len(set(self.nodes))
+        return self.size * (node_count + self.size // node_count)
+
+    @property
+    def signals(self) -> int:
+        return super().signals * (1 + min(self.spec.top_k, len(set(self.nodes))))
+
+    def hops(self, expert_ids: Ints) -> Hops:
+        relays, (senders, receivers) = Relays(self.nodes), self.ends(expert_ids)
+        rows = tally(senders, receivers, (self.size, self.size))
+        visited = _distinct(np.where(receivers >= 0, relays.node_of[receivers], -1))
+        tokens = tally(senders, visited, relays.of.shape)
+        token_bytes = dispatch_wire(self.spec).code_bytes + label_type(self.spec).itemsize
+        crossing, mail = tokens * token_bytes + INDEX.itemsize, self.mail(rows)
+        at_home = np.equal.outer(self.nodes, self.nodes)
+        result_bytes = combine_wire(self.spec).row_bytes
+        return Hops(
+            rows,
+            # A rank serves its own node while its tokens cross to the others.
+            dispatch=(
+                np.where(at_home, mail, _to_relays(crossing, relays)),
+                _from_relays(np.where(at_home, 0, mail), relays),
+            ),
+            combine=(
+                _from_relays(rows, relays).T * result_bytes,
+                _to_relays(tokens, relays).T * result_bytes,
+            ),
+        )
+
+
+def _distinct(values: Ints) -> Ints:
+    """Each row's values, with -1 in place of repeats."""
+    ordered = np.sort(values, axis=1)
+    return np.where(np.diff(ordered, axis=1, prepend=-1) != 0, ordered, -1)
+
+
+def _to_relays(by_node: Ints, relays: Relays) -> Ints:
+    """From [source, node] to [source, its relay on that node]."""
+    matrix = np.zeros((len(by_node), len(by_node)), np.int64)
+    np.put_along_axis(matrix, relays.of, by_node, axis=1)
+    return matrix
+
+
+def _from_relays(by_source: Ints, relays: Relays) -> Ints:
+    """From [source, receiver] to [the source's relay on the receiver's node, receiver]."""
+    matrix = np.zeros_like(by_source)
+    np.add.at(matrix, (relays.of[:, relays.node_of], np.arange(len(matrix))), by_source)
+    return matrix

@@ -1,0 +1,74 @@
+"""What a protocol sends, counted without running it. The tests hold this to real runs' bytes."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from moecomm._arrays import Ints, block_sizes
+from moecomm._transport.mailbox import INDEX
+from moecomm._transport.routing import NO_EXPERT, Slots
+from moecomm._transport.spec import ExchangeSpec
+from moecomm._transport.wire import combine_wire, dispatch_wire
+
+
+@dataclass(frozen=True, eq=False)
+class Hops:
+    """One round. A hop is [ranks, ranks] bytes from row to column, and waits for the one before.
+
+    Attributes:
+        rows: [ranks, ranks], the (token, expert) pairs of each rank whose expert is on each rank.
+    """
+
+    rows: Ints
+    dispatch: tuple[Ints, ...]
+    combine: tuple[Ints, ...]
+
+
+class DirectTraffic:
+    """Each row goes straight to its expert's rank through a `Mailbox`, and straight back.
+
+    Attributes:
+        hops_a_phase: How many ranks a row reaches, one after the other.
+        ascend_algorithm: The `comm_alg` with which Ascend's operators do the same.
+    """
+
+    hops_a_phase = 1
+    ascend_algorithm = "fullmesh_v1"
+
+    def __init__(self, spec: ExchangeSpec, nodes: Sequence[int]) -> None:
+        """`nodes[r]` is rank r's node."""
+        self.spec, self.nodes, self.size = spec, nodes, len(nodes)
+        self.slots = Slots(spec, self.size)
+
+    @property
+    def channels(self) -> int:
+        """How many ordered pairs of ranks talk in every round."""
+        return self.size**2
+
+    @property
+    def signals(self) -> int:
+        """How many signal slots a full round updates, leaving out those that all senders share."""
+        return self.size * self.spec.max_tokens
+
+    def hops(self, expert_ids: Ints) -> Hops:
+        """`expert_ids` is [tokens, top_k] over all ranks, split as evenly as it goes."""
+        rows = tally(*self.ends(expert_ids), (self.size, self.size))
+        return Hops(rows, (self.mail(rows),), (rows.T * combine_wire(self.spec).row_bytes,))
+
+    def ends(self, expert_ids: Ints) -> tuple[Ints, Ints]:
+        """The rank of each token, [tokens, 1]; and of each pair's expert or -1, [tokens, top_k]."""
+        senders = np.repeat(np.arange(self.size), block_sizes(len(expert_ids), self.size))[:, None]
+        receivers = self.slots.place(expert_ids, senders) // self.slots.per_rank
+        return senders, np.where(expert_ids != NO_EXPERT, receivers, -1)
+
+    def mail(self, rows: Ints) -> Ints:
+        """Each row has its origin, and every peer gets a count for each slot, rows or none."""
+        row_bytes = dispatch_wire(self.spec).row_bytes + INDEX.itemsize
+        return rows * row_bytes + self.slots.per_rank * INDEX.itemsize
+
+
+def tally(senders: Ints, targets: Ints, shape: tuple[int, ...]) -> Ints:
+    """How often each sender names each target. A target of -1 is none."""
+    cells = (senders * shape[1] + targets)[targets >= 0]
+    return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)

@@ -1,0 +1,68 @@
+"""The wire formats, as data. A new format is one entry here.
+
+This module imports nothing heavy, since `--help` lists the names.
+"""
+
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+
+class Format(NamedTuple):
+    """How rows are quantised, and the most that this can change them.
+
+    Attributes:
+        quantizer: The function of `quant` that makes it, or None to send the tokens as they are.
+        element: That function's `format`.
+        options: Its other keywords.
+        block: Elements that share a scale, or None for a whole row.
+        worst_error: The largest error, as a share of the block's largest magnitude. It is half the
+            widest step or, for MX, what the top of a block loses when it saturates.
+        least_magnitude: A block's largest magnitude counts as at least this.
+        takes_smoothing: Whether the quantiser takes `smooth` and `group_index`.
+        is_mx: Whether the fused norm can give it.
+    """
+
+    quantizer: str | None = None
+    element: str = ""
+    options: Mapping[str, Any] = {}
+    bits: int = 16
+    block: int | None = None
+    worst_error: float = 0.0
+    least_magnitude: float = 0.0
+    takes_smoothing: bool = False
+    is_mx: bool = False
+
+    def can_pack(self, elements: int) -> bool:
+        """Whether a row fills whole bytes."""
+        return elements * self.bits % 8 == 0
+
+
+def _integers(element: str, *, bits: int) -> Format:
+    largest = 2 ** (bits - 1) - 1
+    return Format(
+        "dynamic_quant", element, bits=bits, worst_error=0.5 / largest, takes_smoothing=True
+    )
+
+
+def _mx(element: str, *, bits: int, worst_error: float) -> Format:
+    return Format("mx_quant", element, bits=bits, block=32, worst_error=worst_error, is_mx=True)
+
+
+FORMATS = {
+    "none": Format(),
+    "int8": _integers("int8", bits=8),
+    "int4": _integers("int4", bits=4),
+    "fp8": Format(
+        "block_quant",
+        "e4m3",
+        options={"block": 128},
+        bits=8,
+        block=128,
+        worst_error=16 / 448,
+        least_magnitude=1e-4,
+    ),
+    "mxfp8": _mx("e4m3", bits=8, worst_error=1 / 8),
+    "mxfp8-e5m2": _mx("e5m2", bits=8, worst_error=1 / 8),
+    "mxfp4": _mx("e2m1", bits=4, worst_error=1 / 4),
+    "mxfp4-e1m2": _mx("e1m2", bits=4, worst_error=1 / 8),
+}
