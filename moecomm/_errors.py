@@ -1,7 +1,8 @@
 """The error that bad input raises, and the checks that many inputs share."""
 
 import numbers
-from collections.abc import Collection
+import os
+from collections.abc import Collection, Hashable
 
 
 class InputError(ValueError):
@@ -19,3 +20,16 @@ def require_choice(name: str, value: object, choices: Collection[str]) -> None:
         raise InputError(
             f"{name} is {value!r}, which is not known: use one of {', '.join(choices)}"
         )
+
+
+def require_flag(name: str, value: object) -> bool:
+    """NumPy's booleans, 0 and 1 count too. A word such as "no" would be true, and so does not."""
+    if not (isinstance(value, Hashable) and value in (True, False)):
+        raise InputError(f"{name} is {value!r}, but it must be True or False")
+    return bool(value)
+
+
+def require_path(name: str, value: object) -> str | None:
+    if value is not None and not isinstance(value, str | os.PathLike):
+        raise InputError(f"{name} is {value!r:.60}, but it must be a path")
+    return None if value is None else os.fsdecode(value)

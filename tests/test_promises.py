@@ -54,7 +54,8 @@ def parameters_of(function):
 
 
 def surface_of(package):
-    made_by_a_rank = (ranks.Rank, ranks.Window, ranks.Signal)
+    made_by_us = ranks.Rank, ranks.Window, ranks.Signal
+    made_by_us += moecomm.Plan, moecomm.Route, moecomm.RunResult
     for name in package.__all__:
         value, path = getattr(package, name), f"{package.__name__}.{name}"
         if not inspect.isclass(value):
@@ -67,9 +68,7 @@ def surface_of(package):
             [*members, *(f.name for f in fields if f.name[0] != "_" and f.name not in members)],
         )
         for key, member in vars(value).items():
-            callable_by_users = key == "__call__" or (
-                key == "__init__" and value not in made_by_a_rank
-            )
+            callable_by_users = key == "__call__" or (key == "__init__" and value not in made_by_us)
             if inspect.isfunction(member) and (key in members or callable_by_users):
                 yield f"{path}.{key}", list(parameters_of(member))
 

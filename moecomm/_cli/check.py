@@ -1,5 +1,6 @@
 """`moecomm check`"""
 
+import inspect
 import shlex
 import sys
 from argparse import Namespace
@@ -8,37 +9,36 @@ from functools import partial
 from typing import Any
 
 import ranks
-from moecomm._cli.guest import Sink, interruptible, output_to
-from moecomm._cli.leader import once
-from moecomm._cli.main import FAULT, FINE
+from moecomm import _defaults as defaults
 from moecomm._cli.output import console, print_json, progress
-from moecomm._cli.tracing import trace_file
+from moecomm._cli.status import FAULT, FINE
+from moecomm._cli.user_code import Sink, interruptible, output_to
 from moecomm._errors import InputError
 from moecomm._exchange.trial import trial
 from moecomm._io.atomic import check_writable
 from moecomm._io.distinct import require_distinct
+from moecomm._io.rank_zero import only_on_rank_zero
 from moecomm._io.targets import as_program, load_object
 from moecomm._protocols.base import Protocol
 from moecomm._protocols.lookup import PROTOCOLS, protocol_class
 from moecomm._report.findings import print_finding, verdict
+from moecomm._run.rank_count import MOST_RANKS
+from moecomm._run.trace_file import trace_file
 from moecomm._units import counted
 
-_DEFAULT_ROUNDS = 4
-_USUAL_SCHEDULES = 200  # only for the length of the progress bar
-_USUAL_STEPS = 200_000
-_MOST_RANKS = 1024
+_USUAL = {name: each.default for name, each in inspect.signature(ranks.check).parameters.items()}
 
 Program = Callable[..., Any]
 
 
 def main(options: Namespace) -> int:
-    return once(partial(_check, options))
+    return only_on_rank_zero(partial(_check, options))
 
 
 def _check(options: Namespace) -> int:
-    if options.ranks > _MOST_RANKS:
+    if options.ranks > MOST_RANKS:
         raise InputError(
-            f"-n is {options.ranks}, but the simulator runs at most {_MOST_RANKS} ranks: use fewer"
+            f"-n is {options.ranks}, but the simulator runs at most {MOST_RANKS} ranks: use fewer"
         )
     if options.trace is not None:
         check_writable(options.trace)
@@ -57,7 +57,7 @@ def _program(options: Namespace) -> tuple[Program, tuple[Any, ...]]:
     """The function to run on each rank, and its arguments."""
     target = options.target
     if target in PROTOCOLS:
-        return trial, (target, options.rounds or _DEFAULT_ROUNDS)
+        return trial, (target, options.rounds or defaults.CHECK_ROUNDS)
     if ":" not in target and not target.endswith(".py"):
         raise InputError(
             f"the target {target!r} is not known: give file.py:function, or a built-in protocol "
@@ -65,7 +65,7 @@ def _program(options: Namespace) -> tuple[Program, tuple[Any, ...]]:
         )
     found = load_object(target)
     if isinstance(found, type) and issubclass(found, Protocol):
-        return trial, (protocol_class(found), options.rounds or _DEFAULT_ROUNDS)
+        return trial, (protocol_class(found), options.rounds or defaults.CHECK_ROUNDS)
     keywords = _given(options, "rounds")
     return partial(as_program(found, target, *keywords), **keywords), ()
 
@@ -73,12 +73,14 @@ def _program(options: Namespace) -> tuple[Program, tuple[Any, ...]]:
 def _search(options: Namespace) -> tuple[ranks.Report, Program]:
     """The program runs hundreds of times, so what it prints would bury the findings."""
     what = f"{'Proving' if options.exhaustive else 'Checking'} {_subject(options)}"
-    total = None if options.exhaustive else options.schedules or _USUAL_SCHEDULES
+    total = None if options.exhaustive else options.schedules or _USUAL["schedules"]
     with Sink() as sink, output_to(sink, sink.fileno()):
         program, args = _program(options)
         limits = _given(options, "schedules", "ranks_per_node", "max_steps")
-        calls = 50 * (options.rounds or _DEFAULT_ROUNDS) * options.ranks**2
-        if program is trial and calls > _USUAL_STEPS:  # every pair of ranks talks in every round
+        calls = 50 * (options.rounds or defaults.CHECK_ROUNDS) * options.ranks**2
+        if (
+            program is trial and calls > _USUAL["max_steps"]
+        ):  # every pair of ranks talks in every round
             limits.setdefault("max_steps", calls)
         with trace_file(options.trace) as trace, progress(what, total) as advance:
             report = ranks.check(
@@ -125,7 +127,9 @@ def _subject(options: Namespace) -> str:
 def _arguments(program: Program, options: Namespace) -> str:
     """What a proof is limited to, besides the number of ranks."""
     if program is trial:
-        return f"{counted(options.rounds or _DEFAULT_ROUNDS, 'round')} of a small fixed routing"
+        return (
+            f"{counted(options.rounds or defaults.CHECK_ROUNDS, 'round')} of a small fixed routing"
+        )
     return "these arguments"
 
 

@@ -7,19 +7,19 @@ from rich.text import Text
 
 import ranks
 from moecomm import __version__
-from moecomm._cli.leader import is_leader
-from moecomm._cli.main import BAD_INPUT, FINE
 from moecomm._cli.output import console, print_json, progress
+from moecomm._cli.status import BAD_INPUT, FINE
+from moecomm._io.rank_zero import is_rank_zero
 
 
 def main(options: Namespace) -> int:
     with progress("Trying MPI"):
         checks = ranks.diagnose()
     ok = all(check.ok for check in checks)
-    if is_leader() and options.json:
+    if is_rank_zero() and options.json:
         listed = [dataclasses.asdict(check) for check in checks]
         print_json({"ok": ok, "version": __version__, "checks": listed})
-    elif is_leader():
+    elif is_rank_zero():
         _print(checks)
     return FINE if ok else BAD_INPUT
 

@@ -8,11 +8,11 @@ from importlib import import_module
 from pathlib import Path
 
 from moecomm._cli.parser import build_parser
+from moecomm._cli.status import BAD_INPUT, FAULT, FINE, INTERRUPTED, PIPE_CLOSED
 from moecomm._cli.streams import mend_streams, visible, visible_line
 from moecomm._errors import InputError
 from moecomm._shadowing import ShadowedError, require_own_packages
 
-FINE, FAULT, BAD_INPUT, INTERRUPTED, PIPE_CLOSED = 0, 1, 2, 130, 141
 _NO_WORKING_FOLDER = "the working folder has been deleted: change to one that exists"
 
 
@@ -47,23 +47,14 @@ def _run_command(argv: Sequence[str] | None) -> int:
         parser.print_help()
         return FINE
 
-    from dataclasses import replace
-
     import ranks
+    from moecomm._api.stages import blaming_the_input
 
     try:
-        return int(import_module(f"moecomm._cli.{options.command}").main(options))
-    except ranks.SetupError as error:
-        raise InputError(error) from None
-    except MemoryError:
-        raise InputError("this machine ran out of memory: use fewer tokens or ranks") from None
+        with blaming_the_input():
+            return int(import_module(f"moecomm._cli.{options.command}").main(options))
     except ranks.ProtocolError as error:
-        if isinstance(error.__cause__, InputError):
-            raise error.__cause__ from None
-        # No command takes the token of a whole run, and its seed gives the same schedule again.
-        again = "run this command again, with the same --seed"
-        told = [replace(each, replay=each.replay and again) for each in error.findings]
-        return _fail("\n".join(map(str, told)), FAULT)
+        return _fail(str(error), FAULT)
     except InputError as error:
         if _working_folder_is_gone():  # so no relative path could have worked
             raise InputError(f"{error}; {_NO_WORKING_FOLDER}") from None
@@ -83,9 +74,9 @@ def _refuse(message: str) -> int:
 
 
 def _fail(message: str, status: int) -> int:
-    from moecomm._cli.leader import is_leader
+    from moecomm._io.rank_zero import is_rank_zero
 
-    if is_leader():
+    if is_rank_zero():
         print(visible(message), file=sys.stderr)
     else:
         time.sleep(1)  # a launcher ends the job at the first exit, and rank 0 has yet to speak

@@ -13,10 +13,10 @@ from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeEl
 from rich.segment import Segment
 from rich.text import Span, Text
 
-from moecomm._cli.leader import is_leader
 from moecomm._cli.streams import CONTROLS, visible, visible_line
+from moecomm._io.rank_zero import is_rank_zero
+from moecomm._scenario.figures import SCHEMA_VERSION
 
-SCHEMA_VERSION = 1
 _SECONDS_BETWEEN_LOG_LINES = 15
 
 
@@ -77,9 +77,9 @@ def progress(what: str, total: int | None = None) -> Iterator[Callable[[], None]
             print(f"{what}: {count}{time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
 
     try:
-        if is_leader() and sys.stderr.isatty():
+        if is_rank_zero() and sys.stderr.isatty():
             bar.start()
-        elif is_leader():
+        elif is_rank_zero():
             threading.Thread(target=log, daemon=True).start()
         yield lambda: bar.advance(task)
     finally:

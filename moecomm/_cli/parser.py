@@ -1,13 +1,18 @@
 """The flags. This module imports nothing heavy, so that `--help` is instant."""
 
 import argparse
+import re
 from collections.abc import Callable
 from typing import Any, NoReturn
 
 from moecomm import __version__
+from moecomm import _defaults as defaults
 from moecomm._errors import InputError
+from moecomm._transport.formats import FORMATS
+from moecomm._transport.protocol_names import BUILT_IN_PROTOCOLS
 
-_FORMATS = "none, int8, int4, fp8, mxfp8, mxfp8-e5m2, mxfp4 or mxfp4-e1m2"
+_PROTOCOLS = ", ".join(BUILT_IN_PROTOCOLS)
+_DEFAULT = "default: %(default)s"
 _MODELS = (
     "a config.json, checkpoint folder or Hugging Face id[@revision], or one of granite-1b, "
     "deepseek-v3, kimi-k2, qwen3-30b, qwen3-235b, mixtral-8x7b and gpt-oss-20b"
@@ -41,13 +46,23 @@ def build_parser() -> argparse.ArgumentParser:
 
 
 def _run_flags(parser: argparse.ArgumentParser) -> None:
-    _scenario_flags(parser, ranks=None, routing="model")
+    _scenario_flags(parser, ranks=None, routing=defaults.RUN_ROUTING)
     add = parser.add_argument_group("the run").add_argument
-    add("--backend", choices=("mpi", "sim"), default="mpi", help="default: mpi")
-    add("--rounds", type=_count(1), default=1, metavar="N", help="on the same windows (default: 1)")
+    add("--backend", default=defaults.BACKEND, metavar="{mpi,sim}", help=_DEFAULT)
+    add(
+        "--rounds",
+        type=_number,
+        default=defaults.ROUNDS,
+        metavar="N",
+        help=f"on the same windows ({_DEFAULT})",
+    )
     add("--input", metavar="FILE", help="real tokens, from .safetensors or .npz")
     add("--norm", action="store_true", help="start with the fused add + RMS norm (MX formats)")
-    add("--rounding", default="round", help="combine's ties: round (away; default) or rint (even)")
+    add(
+        "--rounding",
+        default=defaults.ROUNDING,
+        help=f"combine's ties: round (away from zero) or rint (to even) ({_DEFAULT})",
+    )
     add(
         "--exchange-only",
         action=argparse.BooleanOptionalAction,
@@ -60,9 +75,13 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def _plan_flags(parser: argparse.ArgumentParser) -> None:
-    _scenario_flags(parser, ranks=[8], routing="uniform")
+    _scenario_flags(parser, ranks=[defaults.PLAN_RANKS], routing=defaults.PLAN_ROUTING)
     add = parser.add_argument_group("the plan").add_argument
-    add("--topology", default="h800-cx7", help="h800-cx7 (default), ascend-a3 or a TOML file")
+    add(
+        "--topology",
+        default=defaults.TOPOLOGY,
+        help=f"h800-cx7, ascend-a3 or a TOML file ({_DEFAULT})",
+    )
     add("--csv", metavar="FILE", help="write the table as CSV; - is standard output")
     add("--report", metavar="FILE", help="write a self-contained HTML report")
 
@@ -75,43 +94,50 @@ def _scenario_flags(
         "-n",
         "--ranks",
         action=_List,
-        item=_count(1),
+        item=_number,
         default=ranks,
         metavar="N",
-        help=f"default: {ranks[0]}" if ranks else "default: the launcher's, or 4",
+        help=f"default: {ranks[0]}"
+        if ranks
+        else f"default: the launcher's, or {defaults.RUN_RANKS}",
     )
     add(
         "--quant",
         action=_List,
-        default=["int8"],
+        default=[defaults.QUANT],
         help=f"the format of dispatched rows, and also of the experts' weights and activations: "
-        f"{_FORMATS} (default: int8)",
+        f"{', '.join(FORMATS)} (default: {defaults.QUANT})",
     )
     add(
         "--protocol",
         action=_List,
-        default=["counter"],
+        default=[defaults.PROTOCOL],
         metavar="NAME",
-        help=f"counter (default), flags, hierarchical{'' if ranks else ' or file.py:Class'}",
+        help=f"{_PROTOCOLS}{'' if ranks else ' or file.py:Class'} (default: {defaults.PROTOCOL})",
     )
 
     add = parser.add_argument_group("model and traffic").add_argument
-    add("--model", default="granite-1b", help=f"{_MODELS} (default: granite-1b)")
-    add("--layer", type=_count(0), metavar="N", help="default: the first MoE layer")
-    add("--tokens", type=_count(0), metavar="N", help="per rank (default: 64, or a whole file's)")
-    add("--dtype", default="bfloat16", help="bfloat16 (default) or float16")
+    add("--model", default=defaults.MODEL, help=f"{_MODELS} ({_DEFAULT})")
+    add("--layer", type=_number, metavar="N", help="default: the first MoE layer")
+    add(
+        "--tokens",
+        type=_number,
+        metavar="N",
+        help=f"per rank (default: {defaults.TOKENS_A_RANK}, or a whole file's)",
+    )
+    add("--dtype", default=defaults.DTYPE, help=f"bfloat16 or float16 ({_DEFAULT})")
     add(
         "--routing",
         default=routing,
-        help=f"model, uniform, skew:MAX_OVER_MEAN or a recorded file (default: {routing})",
+        help=f"model, uniform, skew:MAX_OVER_MEAN or a recorded file ({_DEFAULT})",
     )
-    add("--seed", type=_count(0), default=0, metavar="N", help="default: 0")
+    add("--seed", type=_number, default=defaults.SEED, metavar="N", help=_DEFAULT)
 
     add = parser.add_argument_group("where ranks and experts lie").add_argument
-    add("--ranks-per-node", type=_count(1), metavar="N", help="split the ranks into nodes")
+    add("--ranks-per-node", type=_number, metavar="N", help="split the ranks into nodes")
     add("--placement", metavar="FILE", help="a vllm-ascend expert map")
     add("--balance", action="store_true", help="place experts by the load of half the tokens")
-    add("--spare", type=_count(0), metavar="N", help="add redundant experts, and balance")
+    add("--spare", type=_number, metavar="N", help="add redundant experts, and balance")
     add("--save-placement", metavar="FILE", help="write the placement as an expert map")
 
 
@@ -120,15 +146,15 @@ def _check_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "target",
         metavar="TARGET",
-        help="file.py:function, file.py:ProtocolClass, counter, flags or hierarchical",
+        help=f"file.py:function, file.py:ProtocolClass, or one of {_PROTOCOLS}",
     )
-    add("-n", "--ranks", type=_count(1), default=4, metavar="N", help="default: 4")
+    add("-n", "--ranks", type=_count(1), default=defaults.CHECK_RANKS, metavar="N", help=_DEFAULT)
     add("--ranks-per-node", type=_count(1), metavar="N", help="split the ranks into nodes")
     add(
         "--rounds",
         type=_count(1),
         metavar="N",
-        help="of a built-in protocol (default: 4); a function gets it as rounds=",
+        help=f"of a protocol (default: {defaults.CHECK_ROUNDS}); a function gets it as rounds=",
     )
     add(
         "--schedules",
@@ -159,12 +185,14 @@ class _List(argparse.Action):
         self, parser: Any, namespace: argparse.Namespace, values: Any, flag: str | None = None
     ) -> None:
         earlier = getattr(namespace, self.dest)
-        try:
-            words = [word.strip() for word in ",".join(values).split(",") if word.strip()] or [""]
-            items = [*([] if earlier is self.default else earlier), *map(self._item, words)]
-        except argparse.ArgumentTypeError as error:
-            raise argparse.ArgumentError(self, str(error)) from None
+        words = [word.strip() for word in ",".join(values).split(",") if word.strip()] or [""]
+        items = [*([] if earlier is self.default else earlier), *map(self._item, words)]
         setattr(namespace, self.dest, list(dict.fromkeys(items)))
+
+
+def _number(text: str) -> int | str:
+    """What is no number stays text, so that the command refuses it as the Python call would."""
+    return int(text) if re.fullmatch(r"\s*-?\d{1,1000}\s*", text) else text
 
 
 def _count(least: int) -> Callable[[str], int]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 import ranks
+from moecomm import _defaults as defaults
 from moecomm._arrays import Ints
 from moecomm._exchange.exchange import Exchange
 from moecomm._protocols.base import Protocol
@@ -12,7 +13,9 @@ _TOKENS, _TOP_K, _HIDDEN = 2, 2, 2
 _EXPERTS_PER_RANK = 2
 
 
-def trial(rank: ranks.Rank, protocol: str | type[Protocol], rounds: int = 4) -> None:
+def trial(
+    rank: ranks.Rank, protocol: str | type[Protocol], rounds: int = defaults.CHECK_ROUNDS
+) -> None:
     """Exchanges whole numbers, so that every result is exact, and raises if one is wrong."""
     spec = ExchangeSpec(
         num_experts=_EXPERTS_PER_RANK * rank.size,

@@ -1,80 +1,141 @@
-"""A plan as plain data: what `--json` prints, and what every report is drawn from."""
+"""What `moecomm.plan` returns, and what every report of a plan is drawn from."""
 
-from collections.abc import Sequence
-from dataclasses import asdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from moecomm._arrays import Ints
-from moecomm._model.model import Model
+from moecomm._errors import InputError
 from moecomm._plan.ascend import device_window
-from moecomm._plan.timing import busiest_link
+from moecomm._plan.timing import Link, busiest_link
 from moecomm._plan.topology import Topology
-from moecomm._protocols.lookup import traffic_of
-from moecomm._scenario.figures import Summary, load, traffic
+from moecomm._protocols.lookup import PROTOCOLS, protocol_name, traffic_of
+from moecomm._scenario.figures import Result, Traffic, expert_load, load
 from moecomm._scenario.host_memory import host_bytes
-from moecomm._transport.spec import ExchangeSpec
+from moecomm._scenario.scenario import Scenario
 from moecomm._transport.wire import dispatch_wire
-from moecomm._workload.workload import Workload
+
+_MOST_RANKS = 4096
 
 
-def make_plan(
-    model: Model, spec: ExchangeSpec, workload: Workload, ranks: int, topology: Topology
-) -> Summary:
-    """The keys that a run's summary also has mean the same here."""
-    ids = workload.expert_ids
-    assert ids is not None
-    nodes = [rank // topology.ranks_per_node for rank in range(ranks)]
-    sent = traffic_of(spec, nodes)
-    hops, window = sent.hops(ids), device_window(spec, ranks, sent.ascend_algorithm)
-    wire = dispatch_wire(spec)
+@dataclass(frozen=True, kw_only=True)
+class TimedTraffic(Traffic):
+    """One phase's bytes, and an estimate of its time on a device.
+
+    Attributes:
+        time_us: `fixed_us`, plus the time of each hop.
+        time_is_estimate: Always true: nothing was measured.
+        hops: The busiest link of each hop in which bytes leave a rank.
+        hottest_link: The slowest of those, or None if there are none.
+    """
+
+    time_us: float
+    time_is_estimate: bool = True
+    fixed_us: float
+    hops: list[Link]
+    hottest_link: Link | None
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Plan(Result):
+    """What `plan` returns. Every key of its JSON is an attribute.
+
+    Attributes:
+        max_tokens: The most tokens on one rank.
+        window_bytes: What Ascend's operators need on each rank, by the formula `window_formula`.
+        hccl_buffsize_mib: The value to set for that, unless there are `operator_limits`.
+        operator_limits: A sentence for each limit of those operators that the sizes pass.
+        host_bytes: The memory that `run` would need here for windows, weights and arrays.
+        host_bytes_exchange_only: The same, without the experts.
+        host_window_bytes: The part of either that is windows.
+        warnings: Byte offsets that would overflow on a device.
+    """
+
+    dispatch: TimedTraffic
+    combine: TimedTraffic
+    max_tokens: int
+    topology: Topology
+    window_bytes: int
+    window_formula: str
+    hccl_buffsize_mib: int
+    operator_limits: list[str]
+    host_bytes: int
+    host_bytes_exchange_only: int
+    host_window_bytes: int
+    warnings: list[str]
+
+
+def require_plannable(scenario: Scenario) -> None:
+    if scenario.protocol not in (*PROTOCOLS, *PROTOCOLS.values()):
+        raise InputError(
+            f"protocol is {protocol_name(scenario.protocol)!r}, but a plan knows the traffic of "
+            f"{', '.join(PROTOCOLS)} only: use one of those, or count your own protocol's with "
+            "moecomm run"
+        )
+    if scenario.ranks > _MOST_RANKS:
+        raise InputError(f"-n is {scenario.ranks:,}, but a plan's limit is {_MOST_RANKS:,}")
+
+
+def make_plan(scenario: Scenario, topology: Topology) -> Plan:
+    model, spec, workload, ids = (
+        scenario.model,
+        scenario.spec,
+        scenario.workload,
+        scenario.expert_ids,
+    )
+    topology = replace(topology, ranks_per_node=scenario.ranks_per_node or topology.ranks_per_node)
+    nodes = [rank // topology.ranks_per_node for rank in range(scenario.ranks)]
+    traffic = traffic_of(spec, nodes)
+    hops, window = traffic.hops(ids), device_window(spec, scenario.ranks, traffic.ascend_algorithm)
     host = host_bytes(model, spec, nodes, exchange_only=bool(model.unsupported))
-    return {
-        "ranks": ranks,
-        "nodes": len(set(nodes)),
-        "node_of_rank": nodes,
-        "model": asdict(model),
-        "routing": workload.routing,
-        "balance": workload.balance,
-        "tokens": workload.tokens,
-        "max_tokens": spec.max_tokens,
-        "dtype": spec.dtype.name,
-        "quant": spec.quant,
-        "protocol": spec.protocol,
-        "topology": asdict(topology),
-        "window_bytes": window.bytes,
-        "window_formula": window.algorithm,
-        "hccl_buffsize_mib": window.hccl_buffsize_mib,
-        "operator_limits": list(window.limits),
-        "host_bytes": host.total,
-        "host_bytes_exchange_only": host_bytes(model, spec, nodes, exchange_only=True).total,
-        "host_window_bytes": host.windows,
-        "warnings": list(window.warnings),
-        "notes": [*workload.notes, *_idle_ranks(spec, ranks), *window.limits],
-        "dispatch_row_bytes": wire.row_bytes,
-        "dispatch": _phase(hops.dispatch, topology.dispatch_fixed_us, nodes, topology),
-        "combine": _phase(hops.combine, topology.combine_fixed_us, nodes, topology),
-        "rank_load": load(hops.rows.sum(axis=0)),
-        "expert_load": load(np.bincount(ids[ids >= 0], minlength=spec.num_experts)),
-    }
+    return Plan(
+        ranks=scenario.ranks,
+        nodes=len(set(nodes)),
+        node_of_rank=nodes,
+        model=model,
+        routing=workload.routing,
+        balance=workload.balance,
+        tokens=workload.tokens,
+        max_tokens=spec.max_tokens,
+        dtype=spec.dtype.name,
+        quant=spec.quant,
+        protocol=protocol_name(spec.protocol),
+        topology=topology,
+        window_bytes=window.bytes,
+        window_formula=window.algorithm,
+        hccl_buffsize_mib=window.hccl_buffsize_mib,
+        operator_limits=list(window.limits),
+        host_bytes=host.total,
+        host_bytes_exchange_only=host_bytes(model, spec, nodes, exchange_only=True).total,
+        host_window_bytes=host.windows,
+        warnings=list(window.warnings),
+        notes=[*workload.notes, *_own_notes(scenario), *window.limits],
+        dispatch_row_bytes=dispatch_wire(spec).row_bytes,
+        dispatch=_timed(hops.dispatch, topology.dispatch_fixed_us, nodes, topology),
+        combine=_timed(hops.combine, topology.combine_fixed_us, nodes, topology),
+        rank_load=load(hops.rows.sum(axis=0)),
+        expert_load=expert_load(ids, spec.num_experts),
+    )
 
 
-def _phase(
+def _timed(
     hops: Sequence[Ints], fixed_us: float, nodes: Sequence[int], topology: Topology
-) -> Summary:
-    links = [asdict(link) for hop in hops if (link := busiest_link(hop, nodes, topology))]
-    return {
-        "time_us": fixed_us + sum(link["time_us"] for link in links),
-        "time_is_estimate": True,
-        "fixed_us": fixed_us,
-        "hops": links,
-        "hottest_link": max(links, key=lambda link: link["time_us"], default=None),
-        **traffic(np.sum(hops, axis=0), nodes),
-    }
+) -> TimedTraffic:
+    links = [link for hop in hops if (link := busiest_link(hop, nodes, topology))]
+    return TimedTraffic._of(
+        np.sum(hops, axis=0),
+        nodes,
+        time_us=fixed_us + sum(link.time_us for link in links),
+        fixed_us=fixed_us,
+        hops=links,
+        hottest_link=max(links, key=lambda link: link.time_us, default=None),
+    )
 
 
-def _idle_ranks(spec: ExchangeSpec, ranks: int) -> list[str]:
-    idle = ranks - spec.num_experts
-    if spec.placement is not None or idle <= 0:
-        return []
-    return [f"only {spec.num_experts} of {ranks} ranks hold an expert: --spare {idle} fills them"]
+def _own_notes(scenario: Scenario) -> Iterator[str]:
+    model, workload, ranks = scenario.model, scenario.workload, scenario.ranks
+    if model.unsupported and workload.expert_ids is None:
+        yield f"the router's weights are seeded, since {model.unsupported}"
+    if workload.placement is None and (idle := ranks - model.num_experts) > 0:
+        yield f"only {model.num_experts} of {ranks} ranks hold an expert: --spare {idle} fills them"

@@ -23,7 +23,7 @@ class Protocol(ABC):
     """
 
     sums_by_node: ClassVar[bool] = False
-    _traffic: ClassVar[type[DirectTraffic]] = DirectTraffic  # exact for the built-in protocols
+    _traffic: ClassVar[type[DirectTraffic]] = DirectTraffic  # for plan and the memory guard
 
     def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
         """Collective. Subclasses allocate here, with names that begin with `name`."""

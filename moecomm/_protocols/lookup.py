@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from moecomm._io.targets import load_object, names_a_file
+from moecomm._protocols.allocations import allocated_bytes
 from moecomm._protocols.base import Protocol
 from moecomm._protocols.counter import Counter
 from moecomm._protocols.flags import Flags
@@ -36,5 +37,17 @@ def protocol_name(protocol: str | type[Protocol]) -> str:
 
 
 def traffic_of(spec: ExchangeSpec, nodes: Sequence[int]) -> DirectTraffic:
-    """A user's own protocol is taken to send what the built-in one that it extends does."""
-    return protocol_class(spec.protocol)._traffic(spec, nodes)
+    """`nodes[r]` is rank r's node, here and below."""
+    return _nearest_built_in(spec)._traffic(spec, nodes)
+
+
+def window_bytes_of(spec: ExchangeSpec, nodes: Sequence[int]) -> int:
+    """The windows and signals of each rank."""
+    return allocated_bytes(_nearest_built_in(spec), spec, nodes)
+
+
+def _nearest_built_in(spec: ExchangeSpec) -> type[Protocol]:
+    """It stands in for a user's own protocol, whose code should run on real ranks alone."""
+    protocol = protocol_class(spec.protocol)
+    unrelated = Hierarchical if protocol.sums_by_node else Counter
+    return next((each for each in PROTOCOLS.values() if issubclass(protocol, each)), unrelated)

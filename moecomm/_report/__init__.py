@@ -1,1 +1,1 @@
-"""Summaries, drawn for people."""
+"""Results, drawn for people: on a terminal, as HTML and as CSV."""

@@ -27,7 +27,7 @@ class Experiment:
     Attributes:
         layer: The checkpoint's layer that `weights` come from, or None if they are seeded.
         workload: How many tokens there are, and their experts unless those are the model's own.
-        batch: The user's tokens, or None for seeded ones.
+        supply: The user's tokens, or seeded ones.
         exchange_only_reason: Why the experts are left out, if that was not asked for.
     """
 
@@ -36,16 +36,28 @@ class Experiment:
     layer: int | None
     spec: ExchangeSpec
     ranks: int
+    ranks_per_node: int | None
+    backend: str
     workload: Workload
-    batch: Batch | None = None
-    norm: bool = False
-    exchange_only: bool = False
-    exchange_only_reason: str | None = None
-    rounds: int = 1
-    seed: int = 0
+    supply: Tokens
+    exchange_only: bool
+    exchange_only_reason: str | None
+    rounds: int
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # nothing changes it, so simulated ranks may share it
+
+    @property
+    def batch(self) -> Batch | None:
+        return self.supply.batch
+
+    @property
+    def norm(self) -> bool:
+        return self.supply.norm
+
+    @property
+    def seed(self) -> int:
+        return self.supply.seed
 
     @property
     def tokens(self) -> int:
@@ -81,13 +93,7 @@ class Experiment:
     def tokens_of(self, rank: int | None = None) -> Batch:
         """One rank's tokens of the first round, or all of them."""
         start, stop = self.share_of(rank)
-        batch = Tokens(
-            batch=self.batch,
-            seed=self.seed,
-            hidden=self.model.hidden,
-            dtype=self.spec.dtype,
-            norm=self.norm,
-        ).between(start, stop)
+        batch = self.supply.between(start, stop)
         if self.exchange_only:
             batch = replace(batch, output=None)
         if self.workload.expert_ids is None:

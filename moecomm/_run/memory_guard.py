@@ -33,14 +33,14 @@ class Peak:
         return self.windows + self.weights + self.arrays + self.backend
 
 
-def require_memory(experiment: Experiment, backend: str, ranks_per_node: int | None) -> None:
-    peak, free = estimate_peak(experiment, backend, ranks_per_node), free_memory()
+def require_memory(experiment: Experiment) -> None:
+    peak, free = estimate_peak(experiment), free_memory()
     if peak.total <= free:
         return
-    owner = "the simulator's records" if backend == "sim" else "the ranks' processes"
+    owner = "the simulator's records" if experiment.backend == "sim" else "the ranks' processes"
     fixes = ["fewer --tokens or ranks"]
     without_experts = replace(experiment, exchange_only=True)
-    if estimate_peak(without_experts, backend, ranks_per_node).total <= free:
+    if estimate_peak(without_experts).total <= free:
         fixes.append("--exchange-only")
     raise InputError(
         f"this run needs about {peak.total:,} bytes ({in_bytes(peak.total)}, of which "
@@ -50,12 +50,12 @@ def require_memory(experiment: Experiment, backend: str, ranks_per_node: int | N
     )
 
 
-def estimate_peak(experiment: Experiment, backend: str, ranks_per_node: int | None) -> Peak:
+def estimate_peak(experiment: Experiment) -> Peak:
     spec, size = experiment.spec, experiment.ranks
-    nodes = [rank // (ranks_per_node or size) for rank in range(size)]
+    nodes = [rank // (experiment.ranks_per_node or size) for rank in range(size)]
     host = host_bytes(experiment.model, spec, nodes, exchange_only=experiment.exchange_only)
     rounds, preparing = 1 + experiment.later_rounds, _preparing_bytes(experiment, host)
-    if backend == "sim":
+    if experiment.backend == "sim":
         # Its windows get huge pages, so that little of them stays untouched.
         windows, own = host.windows, simulator_bytes(spec, nodes, rounds)
     else:

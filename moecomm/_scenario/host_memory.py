@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from moecomm._model.model import Model
-from moecomm._protocols.allocations import allocated_bytes
-from moecomm._protocols.lookup import protocol_class
+from moecomm._protocols.lookup import window_bytes_of
 from moecomm._transport.routing import NO_EXPERT, Slots
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._transport.wire import Wire, combine_wire, dispatch_wire
@@ -21,7 +20,8 @@ class HostBytes:
     """Over all ranks, without the Python processes themselves or the simulator.
 
     Attributes:
-        windows: The protocol's windows and signals.
+        windows: Windows and signals. Exact for a built-in protocol; a user's own is taken to need
+            what the nearest built-in one does.
         weights: Routers and experts, in the spec's format.
         working: An estimate of the arrays that live during a round.
     """
@@ -46,7 +46,7 @@ def host_bytes(
         weights += held * _expert_bytes(spec, model.width)
         weights += size * _expert_bytes(spec, model.shared_width)
     return HostBytes(
-        windows=size * allocated_bytes(protocol_class(spec.protocol), spec, nodes),
+        windows=size * window_bytes_of(spec, nodes),
         weights=weights,
         working=size * _working_bytes(spec),
     )

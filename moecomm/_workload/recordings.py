@@ -76,6 +76,11 @@ def read_recording(path: PathLike, model: Model, layer: int) -> Recording:
     return Recording(*read_table(file, _text(file, _MOST_TABLE_MIB), model, layer))
 
 
+def recording_of(array: Array, model: Model, layer: int) -> Recording:
+    """The same for an array that is already in memory. Errors call it "routing"."""
+    return _one_layer(Path("routing"), "", array, model, layer)
+
+
 def _text(file: Path, most_mib: int) -> str:
     with parsing(file, "routing"):
         if (size := file.stat().st_size) > most_mib << 20:

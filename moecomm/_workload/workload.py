@@ -5,11 +5,11 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from moecomm._arrays import Ints, block_sizes
+from moecomm import _defaults as defaults
+from moecomm._arrays import Array, Ints, block_sizes
 from moecomm._errors import InputError, require_count
 from moecomm._io.free_memory import free_memory
 from moecomm._io.reading import PathLike
@@ -19,10 +19,9 @@ from moecomm._transport.routing import NO_EXPERT, Slots
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._workload.balancer import Placement, balanced_placement, require_equal_slots
 from moecomm._workload.expert_map import read_expert_map
-from moecomm._workload.recordings import read_recording
+from moecomm._workload.recordings import read_recording, recording_of
 from moecomm._workload.synthetic import skewed_ids, uniform_ids
 
-DEFAULT_TOKENS_A_RANK = 64  # so that the default run fits the 64 MB of shared memory in Docker
 _MOST_IDS = 1 << 26  # 1,024 ranks of 8,192 tokens at top-8
 _MOST_SLOTS = 1 << 20
 _WORKING_COPIES = 5  # of the ids, at the peak of drawing or balancing them
@@ -34,6 +33,22 @@ _KEYWORD = re.compile(r"[\w:=-]{1,99}", re.ASCII)  # more like a mistyped word t
 _SKEW = re.compile(r"skew[:= ]\s*(.*)|([-+]?[\d.]+(?:e[-+]?\d+)?)", re.IGNORECASE)
 
 
+@dataclass(frozen=True, kw_only=True)
+class Balance:
+    """What the balancer achieved. It is fitted on half of the tokens and judged on the rest.
+
+    Attributes:
+        before, after: Max/mean of the rows that ranks receive, for the held-out tokens.
+        spare: The redundant experts that were added.
+    """
+
+    before: float
+    after: float
+    spare: int
+    fitted_tokens: int
+    held_out_tokens: int
+
+
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Workload:
     """The tokens of all ranks, which take them in order, the first ranks one more.
@@ -43,8 +58,7 @@ class Workload:
         routing: A label for where the ids come from.
         expert_ids: [tokens, top_k], or None where the model's router is to choose.
         placement: The experts of each rank, or None for contiguous blocks.
-        balance: If the balancer ran: max/mean rows a rank on held-out tokens, `before` and
-            `after`, with `spare`, `fitted_tokens` and `held_out_tokens`.
+        balance: The balancer's figures, if it ran.
         notes: What the user should be told.
     """
 
@@ -52,7 +66,7 @@ class Workload:
     routing: str
     expert_ids: Ints | None = None
     placement: Placement | None = None
-    balance: dict[str, Any] | None = None
+    balance: Balance | None = None
     notes: tuple[str, ...] = ()
 
 
@@ -61,7 +75,7 @@ def build_workload(
     *,
     ranks: int,
     tokens: int | None,
-    routing: str,
+    routing: str | Array,
     layer: int | None,
     seed: int,
     placement: PathLike | None = None,
@@ -73,7 +87,8 @@ def build_workload(
 
     Args:
         tokens: The total over all ranks. None is all of a recording, or else 64 a rank.
-        routing: "model", "uniform", a max/mean load such as "skew:2.5" or "2.5", or a file.
+        routing: "model", "uniform", a max/mean load such as "skew:2.5" or "2.5", or a
+            recording: a file or an array.
         layer: The model's layer number. None is its first MoE layer.
         placement: The path of an expert map. The balancer, if asked for, is compared with it.
         spare: Redundant experts to add, which implies `balance`.
@@ -87,9 +102,12 @@ def build_workload(
         require_equal_slots(model.num_experts, ranks=ranks, spare=spare)
         if model.num_experts + spare > _MOST_SLOTS:
             raise InputError(f"--spare is {spare:,}, but the limit is {_MOST_SLOTS:,} slots in all")
-    default = DEFAULT_TOKENS_A_RANK * ranks
-    routed = _made(model, routing, default if tokens is None else tokens, seed)
-    routed = replace(routed or _recorded(model, routing, layer, tokens), placement=given)
+    default = defaults.TOKENS_A_RANK * ranks
+    if isinstance(routing, str) and not names_a_recording(routing):
+        routed = _made(model, routing, default if tokens is None else tokens, seed)
+    else:
+        routed = _recorded(model, routing, layer, tokens)
+    routed = replace(routed, placement=given)
     # Balancing comes before repeating, which would put fitted tokens among the held-out ones.
     if balance:
         ids = routed.expert_ids
@@ -117,13 +135,22 @@ def rank_imbalance(model: Model, ids: Ints, *, ranks: int, placement: Placement 
     return _max_over_mean(np.bincount(places // slots.per_rank, minlength=ranks))
 
 
-def _made(model: Model, routing: str, tokens: int, seed: int) -> Workload | None:
-    """The routing that a keyword or a number asks for; None for any other text."""
-    keyword, skew = routing.strip().lower(), _SKEW.fullmatch(routing.strip())
-    if keyword == "model":
+def asks_for_the_router(routing: object) -> bool:
+    return isinstance(routing, str) and routing.strip().lower() == "model"
+
+
+def names_a_recording(routing: object) -> bool:
+    """Any text that is neither a keyword nor a skew is a path."""
+    if not isinstance(routing, str) or _SKEW.fullmatch(routing.strip()):
+        return False
+    return routing.strip().lower() not in ("model", "uniform")
+
+
+def _made(model: Model, routing: str, tokens: int, seed: int) -> Workload:
+    """The routing that a keyword or a skew asks for."""
+    if asks_for_the_router(routing):
         return Workload(tokens=tokens, routing="model")
-    if keyword != "uniform" and not skew:
-        return None
+    skew = _SKEW.fullmatch(routing.strip())
     _require_memory(model, tokens)
     sizes, rng = (tokens, model.num_experts, model.top_k), np.random.default_rng(seed)
     if not skew:
@@ -141,17 +168,20 @@ def _made(model: Model, routing: str, tokens: int, seed: int) -> Workload | None
     return Workload(tokens=tokens, routing=f"skew:{wanted:g}", expert_ids=ids, notes=notes)
 
 
-def _recorded(model: Model, path: str, layer: int, tokens: int | None) -> Workload:
-    if _KEYWORD.fullmatch(path) and not os.path.lexists(path):
+def _recorded(model: Model, source: str | Array, layer: int, tokens: int | None) -> Workload:
+    if not isinstance(source, str):
+        name, recording = "an array", recording_of(source, model, layer)
+    elif _KEYWORD.fullmatch(source) and not os.path.lexists(source):
         raise InputError(
-            f"--routing is {path!r}, which is not known and not a file: "
+            f"--routing is {source!r}, which is not known and not a file: "
             "use model, uniform, a skew such as skew:2.5, or the path of a recording"
         )
-    recording = read_recording(path, model, layer)
+    else:
+        name, recording = Path(source).name, read_recording(source, model, layer)
     ids, notes = recording.expert_ids[:tokens], recording.notes
     if len(ids) < (recorded := len(recording.expert_ids)):
         notes += (f"Only the first {len(ids):,} of the {recorded:,} recorded tokens are used.",)
-    label = Path(path).name + ("" if recording.layer is None else f", layer {recording.layer}")
+    label = name + ("" if recording.layer is None else f", layer {recording.layer}")
     return Workload(tokens=len(ids), routing=label, expert_ids=ids, notes=notes)
 
 
@@ -174,13 +204,13 @@ def _balanced(workload: Workload, model: Model, ids: Ints, ranks: int, spare: in
     placement = balanced_placement(_expert_loads(model, fitted), ranks=ranks, spare=spare)
     before = rank_imbalance(model, held_out, ranks=ranks, placement=workload.placement)
     after = rank_imbalance(model, held_out, ranks=ranks, placement=placement)
-    figures = {
-        "before": before,
-        "after": after,
-        "spare": spare,
-        "fitted_tokens": len(fitted),
-        "held_out_tokens": len(held_out),
-    }
+    figures = Balance(
+        before=before,
+        after=after,
+        spare=spare,
+        fitted_tokens=len(fitted),
+        held_out_tokens=len(held_out),
+    )
     notes = [*workload.notes, _TWO_IMBALANCES]
     if after > before:
         notes.append(f"On {ranks:,} ranks, balancing made the held-out tokens' load less even.")

@@ -2,10 +2,11 @@
 
 import platform
 import shlex
+from collections.abc import Sequence
 from contextlib import suppress
 from importlib import metadata
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import jinja2
 
@@ -13,54 +14,56 @@ from moecomm import __version__
 from moecomm import _units as units
 from moecomm._io.atomic import replacing
 from moecomm._io.reading import PathLike
+from moecomm._plan.plan import Plan
 from moecomm._report.html import plots
 from moecomm._report.html.heat import heat_map
 from moecomm._report.html.timeline import timeline
+from moecomm._report.lists import varied_in
 from moecomm._report.verdict import error_scope, verdict_sentence
-from moecomm._scenario.figures import Summary
+from moecomm._run.result import RunResult
+from moecomm._scenario.figures import Result, without_version
 
 FORMAT_VERSION = 1
 _MOST_RANKS_EMBEDDED = 128  # a matrix of 1,024 ranks is 5 MB of JSON
-_OPTIONS = ("ranks", "protocol", "quant")
 _LIBRARIES = ("numpy", "ml_dtypes", "mpi4py", "mpich")
 
 
 def write_report(
     path: PathLike,
+    results: Sequence[RunResult] | Sequence[Plan],
     *,
-    kind: Literal["run", "plan"],
-    summaries: list[Summary],
-    command: list[str],
+    origin: list[str] | str,
     trace: dict[str, Any] | None = None,
 ) -> None:
     """Replace `path` with a report.
 
     Args:
-        summaries: What `--json` prints, one for each run or plan.
-        command: As in `sys.argv`.
+        origin: The command, as in `sys.argv`, or the Python call.
         trace: The Chrome trace of the first run.
     """
-    varied = [key for key in _OPTIONS if len({summary[key] for summary in summaries}) > 1]
+    kind = "plan" if isinstance(results[0], Plan) else "run"
     # The program's own path would only give away its user's folders.
-    command = ["moecomm", *command[1:]]
+    command = [origin] if isinstance(origin, str) else ["moecomm", *origin[1:]]
     data = {
         "format": "moecomm-report",
         "version": FORMAT_VERSION,
         "kind": kind,
         "command": command,
         "versions": _versions(),
-        "summaries": [_embedded(summary) for summary in summaries],
+        "summaries": [_embedded(result) for result in results],
     }
-    limits = _gathered(summaries, "operator_limits") if kind == "plan" else []
+    plans = [result for result in results if isinstance(result, Plan)]
+    limits = dict.fromkeys(limit for plan in plans for limit in plan.operator_limits)
+    notes = dict.fromkeys(note for result in results for note in result.notes)
     template = _environment().get_template(f"{kind}.html")
     page = template.render(
-        summaries=summaries,
-        first=summaries[0],
-        varied=varied,
-        limits=limits,
-        notes=[note for note in _gathered(summaries, "notes") if note not in limits],
+        summaries=results,
+        first=results[0],
+        varied=varied_in(results),
+        limits=list(limits),
+        notes=[note for note in notes if note not in limits],
         timeline=timeline(trace) if trace else None,
-        command=shlex.join(command),
+        command=origin if isinstance(origin, str) else shlex.join(command),
         data=data,
     )
     with replacing(path) as temporary:
@@ -95,22 +98,19 @@ def _environment() -> jinja2.Environment:
     return environment
 
 
-def _by_verdict(runs: list[Summary]) -> dict[str, list[Summary]]:
+def _by_verdict(runs: list[RunResult]) -> dict[str, list[RunResult]]:
     """Failures come first."""
-    alike: dict[str, list[Summary]] = {}
-    for run in sorted(runs, key=lambda run: run["verified"]):
+    alike: dict[str, list[RunResult]] = {}
+    for run in sorted(runs, key=lambda run: run.verified):
         alike.setdefault(verdict_sentence(run), []).append(run)
     return alike
 
 
-def _gathered(summaries: list[Summary], key: str) -> list[str]:
-    return list(dict.fromkeys(sentence for summary in summaries for sentence in summary[key]))
-
-
-def _embedded(summary: Summary) -> Summary:
-    if summary["ranks"] <= _MOST_RANKS_EMBEDDED:
-        return summary
-    return summary | {phase: summary[phase] | {"matrix": None} for phase in ("dispatch", "combine")}
+def _embedded(result: Result) -> dict[str, Any]:
+    summary = without_version(result)
+    if result.ranks > _MOST_RANKS_EMBEDDED:
+        summary["dispatch"]["matrix"] = summary["combine"]["matrix"] = None
+    return summary
 
 
 def _versions() -> dict[str, str]:

@@ -4,7 +4,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from math import ceil, floor, log2, log10
 
-from moecomm._scenario.figures import Summary
+from moecomm._scenario.figures import Result
 from moecomm._units import byte_unit, counted
 
 _MOST_COLUMNS = 256
@@ -39,10 +39,11 @@ def in_time(seconds: float) -> str:
     return f"{seconds * 1e6:.2g} µs" if seconds else "0"
 
 
-def name_of(summary: Summary, keys: Sequence[str]) -> str:
+def name_of(summary: Result, keys: Sequence[str]) -> str:
     """What tells one of a list from the others."""
     return " · ".join(
-        counted(summary[key], "rank") if key == "ranks" else str(summary[key]) for key in keys
+        counted(getattr(summary, key), "rank") if key == "ranks" else str(getattr(summary, key))
+        for key in keys
     )
 
 
@@ -72,17 +73,17 @@ def columns(rows: list[int], noun: str) -> Columns:
     )
 
 
-def curves(summaries: list[Summary], values: list[float], varied: list[str], unit: str) -> Plot:
+def curves(summaries: list[Result], values: list[float], varied: list[str], unit: str) -> Plot:
     """`values`, in "s", "us", "B" or whole "MiB", against the logarithm of the number of ranks."""
-    counts = sorted({summary["ranks"] for summary in summaries})
+    counts = sorted({summary.ranks for summary in summaries})
     place = {n: 0.05 + 0.9 * log2(n / counts[0]) / log2(counts[-1] / counts[0]) for n in counts}
     size, as_text = _scale(max(values), unit)
     ticks = round_ticks(max(values) / size, least_step=1 if unit == "MiB" else 0)
     series: dict[str, list[Mark]] = {}
     others = [key for key in varied if key != "ranks"]
-    for summary, value in sorted(zip(summaries, values, strict=True), key=lambda p: p[0]["ranks"]):
+    for summary, value in sorted(zip(summaries, values, strict=True), key=lambda p: p[0].ranks):
         label = f"{name_of(summary, varied)}: {as_text(value / size)}"
-        mark = Mark(place[summary["ranks"]], value / size / ticks[-1], label)
+        mark = Mark(place[summary.ranks], value / size / ticks[-1], label)
         series.setdefault(name_of(summary, others), []).append(mark)
     return Plot(
         series=series,

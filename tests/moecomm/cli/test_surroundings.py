@@ -152,7 +152,7 @@ def test_a_run_that_is_told_to_end_leaves_nothing(run_doing, tmp_path, backend, 
 
 WRITING = """
 import os, signal, sys, time
-from moecomm._cli.leader import once
+from moecomm._io.rank_zero import only_on_rank_zero
 from moecomm._io.atomic import replacing
 
 def work():
@@ -167,7 +167,7 @@ def work():
 
 if sys.argv[2] == "nohup":
     signal.signal(signal.SIGHUP, signal.SIG_IGN)
-once(work)
+only_on_rank_zero(work)
 """
 
 

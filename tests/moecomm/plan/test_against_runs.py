@@ -1,7 +1,6 @@
 """A plan's counts are those of a real run, to the byte."""
 
 import json
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -14,7 +13,6 @@ from moecomm._scenario.host_memory import host_bytes
 from moecomm._transport.formats import FORMATS
 from tests.moecomm.command import BIN, spawn
 
-PULL = Path(__file__).parents[3] / "examples" / "pull_protocol.py"
 PROTOCOLS = ("counter", "flags", "hierarchical")
 EVERYTHING = ("--protocol", ",".join(PROTOCOLS), "--quant", ",".join(FORMATS))
 SHARED_KEYS = ("ranks", "nodes", "node_of_rank", "model", "quant", "protocol", "tokens", "routing")
@@ -103,7 +101,7 @@ def allocate(rank, spec):
     return tally.bytes, rank.nodes
 
 
-@pytest.mark.parametrize("protocol", [*PROTOCOLS, f"{PULL}:Pull"])
+@pytest.mark.parametrize("protocol", PROTOCOLS)
 @pytest.mark.parametrize("quant", ["none", "fp8", "mxfp4"])
 @pytest.mark.parametrize(("size", "ranks_per_node"), [(1, 1), (7, 5)])
 def test_host_windows_are_what_the_protocol_allocates(protocol, quant, size, ranks_per_node):

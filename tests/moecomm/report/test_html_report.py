@@ -6,11 +6,13 @@ import json
 import re
 import shutil
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 from PIL import Image
 
+import moecomm
 from moecomm._report.html import write_report
 from moecomm._report.html.heat import heat_map
 from moecomm._report.html.plots import columns
@@ -123,12 +125,17 @@ def test_a_list_gets_curves_and_fits_a_phone_in_both_schemes(run, show):
         assert (np.mean(Image.open(io.BytesIO(page.screenshot()))) > 128) == is_light
 
 
-def test_a_failure_is_shown_and_names_stay_text(run, show, report):
-    summary = run("--backend", "sim", "-n", 2)
-    summary["model"]["name"] = MARKUP
-    summary |= dict.fromkeys(("mismatch", "protocol", "routing"), MARKUP)
-    summary |= {"verified": False, "notes": [MARKUP], "relative_error": {"float32": None}}
-    write_report(report, kind="run", summaries=[summary], command=["moecomm", MARKUP, "\udcff"])
+def test_a_failure_is_shown_and_names_stay_text(tiny_model, show, report):
+    run = moecomm.run(model=tiny_model, backend="sim", ranks=2, tokens=8)
+    run = replace(
+        run,
+        model=replace(run.model, name=MARKUP),
+        verified=False,
+        notes=[MARKUP],
+        relative_error={"float32": None},
+        **dict.fromkeys(("mismatch", "protocol", "routing"), MARKUP),
+    )
+    write_report(report, [run], origin=["moecomm", MARKUP, "\udcff"])
     page = show()
     assert page.locator("#leak").count() == 0
     assert page.locator("h1").inner_text() == MARKUP
@@ -136,15 +143,18 @@ def test_a_failure_is_shown_and_names_stay_text(run, show, report):
         f"Failed {MARKUP}. What ran: seeded experts.",
         f"Note {MARKUP}",
     ]
-    assert embedded(page)["summaries"] == [summary]
+    [summary] = embedded(page)["summaries"]
+    assert {"schema_version": 1, **summary} == run.to_json()
 
 
-def test_a_verdict_says_what_ran_and_a_gross_error_is_not_green(run, show, report):
-    runs = run("--backend", "sim", "-n", 2, "--exchange-only", "--quant", "none,int8,int4")["runs"]
+def test_a_verdict_says_what_ran_and_a_gross_error_is_not_green(run, tiny_model, show, report):
+    run("--backend", "sim", "-n", 2, "--exchange-only", "--quant", "none,int8,int4")
+    same = {"model": tiny_model, "backend": "sim", "ranks": 2, "tokens": 8, "exchange_only": True}
+    runs = [moecomm.run(quant=quant, **same) for quant in ("none", "int8", "int4")]
     said = "16 tokens through the exchange alone (seeded weights) equal the reference, bit for bit."
     assert show().locator(".banner.good").all_inner_texts() == [f"Verified {said}"]
-    runs[2]["gross_error"] = 0.75
-    write_report(report, kind="run", summaries=runs, command=["moecomm"])
+    runs[2] = replace(runs[2], gross_error=0.75)
+    write_report(report, runs, origin=["moecomm"])
     page = show()
     assert page.locator(".banner.good").all_inner_texts() == [f"Verified none, int8: {said}"]
     warned = page.locator(".banner.note").first.inner_text()

@@ -86,7 +86,7 @@ def test_no_tokens_at_all(run_tiny):
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [
-        (["-n", "0"], "'0' must be a whole number, at least 1"),
+        (["-n", "0"], "-n/--ranks is 0, but it must be a whole number, at least 1"),
         (["--quant", "int7"], "quant is 'int7', which is not known: use one of none, int8"),
         (["-n", "99999999999"], "at most 1024 ranks"),
         (["--dtype", "f8,,"], "use bfloat16 or float16"),

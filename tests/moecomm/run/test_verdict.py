@@ -9,7 +9,6 @@ from safetensors.numpy import save_file
 
 import moecomm
 import ranks
-from moecomm._cli import experiments, plan
 from moecomm._model.loading import load_model
 from tests.moecomm.command import TINY_CONFIG
 from tests.moecomm.files_support import save_checkpoint, tensor_name
@@ -145,8 +144,7 @@ def test_an_unknown_router_and_the_models_notes_are_told(
     run_tiny, command, tiny_model, monkeypatch
 ):
     model = replace(load_model(str(tiny_model)), unknown_routing="a hash", notes=("an odd key",))
-    for module in (experiments, plan):
-        monkeypatch.setattr(module, "load_model", lambda source: model)
+    monkeypatch.setattr("moecomm._scenario.scenario.load_model", lambda source: model)
     planned = command("plan", "--model", tiny_model, "--routing", "model", "-n", 2, "--balance")
     for done in (run_tiny(), run_tiny("--norm", "--quant", "mxfp8,mxfp4"), planned):
         assert done.status == 0 and "Note: an odd key" in done.out

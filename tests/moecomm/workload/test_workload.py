@@ -31,7 +31,7 @@ def test_the_router_is_asked_only_for_balancing():
     assert (plain.tokens, plain.expert_ids, plain.placement, asked) == (1024, None, None, [])
     balanced = build("model", SMALL, ranks=2, tokens=8, balance=True, own_ids=own_ids)
     assert (balanced.expert_ids, asked) == (None, [8])
-    assert balanced.balance == {
+    assert vars(balanced.balance) == {
         "before": 2,
         "after": 1,
         "spare": 0,
@@ -125,7 +125,7 @@ def test_held_out_tokens_never_shape_the_placement(tmp_path):
     whole = build(RECORDING, layer=2, spare=8)
     repeated = build(str(tmp_path / "other.npy"), tokens=1024, spare=8)
     assert repeated.placement == whole.placement
-    assert repeated.balance["held_out_tokens"] == 128
+    assert repeated.balance.held_out_tokens == 128
 
 
 def test_the_balancer_is_compared_with_a_given_map(tmp_path):
@@ -133,7 +133,7 @@ def test_the_balancer_is_compared_with_a_given_map(tmp_path):
     write_expert_map(tmp_path / "map.json", first.placement, GRANITE)
     assert build("uniform", placement=tmp_path / "map.json").placement == first.placement
     again = build("skew:3", placement=tmp_path / "map.json", balance=True)
-    assert (again.balance["before"], again.balance["spare"]) == (first.balance["after"], 8)
+    assert (again.balance.before, again.balance.spare) == (first.balance.after, 8)
 
 
 @pytest.mark.parametrize("spare", [0, 8])
@@ -148,7 +148,7 @@ def test_the_balancer_lowers_granites_held_out_imbalance(spare):
                 rows[holders[token // 16 % len(holders)]] += 1
         before.append(np.bincount(held_out.ravel() // 4).max() / 128)
         after.append(max(rows) / 128)
-        assert (workload.balance["before"], workload.balance["after"]) == (before[-1], after[-1])
+        assert (workload.balance.before, workload.balance.after) == (before[-1], after[-1])
         worse = "On 8 ranks, balancing made the held-out tokens' load less even."
         assert (worse in workload.notes) == (after[-1] > before[-1])
     assert np.mean(after) < 0.85 * np.mean(before)

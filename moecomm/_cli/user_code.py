@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from typing import TextIO
 
-from moecomm._cli.main import INTERRUPTED
+from moecomm._cli.status import INTERRUPTED
 
 _SECONDS_TO_UNWIND = 0.5
 _SHOW_CURSOR = "\x1b[?25h"

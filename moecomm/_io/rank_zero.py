@@ -9,18 +9,18 @@ from moecomm._io.termination import unwinding_on_termination
 Result = TypeVar("Result")
 
 
-def once(work: Callable[[], int]) -> int:
+def only_on_rank_zero(work: Callable[[], int]) -> int:
     """Does a whole command's work on rank 0 and returns its exit status, without touching MPI.
 
     The other processes succeed at once, which leaves the launcher with rank 0's status.
     """
-    if not is_leader():
+    if not is_rank_zero():
         return 0
     with unwinding_on_termination():
         return work()
 
 
-def once_for_all(work: Callable[[], Result]) -> Result:
+def on_rank_zero(work: Callable[[], Result]) -> Result:
     """Does `work` on rank 0 and gives every process its result or error, by the launcher's MPI."""
     size = ranks.job_size()
     if size is None:
@@ -39,6 +39,6 @@ def once_for_all(work: Callable[[], Result]) -> Result:
         raise error.__cause__ or error from None
 
 
-def is_leader() -> bool:
+def is_rank_zero() -> bool:
     launcher = ranks.launcher()
     return launcher is None or launcher.rank == 0

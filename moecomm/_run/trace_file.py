@@ -10,16 +10,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import ranks
-from moecomm._cli.leader import is_leader
 from moecomm._errors import InputError
 from moecomm._io.atomic import replacing
-from moecomm._io.reading import reason
+from moecomm._io.reading import PathLike, reason
 
 
 @contextmanager
-def trace_file(path: str | None) -> Iterator[Path | None]:
+def trace_file(path: PathLike | None) -> Iterator[Path | None]:
     """Yields what to pass as `trace=`. A run that ends in a fault keeps its trace too."""
-    if path is None or not is_leader():  # rank 0's wish makes every rank record
+    if path is None:
         yield None
         return
     fault = None

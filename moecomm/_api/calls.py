@@ -1,0 +1,148 @@
+"""`moecomm.run` and `moecomm.plan`: the two commands, for one value of each flag."""
+
+import inspect
+import os
+import reprlib
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from numpy.typing import ArrayLike, DTypeLike
+
+from moecomm import _defaults as defaults
+from moecomm._api.keywords import files_of, scenario_of, settings_of
+from moecomm._api.plans import plan_all
+from moecomm._api.runs import Runner
+from moecomm._api.stages import blaming_the_input, calling
+from moecomm._io.reading import PathLike
+from moecomm._model.model import Model
+from moecomm._plan.plan import Plan
+from moecomm._protocols.base import Protocol
+from moecomm._run.rank_count import default_ranks
+from moecomm._run.result import RunResult
+
+
+def run(
+    *,
+    model: PathLike | Model = defaults.MODEL,
+    ranks: int | None = None,
+    quant: str = defaults.QUANT,
+    protocol: str | type[Protocol] = defaults.PROTOCOL,
+    layer: int | None = None,
+    tokens: int | None = None,
+    dtype: DTypeLike = defaults.DTYPE,
+    routing: PathLike | ArrayLike = defaults.RUN_ROUTING,
+    seed: int = defaults.SEED,
+    ranks_per_node: int | None = None,
+    placement: PathLike | None = None,
+    balance: bool = False,
+    spare: int | None = None,
+    save_placement: PathLike | None = None,
+    backend: str = defaults.BACKEND,
+    rounds: int = defaults.ROUNDS,
+    input: PathLike | None = None,
+    norm: bool = False,
+    rounding: str = defaults.ROUNDING,
+    exchange_only: bool | None = None,
+    output: PathLike | None = None,
+    trace: PathLike | None = None,
+    report: PathLike | None = None,
+    progress: Callable[[], None] | None = None,
+) -> RunResult:
+    """Runs one MoE layer on many ranks and verifies it, as `moecomm run` does. It prints nothing.
+
+    A run that is not verified still returns, with `verified` false. Under a launcher every process
+    must make the call, and all get the same result.
+
+    Args:
+        model: A preset, a config.json, a checkpoint folder or a Hugging Face id. A `Model` gets
+            seeded weights.
+        ranks: How many. The default is the launcher's number, or 4.
+        quant: The format of the dispatched rows, and of the experts' weights and activations.
+        protocol: A built-in protocol's name, a subclass of `Protocol`, or its "file.py:Name".
+        layer: The model's layer. The default is its first MoE layer.
+        tokens: On each rank. The default is 64, or all of a recording or an input.
+        dtype: bfloat16 or float16.
+        routing: "model", "uniform", a skew such as "skew:2.5", or a recording: a file, or an array
+            of expert ids, [tokens, top_k] or [tokens, layers, top_k].
+        seed: Of the weights, the tokens, the routing and the simulator's schedule.
+        ranks_per_node: Splits the ranks into nodes of this many.
+        placement: A vllm-ascend expert map.
+        balance: Whether to place the experts by the load of half the tokens.
+        spare: Redundant experts to add, which implies `balance`.
+        save_placement: Where to write the placement, as an expert map.
+        backend: "mpi" for real processes, or "sim", which also checks its one schedule for races.
+        rounds: How many to run on the same windows.
+        input: Real tokens, from a .safetensors or .npz file.
+        norm: Whether to start with the fused residual add and RMS norm. It needs an MX format.
+        rounding: Of combine's ties: "round" (away from zero) or "rint" (to even).
+        exchange_only: Whether to leave the experts out. The default is to do so only if they are
+            unsupported, or seeded and huge.
+        output: Where to write the output if it is verified, as .safetensors or .npz.
+        trace: Where to write a trace for Perfetto.
+        report: Where to write an HTML report.
+        progress: Called with no arguments when the ranks have finished, and then after each expert
+            that is verified.
+
+    Raises:
+        InputError: A value or a file breaks a rule, or this machine cannot run the job.
+        ranks.ProtocolError: A protocol of your own showed a fault.
+    """
+    given = dict(locals())
+    with blaming_the_input():
+        settings = settings_of(given)
+        scenario = scenario_of(
+            given | {"ranks": default_ranks(backend) if ranks is None else ranks}
+        )
+        runner = Runner(settings, files_of(given), calling(progress), _as_call(run, given))
+        return runner.run([scenario])[0]
+
+
+def plan(
+    *,
+    model: PathLike | Model = defaults.MODEL,
+    ranks: int = defaults.PLAN_RANKS,
+    quant: str = defaults.QUANT,
+    protocol: str | type[Protocol] = defaults.PROTOCOL,
+    layer: int | None = None,
+    tokens: int | None = None,
+    dtype: DTypeLike = defaults.DTYPE,
+    routing: PathLike | ArrayLike = defaults.PLAN_ROUTING,
+    seed: int = defaults.SEED,
+    ranks_per_node: int | None = None,
+    placement: PathLike | None = None,
+    balance: bool = False,
+    spare: int | None = None,
+    save_placement: PathLike | None = None,
+    topology: PathLike = defaults.TOPOLOGY,
+    csv: PathLike | None = None,
+    report: PathLike | None = None,
+    progress: Callable[[], None] | None = None,
+) -> Plan:
+    """Sizes windows and estimates device time, as `moecomm plan` does. It prints nothing.
+
+    It starts no ranks and never touches MPI. The keywords that `run` also has mean the same here.
+
+    Args:
+        protocol: A built-in protocol, since a plan knows no other's traffic.
+        ranks_per_node: The default is the topology's.
+        topology: "h800-cx7", "ascend-a3" or a TOML file.
+        csv: Where to write the plan as a row of CSV.
+        progress: Called with no arguments when the plan has been made.
+
+    Raises:
+        InputError: A value or a file breaks a rule.
+    """
+    given = dict(locals())
+    with blaming_the_input():
+        scenarios, files = [scenario_of(given)], files_of(given)
+        return plan_all(scenarios, topology, files, calling(progress), _as_call(plan, given))[0]
+
+
+def _as_call(function: Callable[..., object], given: Mapping[str, Any]) -> str:
+    """The call as a report shows it, with the keywords that were given."""
+    words = []
+    for name, parameter in inspect.signature(function).parameters.items():
+        if (value := given[name]) is not parameter.default and name != "progress":
+            is_text = isinstance(value, str | os.PathLike)
+            words.append(f"{name}={repr(os.fspath(value)) if is_text else reprlib.repr(value)}")
+    return f"moecomm.{function.__name__}({', '.join(words)})"

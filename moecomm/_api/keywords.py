@@ -1,0 +1,27 @@
+"""Sorts a call's keywords, or a command's flags, into the records that check them."""
+
+from collections.abc import Mapping
+from dataclasses import fields
+from typing import Any, TypeVar
+
+from moecomm._api.files import Files
+from moecomm._run.prepare import RunSettings
+from moecomm._scenario.scenario import Scenario
+
+Record = TypeVar("Record", Scenario, RunSettings, Files)
+
+
+def scenario_of(given: Mapping[str, Any]) -> Scenario:
+    return _record(Scenario, {**given, "source": given["model"]})
+
+
+def settings_of(given: Mapping[str, Any]) -> RunSettings:
+    return _record(RunSettings, given)
+
+
+def files_of(given: Mapping[str, Any]) -> Files:
+    return _record(Files, given)
+
+
+def _record(kind: type[Record], given: Mapping[str, Any]) -> Record:
+    return kind(**{field.name: given[field.name] for field in fields(kind) if field.name in given})

@@ -1,0 +1,49 @@
+"""Plans scenarios one after the other, and writes the files that they ask for."""
+
+from collections.abc import Sequence
+
+from moecomm._api.files import Files
+from moecomm._api.stages import Stage
+from moecomm._errors import InputError, require_path
+from moecomm._io.atomic import replacing
+from moecomm._io.reading import PathLike
+from moecomm._plan.plan import Plan, make_plan, require_plannable
+from moecomm._plan.topology import TOPOLOGIES
+from moecomm._plan.topology_file import load_topology
+from moecomm._report.plan_csv import as_csv
+from moecomm._scenario.scenario import Scenario
+
+_MOST_RANK_PAIRS = 1 << 25  # over all plans: 32 of 1,024 ranks
+
+
+def plan_all(
+    scenarios: Sequence[Scenario],
+    topology: PathLike,
+    files: Files,
+    stage: Stage,
+    origin: list[str] | str,
+) -> list[Plan]:
+    """`origin` is the command or the call, for the report to show."""
+    for scenario in scenarios:
+        require_plannable(scenario)
+    if (pairs := sum(scenario.ranks**2 for scenario in scenarios)) > _MOST_RANK_PAIRS:
+        raise InputError(
+            f"these plans have {pairs:,} pairs of ranks in all, but the limit is "
+            f"{_MOST_RANK_PAIRS:,}: compare fewer at a time"
+        )
+    source = require_path("--topology", topology) or ""
+    files.check(scenarios, ("--topology", None if source.lower() in TOPOLOGIES else source))
+    links, plans = load_topology(source), []
+    with stage("Planning", len(scenarios)) as advance:
+        for scenario in scenarios:
+            plans.append(make_plan(scenario, links))
+            advance()
+    files.write_placement(scenarios)
+    if files.report is not None:
+        from moecomm._report.html import write_report  # its libraries are slow to import
+
+        write_report(files.report, plans, origin=origin)
+    if files.csv is not None:
+        with replacing(files.csv) as temporary:
+            temporary.write_bytes(as_csv(plans))
+    return plans

@@ -1,0 +1,21 @@
+"""The defaults that a flag and the keyword of the same name share. `--help` imports this."""
+
+MODEL = "granite-1b"
+QUANT = "int8"
+PROTOCOL = "counter"
+DTYPE = "bfloat16"
+SEED = 0
+TOKENS_A_RANK = 64  # so that the default run fits the 64 MB of shared memory in Docker
+
+RUN_RANKS = 4  # unless a launcher has started some
+RUN_ROUTING = "model"
+BACKEND = "mpi"
+ROUNDS = 1
+ROUNDING = "round"
+
+PLAN_RANKS = 8
+PLAN_ROUTING = "uniform"
+TOPOLOGY = "h800-cx7"
+
+CHECK_RANKS = 4
+CHECK_ROUNDS = 4  # of a protocol

@@ -1,0 +1,76 @@
+"""From a scenario to an experiment, with every check that can be made before a rank starts."""
+
+from dataclasses import dataclass, replace
+
+import ranks
+from moecomm._errors import require_choice, require_count, require_flag
+from moecomm._layer.experts import require_runnable
+from moecomm._layer.norm import Norm
+from moecomm._model.layers import moe_layer
+from moecomm._model.seeded import SeededWeights
+from moecomm._protocols.lookup import protocol_class
+from moecomm._run.experiment import Experiment
+from moecomm._run.memory_guard import require_memory
+from moecomm._scenario.scenario import Scenario
+
+_MOST_SEEDED_PARAMETERS = 1_000_000_000  # more would take a minute to make, and mean nothing
+
+
+@dataclass(frozen=True, kw_only=True)
+class RunSettings:
+    """What only a run needs, besides its scenario. `moecomm.run` says what they mean."""
+
+    backend: str
+    rounds: int
+    exchange_only: bool | None
+
+    def __post_init__(self) -> None:
+        require_choice("--backend", self.backend, ("mpi", "sim"))
+        object.__setattr__(self, "rounds", require_count("--rounds", self.rounds))
+        if self.exchange_only is not None:
+            require_flag("--exchange-only", self.exchange_only)
+
+    @property
+    def joins_a_launcher(self) -> bool:
+        """Whether this process is one of the ranks, and does not start or simulate them."""
+        return self.backend == "mpi" and ranks.launcher() is not None
+
+
+def prepare(scenario: Scenario, settings: RunSettings) -> Experiment:
+    supply, model, weights = scenario.token_supply, scenario.model, scenario.weights
+    reason, notes = (None, ()) if settings.exchange_only is not None else _why_no_experts(scenario)
+    experiment = Experiment(
+        model=model,
+        weights=weights,
+        layer=None if isinstance(weights, SeededWeights) else moe_layer(model, scenario.layer),
+        spec=scenario.spec,
+        ranks=scenario.ranks,
+        ranks_per_node=scenario.ranks_per_node,
+        backend=settings.backend,
+        workload=replace(scenario.workload, notes=notes + scenario.workload.notes),
+        supply=supply,
+        exchange_only=bool(settings.exchange_only or reason),
+        exchange_only_reason=reason,
+        rounds=settings.rounds,
+    )
+    protocol_class(scenario.protocol)  # a user's file may not load
+    if not experiment.exchange_only:
+        require_runnable(model, experiment.spec)
+    if experiment.norm:
+        Norm(scenario.quant, model, weights)
+    if not settings.joins_a_launcher:  # whose ranks may be on machines that we cannot see
+        require_memory(experiment)
+    return experiment
+
+
+def _why_no_experts(scenario: Scenario) -> tuple[str | None, tuple[str, ...]]:
+    """Why the experts must be left out though no flag says so, and a note about it."""
+    model = scenario.model
+    if model.unsupported:
+        why = f"the experts are not supported: {model.unsupported}"
+        return why, (f"exchange only, since {why}",)
+    parameters = 3 * model.num_experts * model.hidden * model.width
+    if isinstance(scenario.weights, SeededWeights) and parameters > _MOST_SEEDED_PARAMETERS:
+        why = f"the experts would be {parameters / 1e9:.1f} billion random weights"
+        return why, (f"exchange only, since {why}; --no-exchange-only makes them",)
+    return None, ()

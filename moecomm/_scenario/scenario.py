@@ -1,0 +1,227 @@
+"""A model, its tokens and its ranks: all that a run and a plan have in common."""
+
+import numbers
+import os
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, replace
+from typing import Any, TypeVar, cast
+
+import numpy as np
+
+from moecomm import _defaults as defaults
+from moecomm._arrays import Array, Ints
+from moecomm._errors import InputError, require_choice, require_count, require_flag, require_path
+from moecomm._io.reading import PathLike
+from moecomm._model.layers import moe_layer
+from moecomm._model.loading import load_model, load_weights
+from moecomm._model.model import Model, Weights
+from moecomm._model.seeded import SeededWeights
+from moecomm._model.soundness import require_sound
+from moecomm._protocols.base import Protocol
+from moecomm._scenario.tokens import Tokens
+from moecomm._transport.formats import FORMATS
+from moecomm._transport.spec import ROUNDINGS, ExchangeSpec, require_protocol, token_dtype
+from moecomm._workload.tensors import Batch, read_input, require_finite
+from moecomm._workload.workload import Workload, asks_for_the_router, build_workload
+
+Value = TypeVar("Value")
+
+_DTYPE_NAMES = {"bf16": "bfloat16", "fp16": "float16"}
+_LEAST_IF_GIVEN = {"layer": 0, "tokens": 0, "ranks_per_node": 1, "spare": 0}
+
+
+@dataclass(frozen=True, kw_only=True, eq=False)
+class Scenario:
+    """One value of each flag that describes the work. `moecomm.run` says what they mean.
+
+    Making one checks the values. The files that they name are read, and checked, on first use.
+
+    Attributes:
+        source: What `--model` names, or the model itself.
+    """
+
+    source: Any
+    ranks: int
+    quant: str
+    protocol: str | type[Protocol]
+    layer: int | None
+    tokens: int | None
+    dtype: Any
+    routing: Any
+    seed: int
+    ranks_per_node: int | None
+    placement: PathLike | None
+    balance: bool
+    spare: int | None
+    input: PathLike | None = None
+    norm: bool = False
+    rounding: str = defaults.ROUNDING
+    _shared: dict[Hashable, Any] = field(default_factory=dict, repr=False)
+
+    def __post_init__(self) -> None:
+        self._set("ranks", require_count("-n/--ranks", self.ranks))
+        self._set("seed", require_count("--seed", self.seed, least=0))
+        for name, least in _LEAST_IF_GIVEN.items():
+            if (value := getattr(self, name)) is not None:
+                self._set(name, require_count(f"--{name.replace('_', '-')}", value, least=least))
+        for name in ("balance", "norm"):
+            self._set(name, require_flag(f"--{name}", getattr(self, name)))
+        for name in ("placement", "input"):
+            self._set(name, require_path(f"--{name}", getattr(self, name)))
+        require_choice("quant", self.quant, FORMATS)
+        require_choice("rounding", self.rounding, ROUNDINGS)
+        require_protocol(self.protocol)
+        dtype = self.dtype
+        self._set(
+            "dtype", token_dtype(_DTYPE_NAMES.get(dtype, dtype) if type(dtype) is str else dtype)
+        )
+        self._set("source", _source(self.source))
+        self._set("routing", _routing(self.routing))
+        if self.input is not None and self.tokens is not None:
+            raise InputError("--tokens makes seeded tokens, but --input has its own: give only one")
+
+    def variant(self, *, ranks: int, quant: str, protocol: str) -> "Scenario":
+        """Another point of a sweep. The two read the model and the input only once."""
+        return replace(self, ranks=ranks, quant=quant, protocol=protocol)
+
+    @property
+    def model(self) -> Model:
+        if isinstance(self.source, Model):
+            return self.source
+        return self._once("model", lambda: load_model(self.source))
+
+    @property
+    def weights(self) -> Weights:
+        """The checkpoint's, if there is one whose block is known. Else seeded ones."""
+        return self._once("weights", self._load_weights)
+
+    @property
+    def batch(self) -> Batch | None:
+        """The tokens of `input`."""
+        return None if self.input is None else self._once("batch", self._read_batch)
+
+    @property
+    def workload(self) -> Workload:
+        """The routing that will run, and the placement for it."""
+        # Ids can be large, and a sweep finishes one number of ranks before the next.
+        if self._shared.get("ranks") != self.ranks:
+            self._shared.update(ranks=self.ranks, workloads={})
+        workloads: dict[str | None, Workload] = self._shared["workloads"]
+        format = self.quant if self.norm else None  # a router that follows the norm sees its codes
+        if format not in workloads:
+            workloads[format] = self._build_workload()
+        return workloads[format]
+
+    @property
+    def expert_ids(self) -> Ints:
+        """[tokens, top_k] over all ranks. This runs the router, if the choice is the router's."""
+        workload = self.workload
+        if workload.expert_ids is not None:
+            return workload.expert_ids
+        chosen: tuple[Workload, Ints] | None = self._shared.get("chosen")
+        if not chosen or chosen[0] is not workload:
+            chosen = self._shared["chosen"] = workload, self._own_ids(workload.tokens)
+        return chosen[1]
+
+    @property
+    def spec(self) -> ExchangeSpec:
+        model, workload = self.model, self.workload
+        return ExchangeSpec(
+            num_experts=model.num_experts,
+            hidden=model.hidden,
+            top_k=model.top_k,
+            max_tokens=-(-workload.tokens // self.ranks),
+            dtype=self.dtype,
+            quant=self.quant,
+            protocol=self.protocol,
+            rounding=self.rounding,
+            placement=workload.placement,
+        )
+
+    @property
+    def token_supply(self) -> Tokens:
+        return Tokens(
+            batch=self.batch,
+            seed=self.seed,
+            hidden=self.model.hidden,
+            dtype=self.dtype,
+            norm=self.norm,
+        )
+
+    def _load_weights(self) -> Weights:
+        model, layer = self.model, moe_layer(self.model, self.layer)
+        if isinstance(self.source, Model):
+            return SeededWeights(model, self.seed)
+        return load_weights(self.source, model, layer=layer) or SeededWeights(model, self.seed)
+
+    def _read_batch(self) -> Batch:
+        assert self.input is not None
+        batch = read_input(self.input, self.model, ranks=self.ranks)
+        if self.norm and batch.residual is None:
+            raise InputError(
+                f"{self.input!r} has no residual, so its tokens may be normalised already: for "
+                "--norm, save them from before the norm, with a residual (which may be zeros)"
+            )
+        if batch.residual is not None and not self.norm:
+            raise InputError(f"{self.input!r} has a residual, which only the norm adds: add --norm")
+        require_finite(self.input, batch, self.dtype, ranks=self.ranks)
+        return batch
+
+    def _build_workload(self) -> Workload:
+        """`routing` comes first. If that asks for the model's own, the input's ids come next."""
+        model, batch, routing, notes = self.model, self.batch, self.routing, self.model.notes
+        ids_given = batch is not None and batch.topk_ids is not None
+        if model.unknown_routing and asks_for_the_router(routing) and not ids_given:
+            routing, why = "uniform", model.unknown_routing
+            notes += (f"uniform routing, since the router is not supported: {why}",)
+        tokens = None if self.tokens is None else self.tokens * self.ranks
+        workload = build_workload(
+            model,
+            ranks=self.ranks,
+            tokens=len(batch.hidden_states) if batch else tokens,
+            routing=routing,
+            layer=self.layer,
+            seed=self.seed,
+            placement=self.placement,
+            spare=self.spare or 0,
+            balance=self.balance,
+            own_ids=self._own_ids,
+        )
+        if ids_given and workload.expert_ids is None:
+            workload = replace(workload, routing="from the input")
+        return replace(workload, notes=notes + workload.notes)
+
+    def _own_ids(self, count: int) -> Ints:
+        supply = self.token_supply
+        return supply.own_ids(count, model=self.model, weights=self.weights, quant=self.quant)
+
+    def _once(self, key: Hashable, make: Callable[[], Value]) -> Value:
+        if key not in self._shared:
+            self._shared[key] = make()
+        return cast(Value, self._shared[key])
+
+    def _set(self, name: str, value: object) -> None:
+        object.__setattr__(self, name, value)
+
+
+def _source(given: object) -> str | Model:
+    if isinstance(given, Model):
+        require_sound(given)
+        return given
+    if isinstance(given, str | os.PathLike):
+        return os.fsdecode(given)
+    raise InputError(f"model is {given!r:.60}, but it must be a name, a path or a moecomm.Model")
+
+
+def _routing(given: Any) -> str | Array:
+    """A number is a skew, as it is on the command line."""
+    if isinstance(given, os.PathLike):
+        return os.fsdecode(given)
+    if isinstance(given, str | numbers.Real):
+        return str(given)
+    try:
+        return np.asarray(given)
+    except ValueError:
+        raise InputError(
+            "routing is ragged, but every token needs top_k ids: use -1 for no expert"
+        ) from None
