@@ -49,7 +49,7 @@ def run(
     """
     job = Job(program, size, args, ranks_per_node, max_steps)
     if backend == "mpi":
-        from ranks._mpi import launch
+        from ranks._launch import launch
 
         return launch.run(job, trace)
     if backend != "sim":

@@ -24,7 +24,7 @@ from ranks._findings import (
     SetupError,
 )
 from ranks._job import require_a_plain_result
-from ranks._mpi.launch import job_size
+from ranks._launch.launch import job_size
 from ranks._rank import Rank
 
 

@@ -1,5 +1,4 @@
-"""The mpi backend: a real process for each rank.
+"""The mpi backend: what one rank's calls do in a real process.
 
-`session`, `backend`, `link`, `memory` and `counters` run inside a rank and import MPI, which
-initialises it. The other modules are safe to import anywhere.
+Importing most of these modules initialises MPI, so only `_launch.session` imports them.
 """

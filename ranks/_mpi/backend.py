@@ -7,7 +7,8 @@ import numpy as np
 from mpi4py import MPI
 
 from ranks._backend import Allocation, Backend, Counters, Memory, require_agreement
-from ranks._mpi import clock, space
+from ranks._host import shared_memory
+from ranks._mpi import clock
 from ranks._mpi.counters import AtomicCounters
 from ranks._mpi.journal import Journal, Testimony
 from ranks._mpi.link import Link
@@ -37,8 +38,8 @@ class MpiBackend(Backend):
         counters = AtomicCounters(self.link, arrivals, self._journal(arrivals))
         self._sync_gate = _Gate(self.link, counters, 0)
         self._allocation_gate = _Gate(self.link, counters, 1)
-        self._free_at_start = space.free_bytes()
-        self._reserved = self._ranks_here * space.SLACK_PER_RANK
+        self._free_at_start = shared_memory.free_bytes()
+        self._reserved = self._ranks_here * shared_memory.SLACK_PER_RANK
         comm.Barrier()
 
     def window(self, request: Allocation) -> Memory:
@@ -83,7 +84,7 @@ class MpiBackend(Backend):
         self._reserved += needed
 
     def _shortage(self, request: Allocation, needed: int) -> Exception | None:
-        free = space.free_bytes()
+        free = shared_memory.free_bytes()
         if free is None or self._free_at_start is None:
             return None
         # Pages are committed on first use, so earlier windows may not show in `free` yet.
@@ -91,7 +92,7 @@ class MpiBackend(Backend):
         if (total := self._reserved + needed) <= free:
             return None
         what = f"{request.kind} {request.name!r} on {self._ranks_here} ranks, with those before it,"
-        return space.shortage(what, total, free, "use smaller windows or fewer ranks")
+        return shared_memory.shortage(what, total, free, "use smaller windows or fewer ranks")
 
     def _journal(self, request: Allocation) -> Journal:
         self._journals.append(Journal(request.name, self.rank, lambda: self.phase))

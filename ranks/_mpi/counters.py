@@ -10,7 +10,7 @@ import numpy as np
 from mpi4py import MPI
 
 from ranks._backend import COMPARISONS, Allocation, Array, Counters, Slots, Update, Values
-from ranks._mpi.environment import OPEN_MPI
+from ranks._host.launcher import OPEN_MPI
 from ranks._mpi.journal import Address, Journal
 from ranks._mpi.link import Link
 from ranks._mpi.memory import as_array, padded

@@ -9,9 +9,9 @@ from pathlib import Path
 
 import pytest
 
-from ranks._mpi.cores import thread_limits
-from ranks._mpi.environment import OPEN_MPI
-from ranks._mpi.library import find_library
+from ranks._host.cores import thread_limits
+from ranks._host.launcher import OPEN_MPI
+from ranks._host.library import find_library
 
 ROOT = Path(__file__).parents[2]
 

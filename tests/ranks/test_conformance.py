@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from ranks._mpi.environment import MPICH
-from ranks._mpi.library import find_library
+from ranks._host.launcher import MPICH
+from ranks._host.library import find_library
 from tests.ranks.conformance import CASES
 from tests.ranks.conformance.setups import SETUPS, SIZE
 from tests.ranks.mpi_support import two_nodes, under_mpiexec

@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
-from ranks._mpi.environment import MPICH, OPEN_MPI
-from ranks._mpi.library import find_library
+from ranks._host.launcher import MPICH, OPEN_MPI
+from ranks._host.library import find_library
 from tests.moecomm.command import BIN, Done, spawn
 from tests.ranks.mpi_support import under_mpiexec
 

@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-from ranks._mpi.environment import MPICH
-from ranks._mpi.library import find_library
+from ranks._host.launcher import MPICH
+from ranks._host.library import find_library
 from tests.moecomm.command import TINY_CONFIG
 from tests.slurm import one_node_cluster
 

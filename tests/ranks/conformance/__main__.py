@@ -5,7 +5,7 @@ import sys
 import traceback
 from pathlib import Path
 
-from ranks._mpi.environment import launcher
+from ranks._host.launcher import launcher
 from tests.ranks.conformance import CASES
 from tests.ranks.conformance.setups import SETUPS
 

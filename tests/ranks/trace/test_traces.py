@@ -3,8 +3,8 @@ import pytest
 
 import ranks
 from ranks._backend import Backend, Counters, Memory
-from ranks._mpi.environment import MPICH
-from ranks._mpi.library import find_library
+from ranks._host.launcher import MPICH
+from ranks._host.library import find_library
 from ranks._trace import recorder
 from tests.ranks.mpi_support import under_mpiexec
 from tests.ranks.trace.reader import Trace

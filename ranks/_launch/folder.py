@@ -16,12 +16,12 @@ import cloudpickle
 
 from ranks._findings import SetupError
 from ranks._job import Job
-from ranks._mpi import keeper
-from ranks._mpi.outcome import Outcome, Raised
+from ranks._launch import keeper
+from ranks._launch.outcome import Outcome, Raised
 
 STREAMS = ("stdout", "stderr")
 LOG = "launcher.log"
-_LEAST_ROOM = 1 << 16
+_PROBE_BYTES = 1 << 16
 
 
 @dataclass(frozen=True)
@@ -30,14 +30,14 @@ class Folder:
 
     def write_job(self, job: Job) -> None:
         import_path = _import_path()
-        with _needing_room(self.path.parent):
+        with _writing_to(self.path.parent):
             self._write_call(job)
             shape = [job.size, job.ranks_per_node, job.traced]
             (self.path / "shape.json").write_text(json.dumps(shape))
             (self.path / "path.json").write_text(json.dumps(import_path))
             for name in (*STREAMS, LOG, keeper.LIFELINE, keeper.PRESENCE, keeper.DEATHS):
                 (self.path / name).touch()
-        self.require_room()
+        self.require_disk_space()
 
     def _write_call(self, job: Job) -> None:
         try:
@@ -51,10 +51,10 @@ class Folder:
                 "pass plain data, and open files and locks inside the program"
             ) from error
 
-    def require_room(self) -> None:
+    def require_disk_space(self) -> None:
         """Where nothing can be written, ranks cannot say so, and their half-written files stay."""
-        with _needing_room(self.path.parent):
-            (self.path / "probe").write_bytes(bytes(_LEAST_ROOM))
+        with _writing_to(self.path.parent):
+            (self.path / "probe").write_bytes(bytes(_PROBE_BYTES))
             (self.path / "probe").unlink()
 
     def read_job(self) -> Job:
@@ -98,14 +98,14 @@ class Folder:
 
 @contextlib.contextmanager
 def temporary_folder() -> Iterator[Folder]:
-    with _needing_room("a temporary folder"):
+    with _writing_to("a temporary folder"):
         made = tempfile.TemporaryDirectory(prefix="ranks-", ignore_cleanup_errors=True)
     with made as path:
         yield Folder(Path(path))
 
 
 @contextlib.contextmanager
-def _needing_room(place: Path | str) -> Iterator[None]:
+def _writing_to(place: Path | str) -> Iterator[None]:
     try:
         yield
     except OSError as error:

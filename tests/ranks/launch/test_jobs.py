@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import ranks
-from ranks._mpi.cores import usable_cores
+from ranks._host.cores import usable_cores
 from tests.ranks.mpi_support import environment, heed_signals, in_small_folder, processes_naming
 
 pytestmark = [pytest.mark.mpi, pytest.mark.timeout(60)]
@@ -88,7 +88,7 @@ def test_an_exception_that_does_not_pickle_keeps_its_class():
     def program(rank):
         raise Refusal(3, 99)
 
-    with pytest.raises(ranks.ProtocolError, match=r'test_mpi_jobs\.py", line') as caught:
+    with pytest.raises(ranks.ProtocolError, match=r'test_jobs\.py", line') as caught:
         run(program, 1)
     cause = caught.value.__cause__
     assert (type(cause), str(cause), cause.token) == (Refusal, "token 3 names expert 99", 3)
@@ -166,7 +166,7 @@ def test_a_sudden_end_leaves_nothing(tmp_path, ending, status, said):
 # Stands in for MPI_Init at its worst moment: the library's file exists, and no process has it.
 DYING_AT_START = """
 import os, signal, sys
-if sys.orig_argv[2:3] and sys.orig_argv[2].endswith("_worker.py"):
+if sys.orig_argv[2:3] and sys.orig_argv[2].endswith("worker.py"):
     os.close(os.open("/dev/shm/mpich_shm_orphan", os.O_CREAT))
     os.kill(os.getpid(), signal.SIGKILL)
 """

@@ -10,10 +10,10 @@ from pathlib import Path
 import pytest
 
 import ranks
-from ranks._mpi import doctor
-from ranks._mpi.doctor import diagnose
-from ranks._mpi.environment import MPICH, OPEN_MPI, launcher
-from ranks._mpi.library import Library, find_library
+from ranks._host.launcher import MPICH, OPEN_MPI, launcher
+from ranks._host.library import Library, find_library
+from ranks._launch import doctor
+from ranks._launch.doctor import diagnose
 from tests.ranks.mpi_support import in_small_shared_memory, under_mpiexec
 
 
@@ -113,8 +113,8 @@ def test_threads_stay_within_a_containers_quota(monkeypatch, tmp_path, groups, f
         (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / name).write_text(f"{text}\n")
     with monkeypatch.context() as patch:
-        patch.setattr("ranks._mpi.cores._CGROUPS", tmp_path)
-        patch.setattr("ranks._mpi.cores._MEMBERSHIPS", tmp_path / "groups")
+        patch.setattr("ranks._host.cores._CGROUPS", tmp_path)
+        patch.setattr("ranks._host.cores._MEMBERSHIPS", tmp_path / "groups")
         patch.setattr(os, "sched_getaffinity", lambda pid: range(64), raising=False)
         patch.setattr(os, "environ", {"OMP_NUM_THREADS": ""})
         assert (ranks.thread_share(1), ranks.thread_share(100)) == (cores, 1)

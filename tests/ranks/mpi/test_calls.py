@@ -6,8 +6,8 @@ import numpy as np
 import pytest
 
 import ranks
-from ranks._mpi.environment import OPEN_MPI
-from ranks._mpi.library import find_library
+from ranks._host.launcher import OPEN_MPI
+from ranks._host.library import find_library
 
 pytestmark = [pytest.mark.mpi, pytest.mark.timeout(100)]
 

@@ -10,7 +10,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from ranks._mpi.environment import (
+from ranks._host.launcher import (
     MPICH,
     OPEN_MPI,
     OR_IGNORE,
@@ -18,7 +18,7 @@ from ranks._mpi.environment import (
     connection_is_spent,
     speaks_only_pmix,
 )
-from ranks._mpi.obstacle import Obstacle
+from ranks._host.obstacle import Obstacle
 
 _FILE_NAMES = ("libmpi.so", "libmpi.so.12", "libmpi.so.40", "libmpi.dylib", "libmpi.12.dylib")
 _INSTALL = "run `pip install mpi4py mpich`, or use the sim backend"

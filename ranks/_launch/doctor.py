@@ -6,15 +6,16 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ranks._findings import ProtocolError, SetupError
+from ranks._host import shared_memory
+from ranks._host.cores import usable_cores
+from ranks._host.launcher import IGNORE, MPICH, is_ignoring, launcher
+from ranks._host.library import Library, launcher_family, probe_library
+from ranks._host.obstacle import Obstacle
 from ranks._job import Job
-from ranks._mpi import launch, space
-from ranks._mpi.cores import usable_cores
-from ranks._mpi.environment import IGNORE, MPICH, is_ignoring, launcher
-from ranks._mpi.library import Library, launcher_family, probe_library
-from ranks._mpi.obstacle import Obstacle
+from ranks._launch import launch
 from ranks._rank import Rank
 
-_COMFORTABLE_BYTES = 256 * space.MIB
+_COMFORTABLE_BYTES = 256 * shared_memory.MIB
 
 
 @dataclass(frozen=True)
@@ -80,12 +81,14 @@ def _launcher_on_path(library: Library) -> Diagnosis:
 
 
 def _shared_memory(family: str) -> Diagnosis:
-    free = space.free_bytes()
+    free = shared_memory.free_bytes()
     if free is None:
-        return Diagnosis("shared memory", True, f"no {space.FOLDER}, so space is not checked")
-    detail = f"{space.amount(free)} free in {space.FOLDER}"
+        return Diagnosis(
+            "shared memory", True, f"no {shared_memory.FOLDER}, so space is not checked"
+        )
+    detail = f"{shared_memory.amount(free)} free in {shared_memory.FOLDER}"
     advice = "enlarge it for real layers (in Docker, --shm-size=2g)"
-    enough = free >= 2 * space.start_up_bytes(family)
+    enough = free >= 2 * shared_memory.start_up_bytes(family)
     return Diagnosis("shared memory", enough, detail, advice if free < _COMFORTABLE_BYTES else "")
 
 

@@ -12,15 +12,16 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from ranks._findings import Finding, ProtocolError, SetupError
+from ranks._host import shared_memory
+from ranks._host.cores import thread_limits, yield_settings
+from ranks._host.launcher import OPEN_MPI, outside_any_job
+from ranks._host.library import Library
 from ranks._job import Job
-from ranks._mpi import keeper, space
-from ranks._mpi.cores import thread_limits, yield_settings
-from ranks._mpi.environment import OPEN_MPI, outside_any_job
-from ranks._mpi.folder import LOG, STREAMS, Folder, temporary_folder
-from ranks._mpi.library import Library
-from ranks._mpi.outcome import Outcome
+from ranks._launch import keeper
+from ranks._launch.folder import LOG, STREAMS, Folder, temporary_folder
+from ranks._launch.outcome import Outcome
 
-_WORKER = Path(__file__).parents[1] / "_worker.py"
+_WORKER = Path(__file__).with_name("worker.py")
 _TICK_SECONDS = 0.02
 _PATIENCE_SECONDS = 3  # after an error, for ranks that are busy outside any operation
 _EXIT_SECONDS = 1.5
@@ -29,14 +30,14 @@ _ENDINGS = (signal.SIGTERM, signal.SIGHUP)
 
 def run(job: Job, library: Library) -> list[Outcome]:
     """Every rank's outcome; after an error, those of the ranks that ended in time."""
-    space.require_room_to_start(library.family, job.size)
+    shared_memory.require_enough_to_start(library.family, job.size)
     with _unwinding_on_termination(), temporary_folder() as folder:
         folder.write_job(job)
         with _relaying_output(folder) as relay, _running(library, job.size, folder) as mpiexec:
             _watch(mpiexec, folder, relay)
             outcomes = folder.read_outcomes()
             if len(outcomes) < job.size and not folder.any_raised():
-                folder.require_room()
+                folder.require_disk_space()
                 raise _breakdown(folder, mpiexec)
             return outcomes
 

@@ -3,7 +3,7 @@
 import os
 from itertools import takewhile
 
-from ranks._mpi.processes import Process
+from ranks._host.processes import Process
 
 
 def is_in_session() -> bool:

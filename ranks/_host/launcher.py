@@ -9,8 +9,8 @@ import os
 from dataclasses import dataclass
 from itertools import islice, takewhile
 
-from ranks._mpi import slurm
-from ranks._mpi.processes import Process, has_hung_up, is_inherited_socket, is_served
+from ranks._host import slurm
+from ranks._host.processes import Process, has_hung_up, is_inherited_socket, is_served
 
 MPICH = "MPICH"
 OPEN_MPI = "Open MPI"

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from ranks._findings import SetupError
-from ranks._mpi.environment import MPICH
+from ranks._host.launcher import MPICH
 
 FOLDER = Path("/dev/shm")
 MIB = 1 << 20
@@ -25,7 +25,7 @@ def start_up_bytes(family: str) -> int:
     return (2 if lean else 5) * MIB + SLACK_PER_RANK
 
 
-def require_room_to_start(family: str, ranks: int, *, starting: bool = False) -> None:
+def require_enough_to_start(family: str, ranks: int, *, starting: bool = False) -> None:
     """Once ranks are `starting`, free space shrinks, so only the capacity gives one verdict."""
     if not FOLDER.is_dir():
         return

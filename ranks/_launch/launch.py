@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from ranks._findings import ProtocolError, SetupError
+from ranks._host import shared_memory
+from ranks._host.cores import yield_settings
+from ranks._host.launcher import Launcher, launcher, local_ranks, unconnected_launcher
+from ranks._host.library import find_library
 from ranks._job import Job
-from ranks._mpi import space, spawn
-from ranks._mpi.cores import yield_settings
-from ranks._mpi.environment import Launcher, launcher, local_ranks, unconnected_launcher
-from ranks._mpi.library import find_library
-from ranks._mpi.outcome import Outcome, conclude
+from ranks._launch import spawn
+from ranks._launch.outcome import Outcome, conclude
 from ranks._trace import chrome
 from ranks._trace.inferred import infer_arrows
 from ranks._trace.timeline import Mark, Timeline
@@ -50,7 +51,7 @@ def job_size() -> int | None:
         return started_by.size
     _prepare_to_join(started_by)
 
-    from ranks._mpi import session  # initialises MPI
+    from ranks._launch import session  # initialises MPI
 
     return session.world_size()
 
@@ -72,7 +73,7 @@ def _prepare_to_join(started_by: Launcher) -> None:
     if "mpi4py.MPI" not in sys.modules:
         library = find_library()
         library.require_launcher(started_by)
-        space.require_room_to_start(library.family, local_ranks(), starting=True)
+        shared_memory.require_enough_to_start(library.family, local_ranks(), starting=True)
         for name, value in yield_settings(local_ranks()).items():
             os.environ.setdefault(name, value)
 
@@ -80,7 +81,7 @@ def _prepare_to_join(started_by: Launcher) -> None:
 def _join(job: Job, started_by: Launcher) -> list[Outcome]:
     _prepare_to_join(started_by)
 
-    from ranks._mpi import session  # initialises MPI
+    from ranks._launch import session  # initialises MPI
 
     if any(frame.f_code is session.execute.__code__ for frame, _ in traceback.walk_stack(None)):
         raise SetupError('a rank cannot start an mpi run of its own: use backend="sim" inside it')

@@ -9,12 +9,13 @@ from mpi4py import MPI
 from mpi4py.util import pkl5
 
 from ranks._findings import SetupError
+from ranks._host.launcher import OR_IGNORE
 from ranks._job import Job
-from ranks._mpi import clock, outcome
+from ranks._launch import outcome
+from ranks._launch.keeper import unlink_segments
+from ranks._launch.outcome import Blocked, Outcome, Raised
+from ranks._mpi import clock
 from ranks._mpi.backend import MpiBackend
-from ranks._mpi.environment import OR_IGNORE
-from ranks._mpi.keeper import unlink_segments
-from ranks._mpi.outcome import Blocked, Outcome, Raised
 from ranks._rank import Rank
 from ranks._trace.recorder import Recorder
 

@@ -1,4 +1,4 @@
-"""One rank of a job that `ranks.run` started itself: `python -P _worker.py FOLDER`."""
+"""One rank of a job that `ranks.run` started itself: `python -P worker.py FOLDER`."""
 
 import io
 import json
@@ -13,9 +13,9 @@ def main(path: Path) -> None:
 
     from mpi4py import MPI
 
-    from ranks._mpi import session
-    from ranks._mpi.folder import Folder
-    from ranks._mpi.outcome import Outcome
+    from ranks._launch import session
+    from ranks._launch.folder import Folder
+    from ranks._launch.outcome import Outcome
 
     folder = Folder(path)
 

@@ -1,0 +1,1 @@
+"""Facts about this machine and this process. Nothing here imports MPI or NumPy."""
