@@ -15,11 +15,11 @@ from ranks._trace.chrome import destination
 Result = TypeVar("Result")
 
 
-class _Unless(int):
-    """A default that can be told from the same number given on purpose."""
+class _Default(int):
+    """A default value that `is` can tell from the same number passed by the caller."""
 
 
-_USUAL_SCHEDULES = _Unless(200)
+_DEFAULT_SCHEDULES = _Default(200)
 
 
 def run(
@@ -66,7 +66,7 @@ def check(
     size: int,
     *,
     args: tuple[Any, ...] = (),
-    schedules: int = _USUAL_SCHEDULES,
+    schedules: int = _DEFAULT_SCHEDULES,
     seed: int = 0,
     exhaustive: bool = False,
     ranks_per_node: int | None = None,
@@ -86,7 +86,7 @@ def check(
     job, path = Job(program, size, args, ranks_per_node, max_steps), destination(trace)
     found = search.Search(job, progress or _nothing)
     seed, count = whole_number("seed", seed), whole_number("schedules", schedules, least=1)
-    if exhaustive and schedules is not _USUAL_SCHEDULES:
+    if exhaustive and schedules is not _DEFAULT_SCHEDULES:
         found.explore(count)
     elif not (exhaustive and found.explore(None)):
         found.sample(seed, count)

@@ -8,7 +8,7 @@ from typing import Any
 
 from ranks._arguments import whole_number
 
-DEFAULT_MAX_STEPS = 200_000  # of a search, in which an endless loop should soon be called one
+DEFAULT_MAX_STEPS = 200_000  # lower than for one run, so that a search soon finds an endless loop
 
 
 @dataclass(frozen=True)
@@ -23,7 +23,7 @@ class Job:
     def __post_init__(self) -> None:
         if not callable(self.program):
             raise TypeError(f"program is {self.program!r}: pass a function that takes a rank")
-        if _only_starts_when_called(self.program):
+        if is_async_or_generator(self.program):
             raise _runs_nothing(f"{self.name} is async or a generator")
         if not isinstance(self.args, tuple | list):
             raise TypeError(f"args is a {type(self.args).__name__}: pass a tuple, as in args=(x,)")
@@ -56,7 +56,7 @@ def require_a_plain_result(program: str, result: object) -> None:
         raise _runs_nothing(f"{program} wraps a function that is async or a generator")
 
 
-def _only_starts_when_called(program: Callable[..., Any]) -> bool:
+def is_async_or_generator(program: Callable[..., Any]) -> bool:
     tests = inspect.isgeneratorfunction, inspect.iscoroutinefunction, inspect.isasyncgenfunction
     return any(test(body) for test in tests for body in (program, type(program).__call__))
 

@@ -69,6 +69,8 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
 
 
 def _problems(marker: pytest.Mark, metafunc: pytest.Metafunc) -> Iterator[str]:
+    from ranks._job import is_async_or_generator
+
     if "rank" not in metafunc.fixturenames:
         yield "takes no `rank`: add that parameter"
     if not marker.args or any(type(size) is not int or size < 1 for size in marker.args):
@@ -76,7 +78,5 @@ def _problems(marker: pytest.Mark, metafunc: pytest.Metafunc) -> Iterator[str]:
     for name in marker.kwargs:
         if name not in _OPTIONS:
             yield f"the option {name!r} is not known: use one of {', '.join(_OPTIONS)}"
-    body = inspect.unwrap(metafunc.function)
-    lazy = inspect.iscoroutinefunction, inspect.isasyncgenfunction, inspect.isgeneratorfunction
-    if any(test(body) for test in lazy):
+    if is_async_or_generator(inspect.unwrap(metafunc.function)):
         yield "is async or a generator, so calling it would run nothing: write a plain function"

@@ -26,7 +26,9 @@ from moecomm._run.rank_count import MOST_RANKS
 from moecomm._run.trace_file import trace_file
 from moecomm._units import counted
 
-_USUAL = {name: each.default for name, each in inspect.signature(ranks.check).parameters.items()}
+_CHECK_PARAMETERS = inspect.signature(ranks.check).parameters
+_DEFAULT_SCHEDULES = _CHECK_PARAMETERS["schedules"].default
+_DEFAULT_MAX_STEPS = _CHECK_PARAMETERS["max_steps"].default
 
 Program = Callable[..., Any]
 
@@ -73,14 +75,13 @@ def _program(options: Namespace) -> tuple[Program, tuple[Any, ...]]:
 def _search(options: Namespace) -> tuple[ranks.Report, Program]:
     """The program runs hundreds of times, so what it prints would bury the findings."""
     what = f"{'Proving' if options.exhaustive else 'Checking'} {_subject(options)}"
-    total = None if options.exhaustive else options.schedules or _USUAL["schedules"]
+    total = None if options.exhaustive else options.schedules or _DEFAULT_SCHEDULES
     with Sink() as sink, output_to(sink, sink.fileno()):
         program, args = _program(options)
         limits = _given(options, "schedules", "ranks_per_node", "max_steps")
+        # In a protocol's trial, every pair of ranks talks in every round.
         calls = 50 * (options.rounds or defaults.CHECK_ROUNDS) * options.ranks**2
-        if (
-            program is trial and calls > _USUAL["max_steps"]
-        ):  # every pair of ranks talks in every round
+        if program is trial and calls > _DEFAULT_MAX_STEPS:
             limits.setdefault("max_steps", calls)
         with trace_file(options.trace) as trace, progress(what, total) as advance:
             report = ranks.check(

@@ -17,6 +17,9 @@ OPEN_MPI = "Open MPI"
 SLURM = "Slurm"
 PMIX = "PMIx"
 
+# The variable in which each family's mpiexec tells a process its rank.
+RANK_VARIABLES = {MPICH: "PMI_RANK", OPEN_MPI: "OMPI_COMM_WORLD_RANK"}
+
 IGNORE = "RANKS_IGNORE_LAUNCHER"
 OR_IGNORE = f"or set {IGNORE}=1 to ignore the launcher"
 
@@ -106,14 +109,14 @@ def _connected() -> Launcher | None:
 
 def _open_mpi() -> Launcher | None:
     size = _number("OMPI_COMM_WORLD_SIZE")
-    return Launcher(_number("OMPI_COMM_WORLD_RANK"), size, OPEN_MPI) if size else None
+    return Launcher(_number(RANK_VARIABLES[OPEN_MPI]), size, OPEN_MPI) if size else None
 
 
 def _pmi() -> Launcher | None:
     # srun speaks MPICH's protocol too, but only MPICH's launcher counts the local ranks.
     by_srun = _number("SLURM_STEP_NUM_TASKS") and not local_ranks()
-    size = _number("PMI_SIZE")
-    return Launcher(_number("PMI_RANK"), size, SLURM if by_srun else MPICH) if size else None
+    rank, size = _number(RANK_VARIABLES[MPICH]), _number("PMI_SIZE")
+    return Launcher(rank, size, SLURM if by_srun else MPICH) if size else None
 
 
 def _plain_step() -> Launcher | None:

@@ -15,6 +15,7 @@ from typing import Any
 import cloudpickle
 
 from ranks._findings import SetupError
+from ranks._host.atomic import replacing
 from ranks._job import Job
 from ranks._launch import keeper
 from ranks._launch.outcome import Outcome, Raised
@@ -52,7 +53,7 @@ class Folder:
             ) from error
 
     def require_disk_space(self) -> None:
-        """Where nothing can be written, ranks cannot say so, and their half-written files stay."""
+        """A rank cannot report a full disk. Its half-written draft stays, so the caller sees it."""
         with _writing_to(self.path.parent):
             (self.path / "probe").write_bytes(bytes(_PROBE_BYTES))
             (self.path / "probe").unlink()
@@ -67,10 +68,9 @@ class Folder:
         return Job(program, size, (), ranks_per_node, traced=traced)
 
     def write_outcome(self, outcome: Outcome) -> None:
-        draft = self.path / f"draft-{outcome.rank}"
-        with draft.open("wb") as file:
+        path = self.path / f"outcome-{outcome.rank}"
+        with replacing(path, keep_failed_draft=True) as draft, draft.open("wb") as file:
             pickle.dump(outcome, file)
-        draft.rename(self.path / f"outcome-{outcome.rank}")
         if isinstance(outcome, Raised):
             (self.path / "raised").touch()
 

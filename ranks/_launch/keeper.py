@@ -1,4 +1,4 @@
-"""Stands between mpiexec and one rank: `python keeper.py FOLDER COMMAND...`.
+"""Stands between mpiexec and one rank: `python keeper.py FOLDER RANK_VARIABLE COMMAND...`.
 
 A launcher does not say reliably which rank died first, or how, and it outlives a caller that
 is killed. So the keeper notes its rank's death, and kills the rank once the caller lets go of
@@ -56,8 +56,7 @@ def unlink_orphans(lifeline: int) -> None:
                 path.unlink()
 
 
-def keep(folder: Path, command: list[str]) -> None:
-    rank = os.environ.get("OMPI_COMM_WORLD_RANK") or os.environ["PMI_RANK"]
+def keep(folder: Path, rank: str, command: list[str]) -> None:
     with (folder / LIFELINE).open() as lifeline, (folder / PRESENCE).open() as presence:
         fcntl.flock(presence, fcntl.LOCK_SH)
         pid = os.posix_spawn(command[0], command, os.environ)
@@ -85,4 +84,4 @@ def keep(folder: Path, command: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    keep(Path(sys.argv[1]), sys.argv[2:])
+    keep(Path(sys.argv[1]), os.environ[sys.argv[2]], sys.argv[3:])

@@ -14,7 +14,7 @@ from pathlib import Path
 from ranks._findings import Finding, ProtocolError, SetupError
 from ranks._host import shared_memory
 from ranks._host.cores import thread_limits, yield_settings
-from ranks._host.launcher import OPEN_MPI, outside_any_job
+from ranks._host.launcher import OPEN_MPI, RANK_VARIABLES, outside_any_job
 from ranks._host.library import Library
 from ranks._job import Job
 from ranks._launch import keeper
@@ -77,7 +77,8 @@ def _command(library: Library, size: int, folder: Folder) -> list[str]:
         options = f"--allow-run-as-root --oversubscribe --bind-to none --host localhost:{size}"
     else:
         options = "-launcher fork -hosts localhost"
-    kept = [sys.executable, "-I", "-S", keeper.__file__, str(folder.path)]
+    rank_variable = RANK_VARIABLES[library.family]
+    kept = [sys.executable, "-I", "-S", keeper.__file__, str(folder.path), rank_variable]
     worker = [sys.executable, "-P", str(_WORKER), str(folder.path)]
     return [str(library.mpiexec()), *options.split(), "-n", str(size), *kept, *worker]
 

@@ -2,12 +2,12 @@
 
 import json
 import os
-import uuid
 from collections import defaultdict
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
+from ranks._host.atomic import replacing
 from ranks._trace.timeline import SHORTEST, Arrow, Span, Timeline
 
 FORMAT_VERSION = 2
@@ -34,7 +34,6 @@ def destination(trace: str | os.PathLike[str] | None) -> Path | None:
 
 
 def write(path: Path, timeline: Timeline) -> None:
-    """Replaces the file whole, so that a reader never finds half of one."""
     simulated = timeline.backend == "sim"
     metadata = {
         "format": "ranks-trace",
@@ -47,13 +46,9 @@ def write(path: Path, timeline: Timeline) -> None:
     }
     events = ",\n".join(map(_json, _events(timeline)))
     text = f'{{"traceEvents": [\n{events}\n],\n"metadata": {_json(metadata)}}}\n'
-    draft = path.with_name(f".trace-{uuid.uuid4().hex}")
-    try:
+    with replacing(path) as draft:
         # Half a surrogate pair, as in a file's name that is no text, becomes its JSON escape.
         draft.write_text(text, encoding="utf-8", errors="backslashreplace")
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
 
 
 def _json(value: object) -> str:
