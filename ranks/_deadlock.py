@@ -152,6 +152,8 @@ def _on_a_slot(waiter: Stuck, silent: Set[int], finished: Set[int]) -> list[str]
             remark = (
                 f"; {numbered('rank', writers)} {'is' if len(writers) == 1 else 'are'} stuck too"
             )
+        elif not history.changes and (senders := history.senders - {waiter.rank}):
+            remark = f"; {numbered('rank', senders)} signalled only other slots"
         details.append(_last_writers(history.changes) + remark)
     if not history.complete:
         details.append("older updates are not remembered")
@@ -175,7 +177,12 @@ def _silent_ranks(waiter: Stuck, stuck: Sequence[Stuck], finished: Set[int]) -> 
     if not others <= history.senders:  # one of those may be the sender, and not have got there
         return set()
     if not recent:
-        return silent
+        if not others and finished.isdisjoint(history.senders):
+            return silent  # nobody has tried, and nobody is left who could
+        # A slot for each sender, where the rest have filled theirs.
+        silent -= history.senders
+        all_send = waiter.rank in history.senders or len(history.senders) > 1
+        return silent if all_send and len(silent) <= len(waiter.awaited) else set()
     if len(others) == 1 and recent == others:  # two ranks that wait for each other
         return set()
     # The count is short by just what each of them would have added.
@@ -196,7 +203,8 @@ def _last_writers(changes: Sequence[SlotChange]) -> str:
         adders.add(change.rank)
     if adders:
         last = f", last by rank {changes[-1].rank}" if len(adders) > 1 else ""
-        parts.append(f"added to by {numbered('rank', adders)}{last} ({changes[-1].site})")
+        how = "swapped" if changes[-1].verb == "compare_swap" else "added to"
+        parts.append(f"{how} by {numbered('rank', adders)}{last} ({changes[-1].site})")
     return ", then ".join(parts) or "nobody has written it"
 
 

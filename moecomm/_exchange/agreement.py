@@ -6,6 +6,7 @@ import zlib
 import ranks
 from moecomm._errors import InputError
 from moecomm._protocols.base import Protocol
+from moecomm._protocols.lookup import protocol_name
 from moecomm._transport.spec import ExchangeSpec
 
 
@@ -38,7 +39,7 @@ def _terms(spec: ExchangeSpec, protocol: type[Protocol], name: str) -> dict[str,
     placement = (
         spec.placement and f"one with checksum {zlib.crc32(repr(spec.placement).encode()):x}"
     )
-    values |= {"protocol": base.__name__, "placement": placement}
+    values |= {"protocol": protocol_name(base), "placement": placement}
     return {"name": repr(name), **{key: str(value) for key, value in values.items()}}
 
 

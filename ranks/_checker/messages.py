@@ -47,7 +47,8 @@ def _signal_race(violation: Violation) -> list[str]:
         return [
             headline,
             "a write is not atomic, so another rank may not look at the slot while it is made",
-            "fix: store with set(), which is atomic; or put a barrier between the two",
+            "fix: store with set(), which is atomic, and follow each set with rank.quiet(); "
+            "or put a barrier between the two",
         ]
     if any(operation.verb == "write" for operation in pair):
         return [

@@ -1,5 +1,6 @@
 """For one copy of a window: who last touched each element, and which have been written."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
 from typing import Any, NamedTuple
@@ -32,26 +33,39 @@ class _History:
 
 
 class _SplitRow:
-    """A history for each element of one row, whose own would have grown too long to scan."""
+    """A history for each element of a row, whose own would have grown too long to scan.
 
-    def __init__(self, history: _History, shape: tuple[int, ...]) -> None:
-        self.elements = np.full(shape, _History([]), object)
+    Rows share these too. One changes in place, so it is copied if only some of its rows are meant.
+    """
+
+    def __init__(self, elements: NDArray[Any], rows: int) -> None:
+        self.elements = elements
+        self._rows = rows
+
+    @classmethod
+    def of(cls, history: _History, shape: tuple[int, ...], rows: int) -> "_SplitRow":
+        elements = np.full(shape, _History([]), object)
         for access in history.accesses:
             whole = access._replace(columns=None)
-            columns = access.operation.region.columns
-            _replace(self.elements, columns, partial(_appended, whole))
+            _replace(elements, access.operation.region.columns, partial(_appended, whole))
+        return cls(elements, rows)
 
-    def extend(self, new: _Access, past: Past, rivals: _Rivals) -> "_SplitRow":
+    def for_only(self, rows: int) -> "_SplitRow":
+        if rows == self._rows:
+            return self
+        self._rows -= rows
+        return _SplitRow(self.elements.copy(), rows)
+
+    def extend(self, new: _Access, past: Past, rivals: _Rivals) -> None:
         whole = new._replace(columns=None)
         columns = new.operation.region.columns
-        _replace(self.elements, columns, lambda history: _extended(history, whole, past, rivals))
-        return self
+        _replace(self.elements, columns, lambda history, _: _extended(history, whole, past, rivals))
 
 
 class Shadow:
     def __init__(self, copy: Copy) -> None:
         self._shape = copy.request.shape
-        self.size = self._shape[0]  # how many histories there are
+        self.size = self._shape[0]  # about how many histories there are
         self._histories = np.full(self.size, _History([]), object)
         self._whole_rows_written = np.full(self.size, copy.request.fill is not None)
         self._elements_written: NDArray[np.bool_] | None = None
@@ -62,24 +76,31 @@ class Shadow:
         columns = None if self._is_whole_rows(region) else region.column_masks()
         new = _Access(operation, operation.verb != "load", columns)
         rivals: _Rivals = {}
-        if region.block[0] == 1 and type(region.rows) is slice:  # the common case, made quick
-            row = region.rows.start
-            self._histories[row] = _extended(self._histories[row], new, past, rivals)
+        rows = region.rows
+        if region.block[0] == 1 and type(rows) is slice:  # the common case, made quick
+            self._histories[rows.start] = self._after(
+                new, past, rivals, self._histories[rows.start], 1
+            )
         else:
-            _replace(self._histories, region.rows, lambda each: _extended(each, new, past, rivals))
-        if columns:
-            self._split_if_long(region)
+            distinct = rows if isinstance(rows, slice) or new.writes else np.unique(rows)
+            _replace(self._histories, distinct, partial(self._after, new, past, rivals))
         return list(rivals)
 
-    def _split_if_long(self, region: Region) -> None:
-        """Rows that are split share nothing, so each must repay its own upkeep."""
-        rows = region.row_numbers()
-        first = self._histories[rows[0]]
-        if type(first) is _History and len(first.accesses) > _LONGEST_HISTORY * len(rows):
-            for row in rows:
-                if type(history := self._histories[row]) is _History:
-                    self._histories[row] = _SplitRow(history, self._shape[1:])
-                    self.size += self._histories[row].elements.size
+    def _after(
+        self, new: _Access, past: Past, rivals: _Rivals, history: _History | _SplitRow, rows: int
+    ) -> _History | _SplitRow:
+        """What becomes of a history that `rows` of the accessed rows share."""
+        if isinstance(history, _SplitRow):
+            split = history.for_only(rows)
+            split.extend(new, past, rivals)
+        else:
+            history = _extended(history, new, past, rivals)
+            if not new.columns or len(history.accesses) <= _LONGEST_HISTORY:
+                return history
+            split = _SplitRow.of(history, self._shape[1:], rows)
+        if split is not history:
+            self.size += split.elements.size
+        return split
 
     def mark_written(self, region: Region) -> None:
         if self._is_whole_rows(region):
@@ -106,26 +127,22 @@ class Shadow:
         return region.block[1:] == self._shape[1:]
 
 
-def _replace(histories: NDArray[Any], key: Any, replacement: Callable[[Any], object]) -> None:
-    """Replaces each of `histories[key]`. Those that were shared stay shared."""
+def _replace(histories: NDArray[Any], key: Any, replacement: Callable[[Any, int], object]) -> None:
+    """Replaces each of `histories[key]`, telling how many share it. They still do afterwards."""
     before = histories[key]
     flat = before.ravel().tolist()
-    after = {history: replacement(history) for history in dict.fromkeys(flat)}
+    after = {history: replacement(history, count) for history, count in Counter(flat).items()}
     if len(after) == 1:
         histories[key] = after[flat[0]]
     else:
         histories[key] = np.array([after[history] for history in flat]).reshape(before.shape)
 
 
-def _appended(access: _Access, history: _History) -> _History:
+def _appended(access: _Access, history: _History, _: int) -> _History:
     return _History([*history.accesses, access])
 
 
-def _extended(
-    history: _History | _SplitRow, new: _Access, past: Past, rivals: _Rivals
-) -> _History | _SplitRow:
-    if isinstance(history, _SplitRow):
-        return history.extend(new, past, rivals)
+def _extended(history: _History, new: _Access, past: Past, rivals: _Rivals) -> _History:
     kept = []
     for old in history.accesses:
         if _overlap(old.columns, new.columns):

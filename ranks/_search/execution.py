@@ -25,7 +25,8 @@ from ranks._site import PLUMBING
 _LONGEST_LAP = 10_000  # instructions
 _TRUSTED = (*PLUMBING, f"{Path(np.__file__).parent}{os.sep}")  # these keep no count of calls
 _START_LOOP, _NEXT_ITEM = dis.opmap["GET_ITER"], dis.opmap["FOR_ITER"]
-_IMPORT = dis.opmap["IMPORT_NAME"]
+_IMPORT, _MATCH_CLASS = dis.opmap["IMPORT_NAME"], dis.opmap["MATCH_CLASS"]
+_CONTROL = frozenset([*dis.hasjrel, *dis.hasjabs, dis.opmap["NOP"], dis.opmap.get("NOT_TAKEN")])
 _VARIABLE = frozenset(dis.haslocal + dis.hasfree)
 _GLOBAL = frozenset(n for n in dis.hasname if dis.opname[n].endswith(("_GLOBAL", "_NAME")))
 _ATTRIBUTE = frozenset(dis.hasname) - _GLOBAL
@@ -71,19 +72,38 @@ class Lap:
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Lap) and self._path() == other._path()
 
-    def _path(self) -> list[tuple[int, int, int]]:
-        return [(id(call.code), id(call.globals), offset) for call, offset in self.steps]
+    def _path(self) -> list[tuple[int, int, int, int | None]]:
+        """Without jumps, since Python may compile a loop's condition once for its first turn."""
+        return [
+            (id(call.code), id(call.globals), instruction.opcode, instruction.arg)
+            for call, offset in self.steps
+            if (instruction := call.instructions[offset]).opcode not in _CONTROL
+        ]
+
+    def overwrites_what_it_uses(self) -> bool:
+        """Whether it stores to an object, a global, or a variable that it has already loaded."""
+        loaded: set[tuple[_Call, object]] = set()
+        for call, offset in self.steps:
+            instruction = call.instructions[offset]
+            stores = "STORE" in instruction.opname or "DELETE" in instruction.opname
+            names = [(call, name) for name in _variables_in(instruction)]
+            if stores and (instruction.opcode not in dis.haslocal or loaded.intersection(names)):
+                return True
+            if "LOAD" in instruction.opname:
+                loaded.update(names)
+        return False
 
     def names(self) -> Names:
         names = Names()
         for call, offset in self.steps:
             instruction = call.instructions[offset]
             value = instruction.argval
-            if instruction.opcode in _VARIABLE:  # an instruction may name two
-                names.add_variables(call.code, value if isinstance(value, tuple) else (value,))
-            elif instruction.opcode == _IMPORT:
+            names.add_variables(call.code, _variables_in(instruction))
+            if instruction.opcode == _MATCH_CLASS:
+                raise UnprovenError("it matches a class pattern, whose attributes cannot be seen")
+            if instruction.opcode == _IMPORT:
                 raise UnprovenError(f"it imports {value!r} in each turn")
-            elif instruction.opcode in _GLOBAL:
+            if instruction.opcode in _GLOBAL:
                 names.add_global(call.globals, value)
             elif instruction.opcode in _ATTRIBUTE:
                 names.add_attribute(value)
@@ -183,6 +203,12 @@ def _require_fresh_iterators(steps: list[tuple[_Call, int]], on_the_stack: set[i
                 )
             begun.remove((call, place))
             fresh.add((call, offset))
+
+
+def _variables_in(instruction: dis.Instruction) -> tuple[str, ...]:
+    if instruction.opcode not in _VARIABLE:
+        return ()
+    return instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)
 
 
 def _user_frames() -> Iterator[FrameType]:

@@ -180,9 +180,15 @@ class _Walk(Scheduler, Listener):
                 "depend only on its rank, its args and what operations return"
             )
         if loop := next((poller.open_loop for poller in self.pollers if poller.open_loop), None):
+            what, fix = "polling loop", "use wait() or wait_any(), or a plainer `while` loop"
+            if loop.poll.verb == "load":
+                what, fix = (
+                    "loop that reads one row again and again",
+                    "read it once, before the loop",
+                )
             return (
-                f"the polling loop at {loop.site.source_line} cannot be shown to repeat itself, "
-                f"since {loop.reason}: use wait() or wait_any(), or a `while` loop that only polls"
+                f"the {what} at {loop.poll.site.source_line} cannot be shown to repeat itself, "
+                f"since {loop.reason}: {fix}"
             )
         if run.ending == "step limit":
             return f"a run passed max_steps, {job.max_steps:,}: end its loop, or raise max_steps"

@@ -7,14 +7,16 @@ random generator does, and so can never be shown unchanged.
 import builtins
 import contextlib
 import hashlib
+import inspect
 import math
+import operator
 import time
 import types
 from collections import OrderedDict, defaultdict, deque, namedtuple
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
+from typing import Any, Generic
 
 import numpy as np
 
@@ -26,16 +28,34 @@ _UNSET = object()
 _IMMUTABLE = (bool, int, float, complex, str, bytes, range, slice, type(None), type(...))
 _MAPPINGS = (OrderedDict, defaultdict, dict)
 _COLLECTIONS = (list, tuple, set, frozenset, deque, bytearray)
-_PLAIN_CLASSES = {object, type, types.SimpleNamespace, *_IMMUTABLE, *_MAPPINGS, *_COLLECTIONS}
+_MUTABLE = (dict, list, set, deque, bytearray)
+_VIEWS: tuple[type, ...] = type({}.keys()), type({}.values()), type({}.items())
+_PLAIN_CLASSES = {
+    object,
+    type,
+    Generic,
+    types.SimpleNamespace,
+    *_IMMUTABLE,
+    *_MAPPINGS,
+    *_COLLECTIONS,
+}
 _C_METHODS = (types.WrapperDescriptorType, types.MethodDescriptorType)
+_KEPT_IN_C = (types.MemberDescriptorType, types.GetSetDescriptorType)  # as `__slots__` are
 # These keep nothing: they find their value in the instance.
 _FIELDS = (types.MemberDescriptorType, type(vars(namedtuple("Pair", "first"))["first"]))
 # An iterator that one of these makes either ends within the lap, or is found in a variable.
 _STATELESS_BUILTINS = (
-    "abs all any bin callable chr divmod enumerate filter format hex isinstance issubclass iter "
-    "len map max min next ord pow print repr reversed round sorted sum super zip"
+    "abs all any bin callable chr divmod enumerate filter format hasattr hex isinstance issubclass "
+    "iter len map max min next ord pow print repr reversed round sorted sum super zip"
 )
-_STATELESS = (time.sleep, *(getattr(builtins, name) for name in _STATELESS_BUILTINS.split()))
+_STATELESS = (
+    time.sleep,
+    types.GenericAlias,
+    *(getattr(builtins, name) for name in _STATELESS_BUILTINS.split()),
+)
+_STATELESS_MODULES = (math.__name__, operator.add.__module__)
+# These lead only to a class, which a snapshot describes anyway.
+_HARMLESS_SPECIAL_NAMES = ("__class__", "__init__", "__name__", "__new__")
 
 
 class UnprovenError(Exception):
@@ -59,16 +79,22 @@ class Names:
         self.globals[id(namespace), name] = namespace
 
     def add_attribute(self, name: str) -> None:
-        if _is_special(name):
+        if _is_special(name) and name not in _HARMLESS_SPECIAL_NAMES:
             raise UnprovenError(f"it uses {name!r}, which can reach anything")
         self.attributes[name] = None
 
 
 class Snapshot:
-    """The named variables of `frames` and globals, with all that the named attributes lead to."""
+    """The named variables of `frames` and globals, with all that the named attributes lead to.
+
+    Attributes:
+        has_mutables: Whether it holds a list, an array or the like, which a mere call can change.
+    """
 
     def __init__(self, names: Names, frames: list[types.FrameType]) -> None:
+        self.has_mutables = False
         self._names = names
+        self._functions = {frame.f_code for frame in frames}
         # Each object is described once, and kept so that no other can take its id.
         self._met: dict[int, tuple[int, object]] = {}
         self._values: list[tuple[str, object]] = []
@@ -77,11 +103,27 @@ class Snapshot:
                 self._values.append((name, self._frozen(value, name)))
             except RecursionError:
                 raise UnprovenError(f"it uses {name!r}, which is nested too deeply") from None
+        self._require_every_closure()
 
     def require_same_as(self, earlier: "Snapshot") -> None:
         for now, before in zip(self._values, earlier._values, strict=True):
             if now != before:
                 raise UnprovenError(f"it changes {now[0]!r} from turn to turn")
+
+    def _require_every_closure(self) -> None:
+        """A function that ran was either met here, or made by another that ran."""
+        made = {
+            each
+            for code in self._names.variables
+            for each in code.co_consts
+            if inspect.iscode(each)
+        }
+        for code, names in self._names.variables.items():
+            if (
+                names.keys() & set(code.co_freevars) - {"__class__"}
+                and code not in self._functions | made
+            ):
+                raise UnprovenError(f"it calls {code.co_name!r} by a way that cannot be followed")
 
     def _roots(self, frames: list[types.FrameType]) -> Iterator[tuple[str, object]]:
         for frame in frames:
@@ -106,7 +148,10 @@ class Snapshot:
         if kind in _FIELDS or _is_stateless(value):
             return "same", id(value)
         if kind in (np.ndarray, np.void) and not value.dtype.hasobject:
-            return str(value.dtype), value.shape, hashlib.blake2b(value.tobytes()).digest()
+            self.has_mutables = True
+            base = self._frozen(value.base, name) if "base" in self._names.attributes else None
+            return str(value.dtype), value.shape, hashlib.blake2b(value.tobytes()).digest(), base
+        self.has_mutables |= issubclass(kind, _MUTABLE)
         identity, parts = self._parts(value, name)
         return identity, tuple((label, self._frozen(part, label)) for label, part in parts)
 
@@ -114,14 +159,17 @@ class Snapshot:
         """What kind of thing `value` is, and the values in it."""
         kind = type(value)
         if kind is types.FunctionType:
+            self._functions.add(value.__code__)
             return id(value.__code__), [*self._captured(value), *self._named(vars(value))]
         if kind is types.ModuleType:
             return id(value), self._of_module(value)
-        if issubclass(kind, type) and _is_transparent(value):
-            return id(value), [*self._of_class(value), (name, kind)]
-        if (wrapped := _wrapped(value)) is not None:
-            return (kind, getattr(value, "__name__", "")), [(name, part) for part in wrapped]
-        if _is_transparent(kind):
+        if issubclass(kind, type):
+            if _is_transparent(value):
+                return id(value), [*self._of_class(value), (name, kind)]
+        elif (wrapped := _wrapped(value)) is not None:
+            parts = [*((name, part) for part in wrapped), *self._of_instance(value)]
+            return (kind, getattr(value, "__name__", "")), parts
+        elif _is_transparent(kind):
             items = [(name, item) for item in _items(value)]
             identity = id(value) if kind in (Rank, Window, Signal) else kind
             return identity, [*items, *self._of_instance(value), (name, kind)]
@@ -158,11 +206,14 @@ class Snapshot:
                         yield name, member
 
     def _of_instance(self, instance: object) -> Iterator[tuple[str, object]]:
+        # Code that is not followed may use any attribute, without our seeing its name.
+        is_followed = not any(_is_trusted(base.__module__) for base in type(instance).__mro__)
         with contextlib.suppress(AttributeError):
-            yield from self._named(object.__getattribute__(instance, "__dict__"))
+            attributes = object.__getattribute__(instance, "__dict__")
+            yield from self._named(attributes) if is_followed else attributes.items()
         for base in type(instance).__mro__:
-            for name, member in self._named(vars(base)):
-                if isinstance(member, types.MemberDescriptorType):  # one of `__slots__`
+            for name, member in self._named(vars(base)) if is_followed else vars(base).items():
+                if isinstance(member, _KEPT_IN_C) and not _is_special(name):
                     with contextlib.suppress(AttributeError):
                         yield name, member.__get__(instance)
 
@@ -181,15 +232,22 @@ def _is_numpy(module: object) -> bool:
     return parts[:1] == ["numpy"] and "random" not in parts
 
 
+def _is_trusted(module: str) -> bool:
+    return module == contextlib.__name__ or _is_numpy(module)
+
+
 def _is_stateless(value: Any) -> bool:
     kind = type(value)
-    if any(value is each for each in _STATELESS) or issubclass(kind, np.ufunc | np.dtype):
+    if any(value is each for each in _STATELESS) or issubclass(kind, np.dtype):
         return True
+    if kind is np.ufunc:  # NumPy's own, and not one that wraps a user's function
+        return vars(np).get(value.__name__) is value
     if issubclass(kind, type):
-        return _is_plain_builtin(value) or value is np.ndarray or issubclass(value, np.generic)
+        is_numpys = value is np.ndarray or issubclass(value, np.number | np.bool_)
+        return _is_plain_builtin(value) or is_numpys
     if kind in _C_METHODS:
         return _is_plain_builtin(value.__objclass__)
-    if kind is types.BuiltinFunctionType and value.__self__ is math:
+    if kind is types.BuiltinFunctionType and value.__module__ in _STATELESS_MODULES:
         return True
     is_function = kind in (types.FunctionType, types.BuiltinFunctionType, type(np.all))
     return is_function and _is_numpy(value.__module__)
@@ -220,6 +278,8 @@ def _wrapped(value: Any) -> tuple[object, ...] | None:
         return (value.__self__,)
     if kind is partial:
         return value.func, value.args, value.keywords
+    if kind in _VIEWS:
+        return tuple(value.mapping.items())
     if kind is property:
         return value.fget, value.fset, value.fdel
     if kind in (staticmethod, classmethod):

@@ -4,6 +4,10 @@ A rank may be paused at a poll if going on could only bring it back to the same 
 state. That is shown from two laps of the loop. They ran the same instructions and got the same
 answers, and all that those instructions name had the same value after each. So the next lap would
 be the same again, until an answer changes. Whatever cannot be shown unchanged counts as changed.
+
+An expression may hold a value while it polls, as in `budget.take() > ready.read(0)`. No variable
+shows it, and it comes from the state before the lap. So if the laps change anything on their way,
+a third must end in the same state too.
 """
 
 from collections.abc import Hashable
@@ -13,7 +17,6 @@ from ranks._search.execution import Execution, Lap, Position
 from ranks._search.snapshot import Snapshot, UnprovenError
 from ranks._sim.polling import Poller, Sighting, is_poll, question, sighting
 from ranks._sim.state import Operation
-from ranks._site import Site
 
 _ISSUES = "it issues or changes something between its polls"
 _LONG = "its turns make too many polls, or keep getting other answers"
@@ -23,7 +26,7 @@ _VARIES = "its turns do not all run the same code"
 class OpenLoop(NamedTuple):
     """A polling loop that had to be paused without proof, so that the search missed something."""
 
-    site: Site
+    poll: Operation
     reason: str
 
 
@@ -35,6 +38,7 @@ class _Visit(NamedTuple):
     lap: Lap | None = None
     answers: list[Sighting] | None = None
     snapshot: Snapshot | None = None
+    repeats: bool = False  # whether the lap ended in the state in which it began
 
 
 class SpinLoopPoller(Poller):
@@ -67,7 +71,7 @@ class SpinLoopPoller(Poller):
                 self._doubt = str(doubt)
         news = super().awaited_news(poll)
         if news and not self.open_loop:
-            self.open_loop = OpenLoop(poll.site, self._doubt or (_LONG if is_repeat else _ISSUES))
+            self.open_loop = OpenLoop(poll, self._doubt or (_LONG if is_repeat else _ISSUES))
             self._forget_the_loop()
         return news
 
@@ -96,6 +100,9 @@ class SpinLoopPoller(Poller):
         if lap != last.lap:
             raise UnprovenError(_VARIES)
         snapshot.require_same_as(last.snapshot)
+        self._visits[key] = self._visits[key]._replace(repeats=True)
+        if not last.repeats and (snapshot.has_mutables or lap.overwrites_what_it_uses()):
+            return ()
         return tuple(seen for answer in (own_answer, *answers) for seen in answer)
 
     def _forget_the_loop(self) -> None:

@@ -175,7 +175,7 @@ SPEC = {"num_experts": 4, "hidden": 2, "top_k": 2, "max_tokens": 1}
         ({"num_experts": 5}, "num_experts is 4 on rank 0, but 5"),
         ({"top_k": 1, "quant": "int8"}, "but 1 on rank 2; quant is none on rank 0, but int8"),
         ({"dtype": np.float16}, "dtype is bfloat16 on rank 0, but float16"),
-        ({"protocol": "flags"}, "protocol is Counter on rank 0, but Flags"),
+        ({"protocol": "flags"}, "protocol is counter on rank 0, but flags"),
         ({"placement": [[0], [1], [3, 2]]}, "placement is None on rank 0, but one with"),
     ],
 )

@@ -205,8 +205,9 @@ def a_sender_runs_ahead(rank, fix):
 @advice(2, set="store with set()", barrier="put a barrier between the two")
 def store_meets_load(rank, fix):
     _, signal = allocate(rank)
-    if rank.id == 0:
-        signal.set(0, 0, 1) if fix == "set" else signal.write(0, 1)
+    for value in (1, 2) if rank.id == 0 else ():
+        signal.set(0, 0, value) if fix == "set" else signal.write(0, value)
+        rank.quiet()
     if fix == "barrier":
         rank.barrier()
     while rank.id == 1 and signal.fetch_add(0, 0, 0) == 0:
@@ -379,6 +380,21 @@ def test_bystanders_are_not_blamed(size, signals_first):
     [message] = messages(each_waits_for_the_other, size)
     assert "without signalling" not in message and "fix:" not in message
     assert ("rank 1 is stuck too" in message) == signals_first
+
+
+@pytest.mark.parametrize("size", [3, 4])
+@pytest.mark.parametrize("both_wait", [False, True])
+def test_bystanders_are_not_blamed_for_a_slot_that_nobody_wrote(size, both_wait):
+    def program(rank):
+        _, signal = allocate(rank)
+        if rank.id < 2:
+            signal.add(1 - rank.id, 0)
+        if rank.id == 0 or (rank.id == 1 and both_wait):
+            signal.wait(1, ">=", 1)
+
+    [message] = messages(program, size)
+    assert "without signalling" not in message and "fix:" not in message
+    assert "nobody has written it; rank 1 signalled only other slots" in message
 
 
 def test_a_clear_is_not_blamed_for_a_count_that_would_be_short_anyway():

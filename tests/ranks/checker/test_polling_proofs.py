@@ -7,15 +7,19 @@ import enum
 import functools
 import itertools
 import math
+import operator
 import random
 import sys
 import time
 import types
+import typing
 
 import numpy as np
 import pytest
 
 import ranks
+from ranks._job import Job
+from ranks._search.exhaustive import Exploration
 
 TRIES = 2000  # more than any schedule lets a poller spin, so that no sample finds these out
 PROVED, UNPROVED = [], []
@@ -202,6 +206,81 @@ def by_a_computed_name(rank, ready):
         pass
 
 
+@unproved("whose state cannot be seen")
+def in_an_iterator_of_numpys(rank, ready):
+    tries = np.ndindex(TRIES)
+    spend_in_turn(ready, lambda: next(tries, None))
+
+
+@unproved("whose state cannot be seen")
+def behind_vectorize(rank, ready):
+    budget = Slotted()
+    spend_in_turn(ready, functools.partial(np.vectorize(lambda _: budget(), otypes=[bool]), 0))
+
+
+@unproved("whose state cannot be seen")
+def behind_a_ufunc(rank, ready):
+    budget = Slotted()
+    spend_in_turn(ready, functools.partial(np.frompyfunc(lambda _: budget(), 1, 1), 0))
+
+
+@unproved("it changes 'guard'")
+def behind_contextlib(rank, ready):
+    guard = contextlib.nullcontext(Slotted())
+
+    def spend():
+        with guard as budget:
+            return budget.spend()
+
+    while not ready.read(0) and guard and spend():
+        pass
+
+
+@unproved("it matches a class pattern")
+def behind_a_pattern(rank, ready):
+    def spend(settings=types.SimpleNamespace(budget=Slotted())):  # noqa: B008
+        match settings:
+            case types.SimpleNamespace(budget=budget):
+                return budget.spend() or True
+
+    spend_in_turn(ready, spend)
+
+
+@unproved("it uses 'attrgetter'")
+def behind_attrgetter(rank, ready):
+    settings = types.SimpleNamespace(budget=Slotted())
+    spend_in_turn(ready, lambda: operator.attrgetter("budget")(settings).spend())
+
+
+@unproved("it changes 'error'")
+def in_an_attribute_kept_in_c(rank, ready):
+    error = TimeoutError(TRIES)
+    while not ready.read(0) and error.args[0]:
+        error.args = (error.args[0] - 1,)
+
+
+@unproved("it changes 'holder'")
+def on_a_partial(rank, ready):
+    holder = functools.partial(int)
+    holder.left = TRIES
+    while not ready.read(0) and holder.left:
+        holder.left -= 1
+
+
+@unproved("it changes 'head'")
+def behind_a_view(rank, ready):
+    head = np.array([0, TRIES])[:1]
+    while not ready.read(0) and head.base[1]:
+        head.base[1] -= 1
+
+
+@unproved("it uses 'datetime64'")
+def on_numpys_clock(rank, ready):
+    end = np.datetime64("now") + np.timedelta64(1, "h")
+    while not ready.read(0) and np.datetime64("now") < end:
+        pass
+
+
 @unproved("it imports")
 def imported_in_the_loop(rank, ready):
     while not ready.read(0):
@@ -332,6 +411,21 @@ def with_an_answer_held_by_an_expression(rank, ready):
         pass
 
 
+class State(enum.IntEnum):
+    EMPTY, FULL = 0, 1
+
+
+class Wanted(typing.Generic[typing.TypeVar("T")]):
+    values = {1: "full"}.keys()
+
+
+@proved
+def with_everyday_helpers(rank, ready):
+    wanted = Wanted()
+    while State(ready.read(0)) is State.EMPTY and operator.contains(wanted.values, 1):
+        pass
+
+
 @proved
 def by_waiting_again(rank, ready):
     while 0 not in ready.wait_any([0, 1], ">=", [1, 0]):
@@ -368,6 +462,45 @@ def test_an_answer_held_by_an_expression_is_part_of_the_state():
 
     report = ranks.check(program, 2, exhaustive=True)
     assert ([finding.kind for finding in report.findings], report.exhaustive) == (["error"], True)
+
+
+@pytest.mark.parametrize("tries", [2, 3, 6])
+def test_a_budget_held_by_an_expression_is_part_of_the_state(tries):
+    """In the last two turns the list is the same, and only the value taken from it differs."""
+
+    def program(rank):
+        ready = rank.signal("ready", 1)
+        if rank.id == 0:
+            ready.add(1, 0, 100)
+            return None
+        left = list(range(1, tries + 1))
+        left.insert(0, 0)
+
+        def take():
+            taken, left[:] = left[-1], left[:-1] or [0]
+            return taken
+
+        while take() > (seen := ready.read(0)):
+            pass
+        return seen
+
+    results = {
+        run.results[1] for run, _ in Exploration(Job(program, 2)) if run.ending == "finished"
+    }
+    assert results == {0, 100}
+
+
+def test_a_plain_loop_is_paused_at_its_third_poll():
+    """The add lands before the first poll, before the second, or while the loop is paused."""
+
+    def program(rank):
+        ready = rank.signal("ready", 1)
+        if rank.id == 0:
+            ready.add(1, 0)
+        while rank.id and not ready.read(0):
+            pass
+
+    assert sum(run.ending == "finished" for run, _ in Exploration(Job(program, 2))) == 3
 
 
 def test_a_debuggers_trace_function_is_put_back():

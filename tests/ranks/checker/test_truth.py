@@ -259,7 +259,7 @@ def into_rows(rank, count):
 
 
 def into_columns(rank, count, rows=0):
-    window, signal = rank.window("w", (2, count), np.int32), rank.signal("s", count)
+    window, signal = rank.window("w", (128, count), np.int32), rank.signal("s", count)
     for column in range(count):
         window.put(1 - rank.id, (rows, column), 1)
     rank.fence()
@@ -269,7 +269,7 @@ def into_columns(rank, count, rows=0):
         window.read((rows, column))
 
 
-def into_columns_of_two_rows(rank, count):
+def into_whole_columns(rank, count):
     into_columns(rank, count, slice(None))
 
 
@@ -284,7 +284,7 @@ def calls_made(work):
     return next(calls)
 
 
-@pytest.mark.parametrize("program", [into_rows, into_columns, into_columns_of_two_rows])
+@pytest.mark.parametrize("program", [into_rows, into_columns, into_whole_columns])
 def test_the_work_of_a_proof_grows_as_the_number_of_puts(program):
     def prove(count):
         report = ranks.check(program, 2, args=(count,), exhaustive=True)
@@ -302,6 +302,20 @@ def test_a_race_is_found_among_many_puts_into_one_row(clash):
 
     [finding] = ranks.check(program, 2, schedules=1).findings
     assert f"row 1, column {clash}," in finding.message
+
+
+def test_rows_that_shared_many_puts_are_told_apart_again():
+    def program(rank, row):
+        window = rank.window("w", (3, 51), np.int32, fill=0)
+        if rank.id == 0:
+            for column in range(50):
+                window.put(0, (slice(None), column), 1)
+            window.read(([0, 0, 0], 50))
+        else:
+            window.put(0, (row, 50), 1)
+
+    verdicts = [ranks.check(program, 2, args=(row,), schedules=4).ok for row in (0, 1)]
+    assert verdicts == [False, True]
 
 
 def test_checks_in_several_threads_restore_the_collectors_threshold():
