@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ranks._wording import counted
+
 Kind = Literal["race", "signal-race", "deadlock", "uninitialized", "overflow", "error"]
 
 
@@ -65,24 +67,34 @@ class Report:
 
     @property
     def ok(self) -> bool:
+        """Whether the search found no fault. That is a proof only if `exhaustive` is true too."""
         return not self.findings
 
-    def __str__(self) -> str:
-        """The findings, then a last line that says whether this is a proof or a sample."""
-        count = len(self.findings)
-        found = f"{count} finding{'s' * (count > 1)}" if count else "no fault"
-        runs = f"{self.schedules:,} schedule{'s' * (self.schedules != 1)}"
+    @property
+    def coverage(self) -> str:
+        """A clause for people that says what the search covered.
+
+        It says whether this is a proof and for which ranks, or only a sample, and why an
+        exhaustive search was cut short. Programs should test `exhaustive` and `cut_short` instead.
+        """
+        schedules = counted(self.schedules, "schedule")
         if self.exhaustive:
-            on = f"{self.ranks} rank{'s' * (self.ranks != 1)}" if self.ranks else "these ranks"
-            verdict = (
-                f"{'exhaustive' if count else 'proved'}: {found} in any behaviour ({runs}), "
-                f"for {on} and these arguments, under this memory model"
+            ranks = counted(self.ranks, "rank") if self.ranks else "these ranks"
+            return (
+                f"{'proved for' if self.ok else 'covered'} every behaviour, in {schedules}, "
+                f"for {ranks} and these arguments, under this memory model"
             )
-        else:
-            verdict = f"sampled: {found} in {runs}{'' if count else ', which is not a proof'}"
         if self.cut_short:
-            verdict += f"; the exhaustive search was cut short, because {self.cut_short}"
-        return "\n\n".join([*map(str, self.findings), verdict])
+            return (
+                f"sampled {schedules}, which is not a proof: "
+                f"the exhaustive search was cut short because {self.cut_short}"
+            )
+        return f"sampled {schedules}, which is not a proof" if self.ok else f"sampled {schedules}"
+
+    def __str__(self) -> str:
+        """Lists the findings, and then says in one line what was covered and what was found."""
+        found = "no fault" if self.ok else counted(len(self.findings), "finding")
+        return "\n\n".join([*map(str, self.findings), f"{self.coverage} ({found})"])
 
 
 class ProtocolError(Exception):

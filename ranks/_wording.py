@@ -7,6 +7,11 @@ from ranks._site import user_traceback
 _MOST_RUNS = 6
 
 
+def counted(number: int, noun: str) -> str:
+    """'1 rank', '1,024 ranks'"""
+    return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"
+
+
 def listed(items: Sequence[str]) -> str:
     """'a', 'a and b', 'a, b and c'"""
     return items[0] if len(items) == 1 else f"{', '.join(items[:-1])} and {items[-1]}"
@@ -26,7 +31,7 @@ def numbered(noun: str, numbers: Iterable[int]) -> str:
         parts += [f"{run[0]}-{run[-1]}"] if len(run) > 3 else map(str, run)
     if len(runs) > _MOST_RUNS:
         parts.append(f"{sum(map(len, runs[_MOST_RUNS:]))} more")
-    return f"{noun}{'s' * (len(ordered) > 1)} {listed(parts)}"
+    return f"{noun}s {listed(parts)}" if len(ordered) > 1 else f"{noun} {listed(parts)}"
 
 
 def raised(rank: int, error: BaseException) -> str:

@@ -125,13 +125,11 @@ def _subject(options: Namespace) -> str:
     return f"{options.target} on {counted(options.ranks, 'rank')}"
 
 
-def _arguments(program: Program, options: Namespace) -> str:
-    """What a proof is limited to, besides the number of ranks."""
-    if program is trial:
-        return (
-            f"{counted(options.rounds or defaults.CHECK_ROUNDS, 'round')} of a small fixed routing"
-        )
-    return "these arguments"
+def _arguments(program: Program, options: Namespace) -> str | None:
+    """What the proof of a protocol is limited to, besides the number of ranks."""
+    if program is not trial:
+        return None
+    return f"{counted(options.rounds or defaults.CHECK_ROUNDS, 'round')} of a small fixed routing"
 
 
 def _replay_command(finding: ranks.Finding, options: Namespace) -> str | None:
@@ -144,7 +142,7 @@ def _replay_command(finding: ranks.Finding, options: Namespace) -> str | None:
     return shlex.join([*words, "--replay", finding.replay])
 
 
-def _print_text(report: ranks.Report, options: Namespace, arguments: str) -> None:
+def _print_text(report: ranks.Report, options: Namespace, arguments: str | None) -> None:
     screen = console()
     for finding in report.findings:
         print_finding(screen, finding, _replay_command(finding, options))

@@ -24,22 +24,18 @@ def print_finding(console: Console, finding: ranks.Finding, replay_command: str 
     console.print(Text("\n").join(lines), soft_wrap=True)
 
 
-def verdict(report: ranks.Report, subject: str, *, arguments: str, replayed: bool) -> Text:
-    """What was found, and whether that is a proof, a sample or one replayed schedule."""
-    schedules, after = counted(report.schedules, "schedule"), ""
-    if replayed:
-        how = "replayed 1 schedule"
-    elif report.exhaustive:
-        how = f"{'proved for' if report.ok else 'covered'} every behaviour, in {schedules}"
-        after = f". That holds for this number of ranks, {arguments} and this memory model."
-    elif report.cut_short:
-        how = f"not a proof: the search was cut short, and sampled {schedules}"
-        after = f". It was cut short because {report.cut_short}."
-    else:
-        how = f"sampled {schedules}{', which is not a proof' if report.ok else ''}"
+def verdict(report: ranks.Report, subject: str, *, arguments: str | None, replayed: bool) -> Text:
+    """What was found, and whether that is a proof, a sample or one replayed schedule.
+
+    `arguments` describes the program's arguments, where the command has chosen them.
+    """
+    coverage = "replayed 1 schedule" if replayed else report.coverage
     count = len(report.findings)
     found = (counted(count, "finding"), "bold red") if count else ("No fault", "bold green")
-    return Text.assemble(found, f" in {subject} ({how}){after}")
+    line = Text.assemble(found, f" in {subject} ({coverage})")
+    if report.exhaustive and arguments:
+        line.append(f". The arguments are {arguments}.")
+    return line
 
 
 def _line(console: Console, line: str, *, hang: int) -> Text:

@@ -69,7 +69,9 @@ def test_a_finding_is_the_failure_and_its_command_replays_it(run):
     source = "@pytest.mark.ranks(2, schedules=8)\ndef test_ring(rank): ring(rank, fence=False)"
     found = run(source)
     found.assert_outcomes(failed=1)
-    found.stdout.fnmatch_lines(["race: *test_it.py:*", "*no fence between*", "sampled: 1 finding*"])
+    found.stdout.fnmatch_lines(
+        ["race: *test_it.py:*", "*no fence between*", "sampled *(1 finding)"]
+    )
     [line] = [line for line in found.outlines if line.startswith("  replay: pytest ")]
     replayed = run(source, *shlex.split(line)[2:])
     replayed.stdout.fnmatch_lines(["race: *", "replayed"])

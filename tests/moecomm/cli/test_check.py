@@ -192,7 +192,8 @@ def test_ctrl_c_ends_even_a_program_that_catches_it(write, caught):
 
 def test_a_proof_says_what_it_covers_and_a_search_why_it_stopped(command, tmp_path):
     proved = command("check", "counter", "-n", 2, "--rounds", 3, "--exhaustive").out
-    assert "this number of ranks, 3 rounds of a small fixed routing and this memory" in proved
+    assert "(proved for every behaviour, in 1 schedule, for 2 ranks and these arguments" in proved
+    assert "this memory model). The arguments are 3 rounds of a small fixed routing." in proved
     (tmp_path / "claim.py").write_text("def main(rank): rank.signal('s', 1).fetch_add(0, 0, 1)")
     bounded = "check", f"{tmp_path / 'claim.py'}:main", "--exhaustive", "--schedules", 2
     assert "cut short because it reached the bound on schedules, 2" in command(*bounded).out

@@ -247,7 +247,7 @@ def test_a_search_that_is_cut_short_says_why(program, size, options, limit, reas
 def test_a_proof_says_what_it_covers():
     report = ranks.check(claim, 3, exhaustive=True, schedules=6)
     assert report.cut_short is None
-    assert str(report).endswith("for 3 ranks and these arguments, under this memory model")
+    assert report.coverage.endswith("for 3 ranks and these arguments, under this memory model")
 
 
 def into_rows(rank, count):
