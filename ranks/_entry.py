@@ -36,12 +36,16 @@ def run(
     """Runs `program(rank, *args)` on `size` ranks, and returns the results in rank order.
 
     Args:
-        backend: "sim" runs one checked schedule, chosen by `seed`, in this process. "mpi" joins
-            the launcher's job if there is one, and else starts its own.
+        program: A plain function, whose first argument is a `Rank`.
+        size: The number of ranks.
+        args: Further arguments of the program. Each rank gets its own copy.
+        backend: "sim" runs one checked schedule in this process. "mpi" joins the launcher's job
+            if there is one, and otherwise starts a process for each rank.
+        seed: Chooses the simulator's schedule.
         ranks_per_node: Splits a machine into nodes of this many ranks.
         max_steps: In the simulator, a run of more calls than this counts as a deadlock.
-        trace: A file to write the run to, for Perfetto, also if it shows a fault. Under a
-            launcher, rank 0 writes it.
+        trace: A file to write the run to, for Perfetto. It is written even if the run shows a
+            fault. Under a launcher, rank 0 writes it.
 
     Raises:
         ProtocolError: The run showed a fault. A program's own exception is its `__cause__`.
@@ -74,14 +78,23 @@ def check(
     progress: Callable[[], None] | None = None,
     trace: str | os.PathLike[str] | None = None,
 ) -> Report:
-    """Runs the program under many schedules, and reports every fault that one of them shows.
+    """Simulates a program under many schedules, and reports every fault that one of them shows.
 
     Args:
-        schedules: How many to sample. If given with `exhaustive`, the most to try.
-        exhaustive: Try every distinct behaviour instead. If that proves too many, the report's
-            `exhaustive` is false, its `cut_short` says why, and the usual sample is taken as well.
-        progress: Called after each schedule.
-        trace: A file to write one schedule to, for Perfetto: the first finding's, or a clean one.
+        program: A plain function, whose first argument is a `Rank`. It must be deterministic.
+        size: The number of ranks.
+        args: Further arguments of the program. Each rank gets its own copy in each run.
+        schedules: The number of schedules to sample. If it is passed together with `exhaustive`,
+            it is the most that the search may try.
+        seed: Chooses the sampled schedules.
+        exhaustive: Tries every distinct behaviour instead of a sample. If there are too many, the
+            report's `exhaustive` is false and its `cut_short` says why. The usual sample is then
+            taken as well, unless `schedules` was passed.
+        ranks_per_node: Splits the ranks into nodes of this many.
+        max_steps: A run of more calls than this counts as a deadlock.
+        progress: A function that is called after each schedule.
+        trace: A file to write one schedule to, for Perfetto. It is the first finding's schedule,
+            or a clean one if there is no finding.
     """
     job, path = Job(program, size, args, ranks_per_node, max_steps), destination(trace)
     found = search.Search(job, progress or _nothing)
@@ -107,11 +120,19 @@ def replay(
     ranks_per_node: int | None = None,
     trace: str | os.PathLike[str] | None = None,
 ) -> Report:
-    """Runs the schedule of a finding's `replay` token again, and writes it to `trace` if given.
+    """Runs the schedule that showed a finding again, and reports what it shows.
+
+    Args:
+        program: The program in which the finding was made.
+        size: The number of ranks that it had then.
+        token: The finding's `replay`.
+        args: The further arguments that the program had then.
+        ranks_per_node: The size that its nodes had then.
+        trace: A file to write the schedule to, for Perfetto.
 
     Raises:
-        ReplayError: The token is damaged or another program's, or the program has changed or is
-            not deterministic.
+        ReplayError: The token is damaged or is another program's, or the program has changed or
+            is not deterministic.
     """
     return search.replay(Job(program, size, args, ranks_per_node), token, destination(trace))
 

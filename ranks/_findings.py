@@ -14,10 +14,11 @@ class Finding:
     """One fault of a program.
 
     Attributes:
-        kind: Which rule of the memory model was broken.
-        message: What happened, where, and the likely fix. The first line stands alone.
-        replay: A token for `ranks.replay`, or None on the mpi backend or if the program
-            is not deterministic.
+        kind: The rule that was broken, which is "race", "signal-race", "deadlock",
+            "uninitialized" or "overflow". It is "error" if the program raised an exception.
+        message: What happened, where, and the likely fix. The first line can be read alone.
+        replay: A token for `ranks.replay`. It is None on the mpi backend, and if the program is
+            not deterministic.
         steps: The few steps of that token's schedule that lead to the fault, in order.
     """
 
@@ -49,14 +50,16 @@ def early_end_of(error: BaseException) -> EarlyEnd | None:
 
 @dataclass(frozen=True)
 class Report:
-    """The result of a search.
+    """The result of `check` or `replay`.
 
     Attributes:
-        findings: Merged by kind, source lines and window or signal, in the order that they arose.
-        schedules: How many were run.
-        exhaustive: True only if they covered every distinct behaviour.
-        cut_short: If an exhaustive search did not, where and why, and what to do about it.
-        ranks: How many ranks ran. A proof says nothing of other numbers.
+        findings: The faults, in the order that they arose. Those of one kind, at the same source
+            lines and on the same window or signal, are merged into one.
+        schedules: The number of schedules that were run.
+        exhaustive: Whether those schedules covered every distinct behaviour.
+        cut_short: Why an exhaustive search stopped before it had covered them all, and what to do
+            about that. Otherwise it is None.
+        ranks: The number of ranks that ran. A proof says nothing of other numbers.
     """
 
     findings: list[Finding]
@@ -98,7 +101,11 @@ class Report:
 
 
 class ProtocolError(Exception):
-    """A run showed faults, listed in `findings`. A program's own exception is the `__cause__`."""
+    """A run showed faults. If the program raised an exception, that is the `__cause__`.
+
+    Attributes:
+        findings: The faults that the run showed.
+    """
 
     def __init__(self, findings: Sequence[Finding]) -> None:
         self.findings = list(findings)
@@ -109,7 +116,11 @@ class ProtocolError(Exception):
 
 
 class MismatchError(ValueError):
-    """The ranks made different allocations. Each raises it, and `names[r]` is rank r's name."""
+    """The ranks asked for different windows or signals. Every rank raises this error.
+
+    Attributes:
+        names: `names[r]` is the name of the window or signal that rank r asked for.
+    """
 
     def __init__(self, message: str, names: Sequence[str] = ()) -> None:
         super().__init__(message)
@@ -121,4 +132,4 @@ class ReplayError(ValueError):
 
 
 class SetupError(Exception):
-    """This machine cannot run the job as asked: a wrong launcher, or too little memory."""
+    """This machine cannot run the job, for example for a wrong launcher or too little memory."""

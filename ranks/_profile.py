@@ -6,12 +6,14 @@ from dataclasses import dataclass, field
 
 @dataclass
 class Profile:
-    """What one rank did in one phase, summed over every time it entered it.
+    """What one rank did in one phase, summed over every time that it entered the phase.
 
     Attributes:
-        seconds: Host time, nested phases included. The simulator counts the rank's own turns.
-        bytes_put: Window bytes sent, by peer. Signals and nested phases are not included.
-        bytes_got: Window bytes fetched with `get`, by peer.
+        seconds: The host's time in the phase, with that of nested phases. The simulator counts
+            only the time in which this rank was running.
+        bytes_put: The bytes that it put into windows, for each peer. Signals are not counted,
+            and neither are nested phases.
+        bytes_got: The bytes that it fetched with `get`, for each peer.
     """
 
     seconds: float = 0.0

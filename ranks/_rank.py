@@ -16,12 +16,13 @@ from ranks._window import Window
 
 
 class Rank:
-    """One rank of a running program.
+    """A program's handle on one rank. The program gets it as its first argument.
 
     Attributes:
-        id: This rank's number, from 0.
-        size: How many ranks there are.
-        nodes: `nodes[r]` is rank r's node. Nodes may be unequal and interleaved.
+        id: This rank's number, counted from 0.
+        size: The number of ranks in the job.
+        nodes: `nodes[r]` is the number of rank r's node. Nodes may differ in size, and the ranks
+            of one node need not be consecutive.
     """
 
     def __init__(self, backend: Backend) -> None:
@@ -43,9 +44,20 @@ class Rank:
         *,
         fill: ArrayLike | None = None,
     ) -> Window:
-        """Makes an array on every rank, unwritten unless `fill` is given.
+        """Allocates an array on every rank, and returns this rank's handle on it.
 
-        Collective: it blocks until all ranks make the same call, and orders nothing else.
+        The call is collective: it blocks until all ranks have made the same call. It orders no
+        other operation.
+
+        Args:
+            name: Names the window in findings and traces. No two windows or signals share one.
+            shape: The shape of each rank's copy. The first axis counts its rows.
+            dtype: The type of its elements, which must have a fixed size.
+            fill: The first value of the elements, which is broadcast to `shape`. Without it, a
+                read of an element that nothing has written is an `uninitialized` finding.
+
+        Raises:
+            MismatchError: The ranks passed different arguments.
         """
         label = f"window {name!r}"
         extents = shape if isinstance(shape, Sequence | np.ndarray) else (shape,)
@@ -64,7 +76,20 @@ class Rank:
     def signal(
         self, name: str, slots: int, dtype: DTypeLike = np.int32, *, initial: ArrayLike = 0
     ) -> Signal:
-        """Makes `slots` atomic counters on every rank. Collective, like `window`."""
+        """Allocates atomic counters on every rank, and returns this rank's handle on them.
+
+        The call is collective, as `window` is.
+
+        Args:
+            name: Names the signal in findings and traces. No two windows or signals share one.
+            slots: The number of counters on each rank.
+            dtype: An integer type. A counter that leaves its range wraps around, which is an
+                `overflow` finding.
+            initial: The first value of all the counters, or one value for each.
+
+        Raises:
+            MismatchError: The ranks passed different arguments.
+        """
         label = f"signal {name!r}"
         shape = (whole_number(f"the number of slots of {label}", slots),)
         kind = np.dtype(dtype)
@@ -75,25 +100,31 @@ class Rank:
         return Signal(self._backend, Allocation("signal", self._claim(name), shape, kind, fill))
 
     def fence(self, queue: int = 0) -> None:
-        """What was issued on `queue` lands before what follows on it, to the same peer."""
+        """Makes the operations issued on `queue` so far land before those issued on it later.
+
+        It orders only operations that go to the same peer, and it does not wait for any to land.
+        """
         self._backend.fence(whole_number("queue", queue))
 
     def quiet(self, queue: int = 0) -> None:
-        """Returns once all that was issued on `queue` has landed."""
+        """Blocks until every operation that this rank has issued on `queue` has landed."""
         self._backend.quiet(whole_number("queue", queue))
 
     def sync(self) -> None:
-        """Returns once every rank has called it. It completes nothing that is in flight."""
+        """Blocks until every rank has called it. Operations in flight may still land afterwards."""
         self._backend.sync()
 
     def barrier(self) -> None:
-        """`quiet` on every queue, then `sync`."""
+        """Calls `quiet` on every queue and then `sync`, so all earlier operations have landed."""
         self._backend.quiet(None)
         self._backend.sync()
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
-        """Names a span for timings, traffic, traces and findings. It orders nothing."""
+        """Names the code in a `with` block for timings, traffic, traces and findings.
+
+        Phases may be nested. A phase orders no operation.
+        """
         if not isinstance(name, str):
             raise TypeError(f"a phase is named {name!r}, but a name must be a string")
         backend, outer = self._backend, self._backend.phase
@@ -106,7 +137,10 @@ class Rank:
             backend.end_phase(outer)
 
     def profile(self) -> dict[str, Profile]:
-        """Time and traffic so far, by phase. Nested names read "outer/inner"; none reads ""."""
+        """Returns this rank's time and traffic so far, for each phase.
+
+        A nested phase has the key "outer/inner". Traffic outside any phase has the key "".
+        """
         return copy.deepcopy(dict(self._profiles))
 
     def _claim(self, name: str) -> str:

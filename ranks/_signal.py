@@ -19,10 +19,20 @@ _Many = slice | range | list[int] | NDArray[np.integer[Any]]
 
 
 class Signal:
-    """Integer counters on every rank. Made by `Rank.signal`.
+    """Integer counters that exist on every rank. `Rank.signal` makes them.
 
-    A `slot` is an int, a slice or an integer array; an int gives an int back, the others an
-    array. A call on several slots is one operation for each. Values broadcast.
+    A `slot` argument is an int, a slice or an integer array. A method that returns values returns
+    an int for an int, and an array otherwise. A call on several slots makes one operation for
+    each, and its values are broadcast to the slots. A `cmp` argument is one of "==", "!=", "<",
+    "<=", ">" and ">=", with the counter on the left.
+
+    To observe a slot is to learn of the updates that made its value. Whatever was ordered before
+    those updates is then ordered before this rank's next step.
+
+    Attributes:
+        name: The name that it was allocated with.
+        slots: The number of counters on each rank.
+        dtype: The integer type of the counters.
     """
 
     def __init__(self, backend: Backend, request: Allocation) -> None:
@@ -37,11 +47,14 @@ class Signal:
         return f"Signal({self.name!r}, {self.slots}, {self.dtype})"
 
     def add(self, peer: int, slot: Positions, value: ArrayLike = 1, *, queue: int = 0) -> None:
-        """Issues an atomic add, which lands later. A repeated slot adds each time."""
+        """Issues an atomic add to the peer's counter, which lands later.
+
+        A slot that is named several times is added to each time.
+        """
         self._issue(peer, self._update("add", slot, value), queue)
 
     def set(self, peer: int, slot: Positions, value: ArrayLike, *, queue: int = 0) -> None:
-        """Issues an atomic store, which lands later."""
+        """Issues an atomic store to the peer's counter, which lands later."""
         self._issue(peer, self._update("set", slot, value), queue)
 
     @overload
@@ -49,7 +62,10 @@ class Signal:
     @overload
     def fetch_add(self, peer: int, slot: _Many, value: ArrayLike) -> Array: ...
     def fetch_add(self, peer: int, slot: Positions, value: ArrayLike) -> int | Array:
-        """Adds at once and returns the old value. No fence orders it after a put; `quiet` does."""
+        """Adds to the peer's counter at once, observes it, and returns its old value.
+
+        A fence does not order this call after an earlier put. Call `quiet` for that.
+        """
         peer = peer_number(peer, self._size)
         slots, shape = self._slots(slot)
         values = signal_values(value, shape, self._label)
@@ -66,7 +82,10 @@ class Signal:
     def compare_swap(
         self, peer: int, slot: Positions, expected: ArrayLike, value: ArrayLike
     ) -> int | Array:
-        """Stores `value` if the counter holds `expected`, at once. Returns the old value."""
+        """Stores `value` in the peer's counter at once, if that holds `expected`.
+
+        Either way, it observes the counter and returns its old value.
+        """
         peer = peer_number(peer, self._size)
         slots, shape = self._slots(slot)
         wanted = signal_values(expected, shape, self._label)
@@ -80,14 +99,17 @@ class Signal:
     @overload
     def read(self, slot: _Many) -> Array: ...
     def read(self, slot: Positions) -> int | Array:
-        """An atomic load of this rank's own counter, for polling."""
+        """Loads this rank's own counter atomically, observes it, and returns its value."""
         slots, shape = self._slots(slot)
         if not slots.size:
             return np.empty(shape, self.dtype)
         return _shaped(self._counters.read(slots), shape)
 
     def write(self, slot: Positions, value: ArrayLike) -> None:
-        """A plain store to this rank's own counter, for clearing. It can erase a late update."""
+        """Stores to this rank's own counter at once, usually to clear it.
+
+        The store is not atomic, so it can erase an update that is still on its way.
+        """
         update = self._update("set", slot, value)
         if update:
             self._counters.write(update.slots, update.values)
@@ -97,7 +119,11 @@ class Signal:
     @overload
     def wait(self, slot: _Many, cmp: str, value: ArrayLike) -> Array: ...
     def wait(self, slot: Positions, cmp: str, value: ArrayLike) -> int | Array:
-        """Blocks until each of this rank's slots has compared true, and returns what it saw."""
+        """Blocks until each of these slots on this rank has compared true with `value`.
+
+        Each slot is awaited on its own, so they need not all compare true at the same moment.
+        It observes the slots, and returns the value that satisfied each.
+        """
         slots, shape = self._slots(slot)
         values = signal_values(value, shape, self._label)
         _require_comparison(cmp)
@@ -106,7 +132,10 @@ class Signal:
         return _shaped(self._counters.wait(slots, cmp, values), shape)
 
     def wait_any(self, slots: Positions, cmp: str, value: ArrayLike) -> NDArray[np.intp]:
-        """Blocks until a slot compares true. Returns those that do, and observes only those."""
+        """Blocks until at least one of these slots on this rank compares true with `value`.
+
+        It returns the numbers of those that do, in ascending order, and observes only those.
+        """
         numbers, shape = self._slots(slots)
         values = signal_values(value, shape, self._label)
         _require_comparison(cmp)

@@ -26,10 +26,16 @@ from ranks._signal import Signal
 
 
 class Window:
-    """An array of the same shape on every rank. Made by `Rank.window`.
+    """An array of which every rank has a copy that all can reach. `Rank.window` makes it.
 
-    An `index` is an int, a slice or an integer array on the first axis, or a tuple of one of
-    those followed by ints and slices. Data broadcasts, and is never cast.
+    An `index` argument is an int, a slice or an integer array on the first axis, or a tuple of one
+    of those followed by ints and slices. Negative positions are refused. Data is broadcast to the
+    selected part. An array must have the window's dtype, because it is never cast.
+
+    Attributes:
+        name: The name that it was allocated with.
+        shape: The shape of each rank's copy.
+        dtype: The type of its elements.
     """
 
     def __init__(
@@ -48,14 +54,15 @@ class Window:
         return f"Window({self.name!r}, {self.shape}, {self.dtype})"
 
     def read(self, index: Index, *, out: Array | None = None) -> Array:
-        """A copy of part of this rank's own window, in `out` if given."""
+        """Returns a copy of part of this rank's own window, in `out` if that is given."""
         return self._load(self._backend.rank, region(index, self.shape, self._label), out)
 
     @contextmanager
     def borrow(self, index: Index) -> Iterator[Array]:
-        """A `read` that makes no copy where it need not. It lasts as long as the `with` block.
+        """Lends part of this rank's own window to a `with` block, without a copy if possible.
 
-        It is read-only and must not be used after the block. Its rows must not change in it.
+        This counts as a read that lasts until the block ends, so the rows must not change in that
+        time. The array is read-only, and must not be used after the block.
         """
         part, rank = region(index, self.shape, self._label), self._backend.rank
         if (view := self._memory.view(part)) is not None:
@@ -77,14 +84,17 @@ class Window:
             rows.reshape(-1).view(np.uint8).fill(0xFF)  # so that a later use goes wrong
 
     def get(self, peer: int, index: Index, *, out: Array | None = None) -> Array:
-        """Reads the peer's copy, at once. No fence orders it after a put; `quiet` does."""
+        """Reads part of the peer's copy at once, and returns it, in `out` if that is given.
+
+        A fence does not order this call after an earlier put. Call `quiet` for that.
+        """
         peer = peer_number(peer, self._size)
         part = region(index, self.shape, self._label)
         self._profiles[self._backend.phase].bytes_got[peer] += part.size * self.dtype.itemsize
         return self._load(peer, part, out)
 
     def write(self, index: Index, data: ArrayLike) -> None:
-        """Stores to this rank's own window, at once."""
+        """Stores `data` in this rank's own window, at once."""
         part, payload = self._outgoing(index, data, None)
         if part.size:
             self._memory.store(part, payload)
@@ -98,16 +108,24 @@ class Window:
         queue: int = 0,
         take: Positions | None = None,
     ) -> None:
-        """Issues a store to the peer's copy, which lands later. `data` may be reused at once.
+        """Issues a store to the peer's copy, which lands later.
 
-        With `take`, sends `data[take]` without making that copy first.
+        Args:
+            peer: The rank to write to, which may be this one.
+            index: The part of its copy to write. No row may be named twice.
+            data: The values. The caller may change them as soon as the call returns.
+            queue: The queue that `Rank.fence` and `Rank.quiet` must name to cover this put.
+            take: If it is given, `data[take]` is sent, without making that copy first.
         """
         self._put(peer, *self._outgoing(index, data, take), queue, None)
 
     def scatter(
         self, peers: Positions, rows: Positions, data: ArrayLike, *, queue: int = 0
     ) -> None:
-        """Issues `data[i]` to row `rows[i]` of rank `peers[i]`. As a `put` to each, but faster."""
+        """Issues a store of `data[i]` to row `rows[i]` of rank `peers[i]`, for every i.
+
+        It means the same as one `put` to each of those ranks, and is faster on MPI.
+        """
         targets, count = flat_positions(peers, self._size, "peer", "the job")
         numbers, shape = flat_positions(rows, self.shape[0], "row", self._label)
         if len(count) != 1 or count != shape:
@@ -117,8 +135,9 @@ class Window:
         array = typed_data(data, self.dtype, self._label)
         array = broadcast(array, (*count, *self.shape[1:]), self._label)
         places = np.sort(targets * self.shape[0] + numbers)
-        for place in places[1:][places[1:] == places[:-1]][:1]:
-            require_distinct(numbers[targets == place // self.shape[0]], "row", self._label)
+        repeated = places[1:][places[1:] == places[:-1]]
+        if repeated.size:
+            require_distinct(numbers[targets == repeated[0] // self.shape[0]], "row", self._label)
         whole_number("queue", queue)
         done = array.size and self._memory.scatter(targets, numbers, array)
         for peer, sent in enumerate(np.bincount(targets).tolist()):
@@ -141,7 +160,11 @@ class Window:
         queue: int = 0,
         take: Positions | None = None,
     ) -> None:
-        """A `put`, then an add or a set that lands after it. It says nothing of other puts."""
+        """Issues a `put`, and an update of the peer's `signal` that lands after it.
+
+        The update adds `value` to `slot`, or sets the slot to it if `op` is "set". It follows only
+        this call's data: an earlier put may still land after it, unless a fence lies between.
+        """
         if not isinstance(signal, Signal):
             raise TypeError(f"signal is {signal!r}: pass what rank.signal() returned")
         if op not in ("add", "set"):

@@ -25,9 +25,10 @@ def usable_cores() -> int:
 
 
 def thread_share(processes: int) -> int | None:
-    """The BLAS threads for each of this many processes, within affinity and a container's quota.
+    """Returns how many BLAS threads each of this many processes should use.
 
-    None if the user has chosen, with `OMP_NUM_THREADS` or a like variable.
+    The processes share the cores that this one may run on, within a container's quota. The result
+    is None if the user has chosen a number, with `OMP_NUM_THREADS` or a similar variable.
     """
     if any(os.environ.get(name) for name in _THREAD_LIMITS):
         return None

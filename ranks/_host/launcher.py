@@ -38,9 +38,9 @@ class Launcher:
 
     Attributes:
         rank: This process's rank in the job.
-        size: The number of processes in the job, or 0 if the launcher tells only MPI, as a bare
-            PMIx launcher and `mpiexec -pmi-port` do. `ranks.job_size()` always knows.
-        name: "MPICH", "Open MPI", "Slurm" or "PMIx".
+        size: The number of processes in the job. It is 0 if the launcher tells only MPI, as a bare
+            PMIx launcher and `mpiexec -pmi-port` do. `ranks.job_size()` always knows the number.
+        name: The kind of launcher, which is "MPICH", "Open MPI", "Slurm" or "PMIx".
     """
 
     rank: int
@@ -49,10 +49,10 @@ class Launcher:
 
 
 def launcher() -> Launcher | None:
-    """The mpiexec, mpirun or srun that started this process, or None. Does not start MPI.
+    """Returns the mpiexec, mpirun or srun that started this process, without starting MPI.
 
-    It is None in a process that has only inherited a launcher's variables, and wherever
-    `RANKS_IGNORE_LAUNCHER=1` is set.
+    The result is None if there is none, if this process has only inherited a launcher's variables,
+    or if `RANKS_IGNORE_LAUNCHER=1` is set.
     """
     found = None if is_ignoring() else _connected() or _plain_step()
     if found is None or _is_below_a_rank() or (found.name == SLURM and slurm.is_in_session()):

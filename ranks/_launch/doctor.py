@@ -20,13 +20,13 @@ _COMFORTABLE_BYTES = 256 * shared_memory.MIB
 
 @dataclass(frozen=True)
 class Diagnosis:
-    """One fact about this machine.
+    """One fact about this machine, as `diagnose` found it.
 
     Attributes:
         topic: What was looked at.
-        ok: False if it keeps jobs from running.
+        ok: Whether jobs can run as far as this fact goes.
         detail: What was found.
-        advice: What to change, or "". Something that is `ok` may still come with advice.
+        advice: What to change, or "" if nothing. A fact that is `ok` may still come with advice.
     """
 
     topic: str

@@ -40,9 +40,9 @@ def run(job: Job, trace: str | os.PathLike[str] | None = None) -> list[Any]:
 
 
 def job_size() -> int | None:
-    """The number of processes in the launcher's job, or None if this process is in none.
+    """Returns the number of processes in the launcher's job, or None if there is no launcher.
 
-    Where `Launcher.size` is 0 this starts MPI, so every process of the job must call it.
+    If `Launcher.size` is 0 this starts MPI, so every process of the job must call it.
     """
     started_by = launcher()
     if started_by is None:
