@@ -13,6 +13,7 @@ from moecomm._api.keywords import files_of, scenario_of, settings_of
 from moecomm._api.plans import plan_all
 from moecomm._api.runs import Runner
 from moecomm._api.stages import blaming_the_input, calling
+from moecomm._errors import InputError, shown
 from moecomm._io.reading import PathLike
 from moecomm._model.model import Model
 from moecomm._plan.plan import Plan
@@ -46,7 +47,7 @@ def run(
     output: PathLike | None = None,
     trace: PathLike | None = None,
     report: PathLike | None = None,
-    progress: Callable[[], None] | None = None,
+    progress: Callable[[], object] | None = None,
 ) -> RunResult:
     """Runs one MoE layer on many ranks and verifies it, as `moecomm run` does. It prints nothing.
 
@@ -81,13 +82,14 @@ def run(
         trace: Where to write a trace for Perfetto.
         report: Where to write an HTML report.
         progress: Called with no arguments when the ranks have finished, and then after each expert
-            that is verified.
+            that is verified. Under a launcher, only rank 0 verifies.
 
     Raises:
         InputError: A value or a file breaks a rule, or this machine cannot run the job.
         ranks.ProtocolError: A protocol of your own showed a fault.
     """
     given = dict(locals())
+    _require_one_value_each(given)
     with blaming_the_input():
         settings = settings_of(given)
         scenario = scenario_of(
@@ -116,7 +118,7 @@ def plan(
     topology: PathLike = defaults.TOPOLOGY,
     csv: PathLike | None = None,
     report: PathLike | None = None,
-    progress: Callable[[], None] | None = None,
+    progress: Callable[[], object] | None = None,
 ) -> Plan:
     """Sizes windows and estimates device time, as `moecomm plan` does. It prints nothing.
 
@@ -133,9 +135,20 @@ def plan(
         InputError: A value or a file breaks a rule.
     """
     given = dict(locals())
+    _require_one_value_each(given)
     with blaming_the_input():
         scenarios, files = [scenario_of(given)], files_of(given)
         return plan_all(scenarios, topology, files, calling(progress), _as_call(plan, given))[0]
+
+
+def _require_one_value_each(given: Mapping[str, Any]) -> None:
+    """These three flags take lists, so their keywords invite them."""
+    for name in ("ranks", "quant", "protocol"):
+        if isinstance(given[name], list | tuple | set | range):
+            raise InputError(
+                f"{name} is {shown(given[name])}, but a call takes one value: "
+                "make a call for each, in a loop"
+            )
 
 
 def _as_call(function: Callable[..., object], given: Mapping[str, Any]) -> str:

@@ -1,21 +1,27 @@
 """How long work tells of its progress, and how it fails."""
 
+import inspect
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
 
 import ranks
-from moecomm._errors import InputError
+from moecomm._errors import InputError, shown
 
 # Called with what is about to be done, and its number of steps if that is known. The block gets a
 # function to call after each step.
 Stage = Callable[[str, int | None], AbstractContextManager[Callable[[], None]]]
 
 
-def calling(progress: Callable[[], None] | None) -> Stage:
+def calling(progress: Callable[[], object] | None) -> Stage:
     """Stages that only call `progress`: after each step, or at the end if they count none."""
-    if progress is not None and not callable(progress):
-        raise InputError(f"progress is {progress!r}, but it must be a function of no arguments")
-    advance = progress or (lambda: None)
+    if progress is not None and not _takes_no_arguments(progress):
+        raise InputError(
+            f"progress is {shown(progress)}, but it must be a function of no arguments"
+        )
+
+    def advance() -> None:
+        if progress is not None:
+            progress()
 
     @contextmanager
     def stage(what: str, steps: int | None) -> Iterator[Callable[[], None]]:
@@ -24,6 +30,16 @@ def calling(progress: Callable[[], None] | None) -> Stage:
             advance()
 
     return stage
+
+
+def _takes_no_arguments(function: Callable[[], object]) -> bool:
+    try:
+        inspect.signature(function).bind()
+    except TypeError:
+        return False
+    except ValueError:  # a built-in function may not tell its signature
+        pass
+    return True
 
 
 @contextmanager

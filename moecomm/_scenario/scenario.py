@@ -10,7 +10,14 @@ import numpy as np
 
 from moecomm import _defaults as defaults
 from moecomm._arrays import Array, Ints
-from moecomm._errors import InputError, require_choice, require_count, require_flag, require_path
+from moecomm._errors import (
+    InputError,
+    require_choice,
+    require_count,
+    require_flag,
+    require_path,
+    shown,
+)
 from moecomm._io.reading import PathLike
 from moecomm._model.layers import moe_layer
 from moecomm._model.loading import load_model, load_weights
@@ -210,18 +217,23 @@ def _source(given: object) -> str | Model:
         return given
     if isinstance(given, str | os.PathLike):
         return os.fsdecode(given)
-    raise InputError(f"model is {given!r:.60}, but it must be a name, a path or a moecomm.Model")
+    raise InputError(f"model is {shown(given)}, but it must be a name, a path or a moecomm.Model")
 
 
 def _routing(given: Any) -> str | Array:
     """A number is a skew, as it is on the command line."""
     if isinstance(given, os.PathLike):
         return os.fsdecode(given)
-    if isinstance(given, str | numbers.Real):
+    if isinstance(given, str | numbers.Real) and not isinstance(given, bool):
         return str(given)
     try:
-        return np.asarray(given)
+        ids = np.asarray(given)
     except ValueError:
         raise InputError(
             "routing is ragged, but every token needs top_k ids: use -1 for no expert"
         ) from None
+    if ids.ndim == 0:
+        raise InputError(
+            f"routing is {shown(given)}, but it must be a name, a skew, a path or an array of ids"
+        )
+    return ids

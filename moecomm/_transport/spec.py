@@ -8,7 +8,7 @@ from typing import Any
 import ml_dtypes
 import numpy as np
 
-from moecomm._errors import InputError, require_choice, require_count
+from moecomm._errors import InputError, require_choice, require_count, shown
 from moecomm._io.targets import names_a_file, split_target
 from moecomm._transport.formats import FORMATS
 from moecomm._transport.protocol_names import BUILT_IN_PROTOCOLS
@@ -89,16 +89,17 @@ def require_protocol_class(found: object, *, given: object) -> None:
 
 def unknown_protocol(given: object) -> InputError:
     return InputError(
-        f"protocol is {given!r}, which is not known: use one of {', '.join(BUILT_IN_PROTOCOLS)}, "
+        f"protocol is {shown(given)}, which is not known: "
+        f"use one of {', '.join(BUILT_IN_PROTOCOLS)}, "
         "or a subclass of moecomm.Protocol, as file.py:Name"
     )
 
 
 def token_dtype(given: Any) -> np.dtype[Any]:
     try:
-        name = np.dtype(given).name
+        name = "None" if given is None else np.dtype(given).name  # NumPy reads None as float64
     except (TypeError, ValueError, SyntaxError):
-        name = repr(given)
+        name = shown(given)
     if name not in DTYPES:
         raise InputError(f"dtype is {name}, but tokens are 16-bit: use bfloat16 or float16")
     return DTYPES[name]
