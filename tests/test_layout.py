@@ -1,0 +1,73 @@
+"""What docs/architecture.md says of changing the code, tried on a copy of it."""
+
+import json
+import os
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.moecomm.command import BIN, TINY_CONFIG, spawn
+
+ROOT = Path(__file__).parents[1]
+# Scales for 64 elements, where the built-in fp8 has them for 128.
+NEW_FORMAT = """
+FORMATS["fp8-64"] = FORMATS["fp8"]._replace(options={"block": 64}, block=64)
+"""
+
+
+@pytest.fixture
+def copy(tmp_path):
+    for package in ("moecomm", "quant", "ranks"):
+        shutil.copytree(ROOT / package, tmp_path / package)
+    shutil.copy(ROOT / "pyproject.toml", tmp_path)
+    return tmp_path
+
+
+def append(path, text):
+    with path.open("a") as file:
+        file.write(text)
+
+
+def spawn_in(copy, *command):
+    return spawn(*command, cwd=copy, env=os.environ | {"PYTHONPATH": str(copy), "COLUMNS": "200"})
+
+
+@pytest.mark.parametrize("words", [[], ["run"], ["plan"], ["check"], ["doctor"]], ids=str)
+def test_help_imports_nothing_heavy(words):
+    done = spawn(sys.executable, "-X", "importtime", "-m", "moecomm", *words, "--help")
+    imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}
+    assert done.out.startswith("usage: moecomm") and "moecomm._cli.parser" in imported
+    assert not imported & {"numpy", "mpi4py", "rich"}
+
+
+def test_a_new_wire_format_touches_one_file(copy):
+    append(copy / "moecomm/_transport/formats.py", NEW_FORMAT)
+    (copy / "config.json").write_text(json.dumps(TINY_CONFIG | {"hidden_size": 256}))
+    moecomm = sys.executable, "-m", "moecomm"
+    flags = "--model", "config.json", "-n", 2, "--tokens", 4, "--quant", "fp8,fp8-64", "--json"
+    flags += "--routing", "uniform", "--report", "report.html"
+    old, new = spawn_in(copy, *moecomm, "run", "--backend", "sim", *flags).json["runs"]
+    assert new["verified"] and new["dispatch_row_bytes"] == 256 + 4 * 4
+    assert 0 < new["relative_error"]["float32"] != old["relative_error"]["float32"]
+    planned = spawn_in(copy, *moecomm, "plan", *flags).json["plans"][1]
+    assert planned["dispatch"]["matrix"] == new["dispatch"]["matrix"] != old["dispatch"]["matrix"]
+    assert "fp8-64" in spawn_in(copy, *moecomm, "run", "--help").out
+
+
+@pytest.mark.skipif(not (BIN / "lint-imports").exists(), reason="needs the lint extra")
+@pytest.mark.parametrize(
+    ("file", "imported", "contract"),
+    [
+        ("moecomm/_transport/formats.py", "moecomm._transport.wire", "in a circle"),
+        ("quant/_formats.py", "quant._mx", "in a circle"),
+        ("moecomm/_transport/spec.py", "moecomm._protocols.base", "the floors of moecomm"),
+        ("moecomm/_plan/timing.py", "moecomm._run.bits", "the floors of moecomm"),
+        ("moecomm/_api/calls.py", "argparse", "knows argparse"),
+    ],
+)
+def test_import_linter_refuses_a_wrong_import(copy, file, imported, contract):
+    append(copy / file, f"import {imported}\n")
+    done = spawn_in(copy, BIN / "lint-imports", "--no-cache")
+    assert done.status == 1 and f"{contract} BROKEN" in done.out, done.out
