@@ -25,6 +25,7 @@ class Tile:
 
     @property
     def elements(self) -> int:
+        """How many elements of the output it covers."""
         return _length(self.rows) * _length(self.columns)
 
 
@@ -57,6 +58,7 @@ class MatmulPlan:
 
     @property
     def tiles(self) -> tuple[Tile, ...]:
+        """The tiles of all slices, by slice, then by round, then by core."""
         return tuple(tile for part in self.slices for tile in part.tiles)
 
     @property

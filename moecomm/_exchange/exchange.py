@@ -65,6 +65,7 @@ class Exchange:
     `InputError` has sent nothing, and can be made again.
 
     Attributes:
+        spec: The sizes and formats that it was made with.
         experts: The expert in each of this rank's slots.
     """
 

@@ -42,6 +42,9 @@ class Layer:
     With `norm`, the layer starts with the fused residual add and RMS norm, whose MX codes are
     dispatched as they are. The router then sees what those codes stand for. A shared expert runs
     on each token's own rank. With `exchange_only`, no expert is loaded: each only scales its rows.
+
+    Attributes:
+        exchange: The `Exchange` that it dispatches and combines with.
     """
 
     def __init__(

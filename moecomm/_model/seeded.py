@@ -15,25 +15,33 @@ _TOKENS_PER_STREAM = 16
 
 @dataclass(frozen=True)
 class SeededWeights:
-    """Random bfloat16 weights for a model, scaled to keep activations near 1."""
+    """Random bfloat16 weights for a model, scaled to keep activations near 1.
+
+    Each call makes its arrays anew, and the same `seed` gives the same values on every rank.
+    """
 
     model: Model
     seed: int = 0
 
     def router(self) -> Array:
+        """The router's matrix, [num_experts, hidden]."""
         return _matrix(self._stream(_ROUTER), self.model.num_experts, self.model.hidden)
 
     def router_bias(self) -> Array:
+        """The router's bias, float32 [num_experts]."""
         # Small beside the gaps between the best scores, so that the load stays about even.
         return self._stream(_BIAS).uniform(-0.005, 0.005, self.model.num_experts).astype(np.float32)
 
     def norm(self) -> Array:
+        """The gain of the RMS norm before the layer, [hidden]."""
         return self._stream(_NORM).uniform(0.5, 1.5, self.model.hidden).astype(ml_dtypes.bfloat16)
 
     def expert(self, number: int) -> tuple[Array, Array]:
+        """Gate and up, [2 * width, hidden] with the gate first; and down, [hidden, width]."""
         return self._swiglu(self._stream(_EXPERT, number), self.model.width)
 
     def shared(self) -> tuple[Array, Array] | None:
+        """The shared experts as one expert of `shared_width`, or None if there are none."""
         width = self.model.shared_width
         return self._swiglu(self._stream(_SHARED), width) if width else None
 

@@ -17,6 +17,8 @@ class Protocol(ABC):
     of ranks may have nothing to exchange.
 
     Attributes:
+        rank: This rank, through which the protocol allocates and orders its operations.
+        spec: The exchange's sizes and formats, which are the same on every rank.
         round: How many rounds this rank has completed. `Exchange` counts them.
         sums_by_node: Set it if each node's part of a sum is rounded (to even) on its own. Weights
             must then come with dispatch, and smoothing is refused, since a token travels once.
@@ -26,23 +28,38 @@ class Protocol(ABC):
     _traffic: ClassVar[type[DirectTraffic]] = DirectTraffic  # for plan and the memory guard
 
     def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
-        """Collective. Subclasses allocate here, with names that begin with `name`."""
+        """Making one is collective.
+
+        A subclass allocates its windows and signals here, under names that begin with `name`.
+        """
         self.rank = rank
         self.spec = spec
         self.round = 0
 
     @abstractmethod
     def send_dispatch(self, outgoing: Outgoing) -> None:
-        """Starts this rank's tokens on their way."""
+        """Starts this rank's tokens on their way, usually with a `Mailbox.put` to every rank."""
 
     @abstractmethod
     def receive_dispatch(self) -> Incoming:
-        """Waits for the rows of every rank, and returns them."""
+        """Waits for the rows of every rank and returns them, usually from `Mailbox.collect`."""
 
     @abstractmethod
     def send_combine(self, y: Array, incoming: Incoming) -> None:
-        """Starts `y[i]`, the result for row i of `incoming`, on its way back."""
+        """Starts `y[i]`, the result for row i of `incoming`, on its way back.
+
+        `y` is [rows, hidden] in the spec's dtype. `Results.put` can send all of it.
+        """
 
     @abstractmethod
     def receive_combine(self, outgoing: Outgoing, weights: Floats, shared: Array | None) -> Array:
-        """Waits for the results for this rank's tokens, and returns their sums."""
+        """Waits for the results for this rank's tokens, and returns their sums.
+
+        The sums are [tokens, hidden] in the spec's dtype. `Results.sum` makes them from the same
+        three arguments.
+
+        Args:
+            outgoing: What `send_dispatch` got in this round.
+            weights: [tokens, top_k], the factor of each result.
+            shared: [tokens, hidden], which is added unweighted, or None.
+        """

@@ -84,6 +84,8 @@ class Result:
         balance: The balancer's figures, if it ran.
         tokens: Over all ranks.
         dispatch_row_bytes: One row's elements and scales.
+        dispatch, combine: The bytes that each phase moves in one round.
+        rank_load, expert_load: The rows that each rank, and each expert, receives in one round.
         notes: What you should know about this result.
     """
 

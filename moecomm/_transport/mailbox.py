@@ -64,7 +64,11 @@ def region_rows(spec: ExchangeSpec, slots: Slots) -> int:
 
 
 class Mailbox:
-    """Dispatch's windows: two halves of a region for each source, with its rows and counts."""
+    """Dispatch's windows: two halves of a region for each source, with its rows and counts.
+
+    Making one is collective. A `half` is 0 or 1, so that two rounds can be under way at once.
+    It moves data and orders nothing: fences and signals are the protocol's job.
+    """
 
     def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
         slots, wire = Slots(spec, rank.size), dispatch_wire(spec)
@@ -115,7 +119,13 @@ def result_window(rank: ranks.Rank, spec: ExchangeSpec, name: str, rows: int) ->
 
 
 class Results:
-    """Combine's window, in which row `token * top_k + k` takes that pair's result."""
+    """Combine's window, in which row `token * top_k + k` takes that pair's result.
+
+    Making one is collective. Like `Mailbox`, it orders nothing.
+
+    Attributes:
+        window: That window, [max_tokens * top_k, hidden], for a protocol that fills it itself.
+    """
 
     def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
         self.window = result_window(rank, spec, f"{name}.results", spec.max_tokens * spec.top_k)
