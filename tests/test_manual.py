@@ -9,6 +9,7 @@ import pytest
 import moecomm
 import quant
 import ranks
+from scripts import api_reference
 from tests.moecomm.command import BIN, spawn
 from tests.test_promises import flags_of
 
@@ -70,3 +71,25 @@ def test_the_reference_names_everything_public():
     names = [*moecomm.__all__, *quant.__all__, *ranks.__all__]
     names += [flag for command in ("run", "plan", "check") for flag in flags_of(command)]
     assert [name for name in names if not re.search(rf"`{name}[` ]", text)] == []
+
+
+def test_the_api_reference_is_fresh():
+    page = PAGES["api.md"].read_text(encoding="utf-8")
+    assert page == api_reference.page(), "run python -m scripts.api_reference"
+
+
+def test_everything_in_the_api_reference_has_a_docstring():
+    assert api_reference.undocumented() == []
+
+
+def test_the_api_reference_has_what_a_protocol_and_a_result_need():
+    page = api_reference.page()
+    headings = re.findall(r"^###+ (.*)", page.replace("`", ""), re.MULTILINE)
+    halves = "send_dispatch", "receive_dispatch", "send_combine", "receive_combine"
+    wanted = {"Mailbox.put", "Route.to", "Result.to_json", *(f"Protocol.{half}" for half in halves)}
+    nested = "Traffic", "TimedTraffic", "Link", "Load", "Balance", "Topology"
+    wanted |= {f"class {name}" for name in ("moecomm.Outgoing", "moecomm.Route", *nested)}
+    assert wanted <= set(headings)
+    assert len({heading.lower() for heading in headings}) == len(headings)  # or anchors would clash
+    assert "def put(self, peer: int, half: int, outgoing: Outgoing, *, source: int | None" in page
+    assert '    routing: PathLike | ArrayLike = "model",\n' in page
