@@ -106,10 +106,6 @@ class Layer:
         output = self.exchange.combine(y, got, shared=shared)
         return LayerOutput(output, expert_ids, weights, got.counts, residual)
 
-    def _scale_by(self, gains: Callable[[int], Floats]) -> None:
-        """Gives the stand-ins other factors. The first ones repeat every 127 experts."""
-        self._experts = StandIns(self.exchange.experts, gains, self.exchange.spec.dtype)
-
     def _shared_output(self, rows: Rows) -> Array | None:
         if not self._shared:
             return None
@@ -123,3 +119,11 @@ class Layer:
                 return (self._router or Router(self._model, self._weights))(x)
             except InputError as error:
                 raise InputError(f"rank {self._rank.id}: {error}") from None
+
+
+class ProbedLayer(Layer):
+    """The layer of a run, whose later rounds probe for faults."""
+
+    def scale_by(self, gains: Callable[[int], Floats]) -> None:
+        """Gives the stand-ins other factors. The first ones repeat every 127 experts."""
+        self._experts = StandIns(self.exchange.experts, gains, self.exchange.spec.dtype)

@@ -9,7 +9,7 @@ from moecomm._arrays import Array, Floats
 from moecomm._model.model import Model
 
 _ROUTER, _EXPERT, TOKENS, RESIDUAL, _NORM, _BIAS, _SHARED = range(7)  # independent streams
-_GAINS, _FIRST_PROBE = 7, 8
+_GAINS, ROUTING, _FIRST_PROBE = 7, 8, 9
 _TOKENS_PER_STREAM = 16
 
 

@@ -1,6 +1,7 @@
 """A run's verdict in words, the same for every report."""
 
 from moecomm._run.result import RunResult
+from moecomm._transport.formats import FORMATS
 from moecomm._units import as_error, counted
 
 
@@ -23,7 +24,22 @@ def verdict_sentence(run: RunResult) -> str:
             f". The output is far from float32 on the same routing: "
             f"its relative error is {as_error(run.gross_error)}"
         )
+    if is_far_from_input(run):
+        found += (
+            f". The output is far from the one in the input file: "
+            f"its relative error is {as_error(run.relative_error.input_file)}"
+        )
+        if not _is_gross(run, run.relative_error.float32):
+            found += ", so check that the file is of this --model and --layer"
     return found
+
+
+def is_far_from_input(run: RunResult) -> bool:
+    return "input_file" in run.relative_error and _is_gross(run, run.relative_error.input_file)
+
+
+def _is_gross(run: RunResult, error: float | None) -> bool:
+    return error is None or error > FORMATS[run.quant].gross_error
 
 
 def what_ran(run: RunResult) -> str:
@@ -34,9 +50,9 @@ def what_ran(run: RunResult) -> str:
 
 
 def error_scope(runs: list[RunResult]) -> str:
-    """What the error of these runs comes from, as a sentence."""
+    """What these runs' error against float32 comes from, as a sentence."""
     if all(run.quant == "none" for run in runs):
-        return "Nothing is quantised, so the error is that of rounding to 16 bits."
+        return "Nothing is quantised, so the error against float32 is that of rounding to 16 bits."
     if runs[0].exchange_only:
         return "No expert ran, so the error is that of the wire format alone."
     return "The error is not the wire's alone: --quant also quantises the experts."

@@ -8,9 +8,11 @@ import numpy as np
 
 from moecomm._arrays import Floats, Ints, block_sizes
 from moecomm._model.model import Model, Weights
-from moecomm._model.seeded import probe_streams, seeded_gains, seeded_tokens
+from moecomm._model.seeded import ROUTING, probe_streams, seeded_gains, seeded_tokens
 from moecomm._protocols.lookup import protocol_class
 from moecomm._scenario.tokens import Tokens
+from moecomm._transport.formats import FORMATS
+from moecomm._transport.routing import NO_EXPERT
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._workload.tensors import Batch
 from moecomm._workload.workload import Workload
@@ -18,6 +20,7 @@ from moecomm._workload.workload import Workload
 # Later rounds take this many sets of tokens in turn, since the reference must compute each set.
 # It is prime, so that it does not fall in step with a protocol's alternating buffers.
 PROBES = 7
+CHECK = PROBES  # the probe of the check round, which comes last and counts in no figure
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -72,18 +75,26 @@ class Experiment:
         return protocol_class(self.spec.protocol).sums_by_node
 
     @property
-    def later_rounds(self) -> int:
-        """The rounds after the first. A lone round that could hide a fault gets a check round.
-
-        Only seeded tokens, routed by the model through real experts, are sure to have distinct
-        rows, weights and experts.
-        """
-        distinct = not (self.batch or self.exchange_only) and self.workload.expert_ids is None
-        return self.rounds - 1 if distinct else max(self.rounds - 1, 1)
+    def gross_above(self) -> float:
+        return FORMATS[self.spec.quant].gross_error
 
     @property
-    def probes(self) -> int:
-        return min(self.later_rounds, PROBES)
+    def later_rounds(self) -> int:
+        """The rounds after the first, with the check round.
+
+        Only a lone round of seeded tokens, routed by the model through real experts, does without
+        that. It is sure to have distinct rows, weights and experts, and nothing in it can be stale.
+        """
+        distinct = not (self.batch or self.exchange_only) and self.workload.expert_ids is None
+        return 0 if distinct and self.rounds == 1 else self.rounds
+
+    @property
+    def probes(self) -> list[int]:
+        """Those that the later rounds use."""
+        return [*range(min(self.rounds - 1, PROBES)), CHECK] if self.later_rounds else []
+
+    def probe_of(self, round: int) -> int:
+        return CHECK if round == self.rounds else (round - 1) % PROBES
 
     def share_of(self, rank: int | None) -> tuple[int, int]:
         """Where one rank's tokens start and stop, or all of them."""
@@ -106,8 +117,11 @@ class Experiment:
     def probe(self, number: int, expert_ids: Ints, rank: int | None = None) -> Batch:
         """The tokens of a later round: the first round's experts, with new values and weights.
 
-        So every round moves the same bytes, but a stale row or a misplaced weight shows.
+        So every round moves the same bytes, but a stale row or a misplaced weight shows. The check
+        round has other experts too, so that a stale count or destination does.
         """
+        if number == CHECK:
+            expert_ids = self._rerouted(expert_ids, *self.share_of(rank))
         seeded, top_k = partial(seeded_tokens, self.seed, *self.share_of(rank)), self.model.top_k
         tokens, residual, weights = probe_streams(number)
         # A token's weights rise with k, and each is moved by less than half a step.
@@ -122,3 +136,14 @@ class Experiment:
     def probe_gains(self, expert: int) -> Floats:
         """What an expert multiplies its rows by in the later rounds of the exchange alone."""
         return seeded_gains(self.seed, expert, self.model.hidden)
+
+    def _rerouted(self, ids: Ints, start: int, stop: int) -> Ints:
+        """Of three tokens, two get other experts. Some of those get fewer, and a few none."""
+        experts, top_k = self.model.num_experts, self.model.top_k
+        draws = seeded_tokens(self.seed, start, stop, 2, ROUTING).view(np.uint32).astype(np.int64)
+        first = ids[:, :1] + 1 + draws[:, :1] % max(experts - 1, 1)
+        stride = 1 + draws[:, 1:] % (experts // top_k)  # so short that no expert comes twice
+        tokens, ks = np.arange(start, stop)[:, None], np.arange(top_k)
+        dropped = (tokens % 3 == 1) & (ks == tokens // 3 % top_k) | (tokens % 12 == 7)
+        others = np.where(dropped, NO_EXPERT, (first + stride * ks) % experts)
+        return np.where(tokens % 3 == 2, ids, others)

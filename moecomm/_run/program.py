@@ -8,9 +8,9 @@ from threadpoolctl import threadpool_limits
 
 import ranks
 from moecomm._arrays import Array, Ints
-from moecomm._layer.layer import Layer, LayerOutput
+from moecomm._layer.layer import Layer, LayerOutput, ProbedLayer
 from moecomm._run.bits import digest
-from moecomm._run.experiment import PROBES, Experiment
+from moecomm._run.experiment import CHECK, Experiment
 from moecomm._workload.tensors import Batch
 
 
@@ -27,7 +27,7 @@ class RankResult:
     residual: Array | None
     expert_ids: Ints
     counts: Ints
-    digests: list[bytes]
+    digests: dict[int, bytes]
     differing_round: int | None
     profile: dict[str, ranks.Profile]
     nodes: tuple[int, ...]
@@ -37,7 +37,7 @@ def run_rank(rank: ranks.Rank, experiment: Experiment, blas_threads: int | None)
     if blas_threads:
         threadpool_limits(blas_threads)
     with rank.phase("setup"):
-        layer = Layer(
+        layer = ProbedLayer(
             rank,
             experiment.spec,
             model=experiment.model,
@@ -62,24 +62,22 @@ def run_rank(rank: ranks.Rank, experiment: Experiment, blas_threads: int | None)
 
 
 def _later_rounds(
-    rank: ranks.Rank, experiment: Experiment, layer: Layer, expert_ids: Ints
-) -> tuple[list[bytes], int | None]:
-    digests: list[bytes] = []
+    rank: ranks.Rank, experiment: Experiment, layer: ProbedLayer, expert_ids: Ints
+) -> tuple[dict[int, bytes], int | None]:
+    digests: dict[int, bytes] = {}
     differing_round = None
     if experiment.exchange_only:
-        layer._scale_by(experiment.probe_gains)
+        layer.scale_by(experiment.probe_gains)
     for number in range(1, 1 + experiment.later_rounds):
-        probe = (number - 1) % PROBES
+        probe = experiment.probe_of(number)
         # In another order each time, so that a stale origin cannot pass for a new one either.
         order = np.roll(np.arange(len(expert_ids)), number)
-        with nullcontext() if number < experiment.rounds else rank.phase("check"):
+        with rank.phase("check") if probe == CHECK else nullcontext():
             result = _one_round(layer, experiment.probe(probe, expert_ids, rank.id).take(order))
         back = np.argsort(order)
         residual = None if result.residual is None else result.residual[back]
         found = digest(result.output[back], residual, result.counts)
-        if probe == len(digests):
-            digests.append(found)
-        elif found != digests[probe] and differing_round is None:
+        if found != digests.setdefault(probe, found) and differing_round is None:
             differing_round = number
     return digests, differing_round
 

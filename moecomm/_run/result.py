@@ -37,7 +37,8 @@ class RunResult(Result):
         exchange_only_reason: Why the experts were left out though that was not asked for, or None.
         relative_error: The output's relative L2 error against `float32` and, if the input has an
             output, against that `input_file`. None if it is not finite.
-        gross_error: The error against float32 on the same routing if it is above 0.5, else None.
+        gross_error: The error against float32 on the same routing if it is gross for the format,
+            else None.
         host_seconds: For each phase, each rank's mean time in a round.
     """
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from moecomm._arrays import Array, Ints, locate
 from moecomm._run.bits import differing_rows, digest
-from moecomm._run.experiment import Experiment
+from moecomm._run.experiment import CHECK, Experiment
 from moecomm._run.program import RankResult
 from moecomm._run.reference.kernels import blocks
 from moecomm._run.reference.layer import (
@@ -20,8 +20,6 @@ from moecomm._run.reference.layer import (
     stand_in_gain,
 )
 from moecomm._workload.tensors import Batch
-
-_GROSS_ERROR = 0.5  # above what any format costs on the seeded tokens of the default run
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,7 +52,7 @@ class _Verifier:
         self, experiment: Experiment, results: list[RankResult], advance: Callable[[], None]
     ) -> None:
         self._experiment, self._results, self._advance = experiment, results, advance
-        self._passes = cycle(range(1 + experiment.probes))
+        self._passes = cycle(range(1 + len(experiment.probes)))
         spec = experiment.spec
         # Worked out afresh, and not by the exchange's own code.
         self._placement = spec.placement or [
@@ -88,20 +86,23 @@ class _Verifier:
             or _wrong_kernel(reference)
             or self._not_finite(batch, output, reference.float32_same_routing)
         )
-        gross_error = error if error and error > _GROSS_ERROR else None
+        gross_error = error if error and error > self._experiment.gross_above else None
         return Verdict(mismatch, errors, gross_error, reference.routing.ids)
 
     def later_rounds(self, ids: Ints) -> str | None:
-        experiment, settings, counts = self._experiment, self._settings, self._counts(ids)
+        experiment, settings = self._experiment, self._settings
         if experiment.exchange_only:
             settings = replace(settings, gains=experiment.probe_gains)
-        for probe in range(experiment.probes):
+        for probe in experiment.probes:
             reference = self._reference(settings, experiment.probe(probe, ids), in_float32=False)
+            counts = self._counts(reference.routing.ids)
             for rank, result in enumerate(self._results):
                 own = slice(*experiment.share_of(rank))
                 residual = None if reference.residual is None else reference.residual[own]
                 if result.digests[probe] != digest(reference.output[own], residual, counts[rank]):
-                    return self._wrong_round(probe + 1, rank)
+                    return self._wrong_round(
+                        experiment.rounds if probe == CHECK else probe + 1, rank
+                    )
             if fault := _wrong_kernel(reference):
                 return fault
             del reference, residual  # before the next one is made
@@ -160,7 +161,7 @@ class _Verifier:
     def _wrong_round(self, number: int, rank: int) -> str:
         name = f"round {number + 1}"
         if number >= self._experiment.rounds:
-            name = "the check round, whose tokens and weights are all distinct,"
+            name = "the check round, which has other tokens, weights and experts,"
         return f"{name} differs from the reference on rank {rank}"
 
     def _not_finite(self, batch: Batch, output: Array, float32: Array) -> str | None:

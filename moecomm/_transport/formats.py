@@ -17,6 +17,8 @@ class Format(NamedTuple):
         block: Elements that share a scale, or None for a whole row.
         worst_error: The largest error, as a share of the block's largest magnitude. It is half the
             widest step or, for MX, what the top of a block loses when it saturates.
+        gross_error: A layer's relative error above this is told beside the verdict. It is more than
+            the format costs on seeded tokens, or on a real layer.
         least_magnitude: A block's largest magnitude counts as at least this.
         takes_smoothing: Whether the quantiser takes `smooth` and `group_index`.
         is_mx: Whether the fused norm can give it.
@@ -28,6 +30,7 @@ class Format(NamedTuple):
     bits: int = 16
     block: int | None = None
     worst_error: float = 0.0
+    gross_error: float = 0.05
     least_magnitude: float = 0.0
     takes_smoothing: bool = False
     is_mx: bool = False
@@ -37,21 +40,34 @@ class Format(NamedTuple):
         return elements * self.bits % 8 == 0
 
 
-def _integers(element: str, *, bits: int) -> Format:
+def _integers(element: str, *, bits: int, gross_error: float) -> Format:
     largest = 2 ** (bits - 1) - 1
     return Format(
-        "dynamic_quant", element, bits=bits, worst_error=0.5 / largest, takes_smoothing=True
+        "dynamic_quant",
+        element,
+        bits=bits,
+        worst_error=0.5 / largest,
+        gross_error=gross_error,
+        takes_smoothing=True,
     )
 
 
-def _mx(element: str, *, bits: int, worst_error: float) -> Format:
-    return Format("mx_quant", element, bits=bits, block=32, worst_error=worst_error, is_mx=True)
+def _mx(element: str, *, bits: int, worst_error: float, gross_error: float) -> Format:
+    return Format(
+        "mx_quant",
+        element,
+        bits=bits,
+        block=32,
+        worst_error=worst_error,
+        gross_error=gross_error,
+        is_mx=True,
+    )
 
 
 FORMATS = {
     "none": Format(),
-    "int8": _integers("int8", bits=8),
-    "int4": _integers("int4", bits=4),
+    "int8": _integers("int8", bits=8, gross_error=0.2),
+    "int4": _integers("int4", bits=4, gross_error=0.75),
     "fp8": Format(
         "block_quant",
         "e4m3",
@@ -59,10 +75,11 @@ FORMATS = {
         bits=8,
         block=128,
         worst_error=16 / 448,
+        gross_error=0.2,
         least_magnitude=1e-4,
     ),
-    "mxfp8": _mx("e4m3", bits=8, worst_error=1 / 8),
-    "mxfp8-e5m2": _mx("e5m2", bits=8, worst_error=1 / 8),
-    "mxfp4": _mx("e2m1", bits=4, worst_error=1 / 4),
-    "mxfp4-e1m2": _mx("e1m2", bits=4, worst_error=1 / 8),
+    "mxfp8": _mx("e4m3", bits=8, worst_error=1 / 8, gross_error=0.2),
+    "mxfp8-e5m2": _mx("e5m2", bits=8, worst_error=1 / 8, gross_error=0.3),
+    "mxfp4": _mx("e2m1", bits=4, worst_error=1 / 4, gross_error=0.5),
+    "mxfp4-e1m2": _mx("e1m2", bits=4, worst_error=1 / 8, gross_error=0.5),
 }

@@ -19,7 +19,7 @@ from moecomm._report.html import plots
 from moecomm._report.html.heat import heat_map
 from moecomm._report.html.timeline import timeline
 from moecomm._report.lists import varied_in
-from moecomm._report.verdict import error_scope, verdict_sentence
+from moecomm._report.verdict import error_scope, is_far_from_input, verdict_sentence
 from moecomm._run.result import RunResult
 from moecomm._scenario.figures import Result, without_version
 
@@ -94,6 +94,7 @@ def _environment() -> jinja2.Environment:
         name_of=plots.name_of,
         by_verdict=_by_verdict,
         error_scope=error_scope,
+        is_far_from_input=is_far_from_input,
     )
     return environment
 

@@ -3,6 +3,9 @@
 The ranks call `quant` too, so a fault inside it would give equal bits on both sides. No bound on
 the layer's final error can catch that soundly: one outlier can cost int4 all of its accuracy. But a
 single step has a worst case that holds for every input, and a step that exceeds it is wrong.
+
+Weights and products are large, so a quick pass in float32 first clears the channels that are
+plainly right. Only the audit in float64, of those that remain, can fail a run.
 """
 
 from dataclasses import replace
@@ -12,12 +15,11 @@ import ml_dtypes
 import numpy as np
 
 import quant
-from moecomm._arrays import Array, Floats
+from moecomm._arrays import Array, Floats, Ints
 from moecomm._transport.formats import FORMATS
 
 Rows = Array | quant.Quantized
 
-_AUDITED_CHANNELS = 32  # of a weight matrix, evenly spread; checking all would double the work
 _ROWS_AT_A_TIME = 64
 _NEGLIGIBLE = 1e-30  # below this, scales leave float32's range
 _FLOAT32_ERROR = 1e-4  # room for a few roundings, or a long sum, in float32
@@ -43,17 +45,18 @@ class Kernels:
         weight = self._encode(matrix)
         counts = [rows.shape[0]]
         out = quant.grouped_matmul(rows, _one_group(weight), counts=counts, dtype=self._dtype)
-        channels = np.unique(np.linspace(0, len(matrix) - 1, _AUDITED_CHANNELS).astype(int))
-        self._audit_codes(take(weight, channels), matrix[channels])
-        right = values_of(take(weight, channels)).astype(np.float64).T
+        right = values_of(weight)
+        if self._format.quantizer:
+            for part in blocks(len(matrix)):
+                channels = part.start + self._suspect_codes(right[part], matrix[part])
+                if channels.size:
+                    self._audit_codes(take(weight, channels), matrix[channels])
         for part in blocks(len(out)):
-            left = values_of(take(rows, part)).astype(np.float64)
-            exact, magnitudes = left @ right, np.abs(left) @ np.abs(right)
-            allowed = _FLOAT32_ERROR * magnitudes + self._step(exact)
-            # A channel's scale is applied before the token's, and alone may leave float32's range.
-            allowed += _NEGLIGIBLE * np.abs(left).max(axis=1, keepdims=True)
-            allowed[:, np.abs(right).max(axis=0) > 1 / _NEGLIGIBLE] = np.inf
-            self._audit("the matmul", out[part, channels], exact, allowed)
+            left = values_of(take(rows, part))
+            quick = (right @ left.T).T
+            cleared = np.abs(out[part].astype(np.float32) - quick) < self._step(quick)
+            channels = np.flatnonzero(~cleared.all(axis=0))
+            self._audit_product(out[part, channels], left, right[channels])
         return out
 
     def swiglu(self, x: Array) -> Array:
@@ -95,6 +98,21 @@ class Kernels:
             allowed = self._worst_error(exact)
             self._audit(f"{self._name} quantisation", values_of(rows), exact, allowed)
 
+    def _suspect_codes(self, values: Floats, x: Array) -> Ints:
+        """The rows whose quantised `values` are not plainly within the format's worst error."""
+        exact, starts = x.astype(np.float32), range(0, x.shape[1], self._format.block or x.shape[1])
+        errors, largest = (_largest(some, starts) for some in (values - exact, exact))
+        return np.flatnonzero(~(errors <= self._format.worst_error * largest).all(axis=1))
+
+    def _audit_product(self, got: Array, rows: Floats, channels: Floats) -> None:
+        left, right = rows.astype(np.float64), channels.astype(np.float64).T
+        exact, magnitudes = left @ right, np.abs(left) @ np.abs(right)
+        allowed = _FLOAT32_ERROR * magnitudes + self._step(exact)
+        # A channel's scale is applied before the token's, and alone may leave float32's range.
+        allowed += _NEGLIGIBLE * np.abs(left).max(axis=1, keepdims=True)
+        allowed[:, np.abs(right).max(axis=0) > 1 / _NEGLIGIBLE] = np.inf
+        self._audit("the matmul", got, exact, allowed)
+
     def _worst_error(self, x: Array) -> Array:
         width = x.shape[1]
         block = self._format.block or width
@@ -133,6 +151,12 @@ def take(rows: Rows, index: slice | Array) -> Rows:
 
 def values_of(rows: Rows) -> Floats:
     return rows.dequantize() if isinstance(rows, quant.Quantized) else rows.astype(np.float32)
+
+
+def _largest(x: Floats, starts: range) -> Floats:
+    """Each block's largest magnitude, or NaN. Comparing the bits as integers is faster."""
+    bits = np.abs(x).view(np.int32)
+    return np.asarray(np.maximum.reduceat(bits, starts, axis=1).view(np.float32))
 
 
 def _one_group(matrix: Rows) -> Rows:

@@ -40,7 +40,7 @@ def test_matches_transformers(granite, command, tmp_path, quant, bound):
     run = command("run", *flags, "--output", tmp_path / "out.npz", "--json").json
     output, expected = np.load(tmp_path / "out.npz")["output"], load_file(RECORDING)["output"]
     error = np.linalg.norm(output - expected) / np.linalg.norm(expected)
-    assert run["verified"]
+    assert run["verified"] and run["gross_error"] is None
     assert error < bound
     assert run["relative_error"] == pytest.approx({"float32": error, "input_file": error}, 0.01)
 

@@ -2,6 +2,7 @@
 
 import json
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from moecomm._layer.experts import Experts, StandIns
 from moecomm._layer.layer import Layer
 from moecomm._layer.norm import Norm
 from moecomm._protocols.counter import Counter
+from moecomm._run.experiment import Experiment
 from moecomm._transport import wire
 from moecomm._transport.mailbox import Mailbox, Results
 from tests.moecomm.command import TINY_CONFIG
@@ -152,6 +154,31 @@ def test_a_fault_in_quant_which_both_sides_call(caught, name, wrapper, flags, st
     caught(quant, name, wrapper, step, flags)
 
 
+@pytest.mark.parametrize("format", ["none", "int8", "mxfp4"])
+@pytest.mark.parametrize(("channel", "factor"), [(1, 0), (33, -1), (62, 1.05), (5, np.nan)])
+def test_a_matmul_that_is_wrong_in_one_channel(caught, format, channel, factor):
+    def spoiled(y):
+        y[:, channel] = y[:, channel].astype(np.float32) * factor
+        return y
+
+    caught(quant, "grouped_matmul", after(spoiled), "the matmul", f"--quant {format}")
+
+
+@pytest.mark.parametrize(
+    ("name", "format"), [("dynamic_quant", "int8"), ("block_quant", "fp8"), ("mx_quant", "mxfp4")]
+)
+@pytest.mark.parametrize("channel", [33, 126])
+def test_weights_that_are_wrong_in_one_channel(caught, name, format, channel):
+    def spoiled(q):
+        q.codes[channel : channel + 1] = 0  # there are not so many tokens
+        return q
+
+    config = {"intermediate_size": 64}
+    caught(
+        quant, name, after(spoiled), f"{format} quantisation", f"--quant {format}", config=config
+    )
+
+
 def test_a_fault_in_quant_that_tokens_of_zeros_would_hide(caught):
     caught(quant, "grouped_matmul", zeros, "the matmul", hidden_states=np.zeros((4, 64)))
 
@@ -212,6 +239,34 @@ def test_stale_rows_of_one_token(caught, at, lag):
 def test_stale_rows_of_equal_tokens(caught, value, flags):
     states, flags = np.full((4, 64), float(value)), f"--rounds 3 {flags}"
     caught(Mailbox, "collect", stale_rows(2, 2), "round 3 differs", flags, hidden_states=states)
+
+
+@pytest.mark.parametrize("flags", ["--rounds 2", "--rounds 10", "--rounds 3 --exchange-only"])
+def test_counts_that_are_sent_in_two_rounds_only(run, monkeypatch, flags):
+    send = Counter.send_dispatch
+
+    def forgetful(self, outgoing):
+        if self.round >= 2:
+            read = self.mailbox._counts.read
+            self.mailbox._counts = SimpleNamespace(read=read, put=lambda *_, **__: None)
+        send(self, outgoing)
+
+    assert run(flags).status == 0
+    monkeypatch.setattr(Counter, "send_dispatch", forgetful)
+    done = run(flags)  # stale counts deliver stale rows, which stops a rank
+    assert done.status == 1 and "Verified" not in done.out
+    # It is the check round's other routing that shows it.
+    monkeypatch.setattr(Experiment, "_rerouted", lambda self, ids, *_: ids)
+    assert run(flags).status == 0
+
+
+@pytest.mark.parametrize("flags", ["--rounds 4", "--routing uniform", "--tokens 1 --rounds 2"])
+def test_no_expert_is_taken_for_the_last_one(caught, flags):
+    def wrapped_around(dispatch, self, x, ids, weights):
+        free = [max({*range(6)} - {*token}) for token in ids.tolist()]
+        return dispatch(self, x, np.where(ids < 0, np.c_[free], ids), weights)
+
+    caught(moecomm.Exchange, "dispatch", wrapped_around, CHECK_ROUND, flags)
 
 
 def test_stale_results_at_top_1(caught):

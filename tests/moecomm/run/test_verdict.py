@@ -10,6 +10,7 @@ from safetensors.numpy import save_file
 import moecomm
 import ranks
 from moecomm._model.loading import load_model
+from moecomm._transport.formats import FORMATS
 from tests.moecomm.command import TINY_CONFIG
 from tests.moecomm.files_support import save_checkpoint, tensor_name
 
@@ -75,6 +76,26 @@ def test_an_honest_gross_error_is_told_and_is_no_failure(run_on):
     line = first_line(run_on(STATES * 1e-5, *flags))
     assert line.startswith("Verified") and line.endswith("routing: its relative error is 1")
     assert run_on(STATES * 1e-5, *flags, "--json").json["gross_error"] == 1
+
+
+def test_what_is_gross_depends_on_the_format(run_tiny, run_on):
+    # The products are subnormal in float16, and keep only a few bits.
+    run = run_on(STATES * 7e-4, "--dtype", "float16", "--quant", "none", "--json").json
+    assert 0.05 < run["gross_error"] < 0.2
+    runs = run_tiny("--quant", ",".join(FORMATS), "--json").json["runs"]
+    assert [run["gross_error"] for run in runs] == [None] * len(FORMATS)
+
+
+def test_a_gross_error_against_the_input_file_is_told(run_on, run_tiny, tmp_path):
+    run_on(STATES, "--quant", "none")
+    own = np.load(tmp_path / "out.npz")["output"]
+    assert "input file" not in first_line(run_on(STATES, "--quant", "none", output=own * 1.01))
+    done = run_on(STATES, "--quant", "none", output=-own)
+    assert done.status == 0 and first_line(done).startswith("Verified")
+    assert "far from the one in the input file: its relative error is 2," in first_line(done)
+    assert "--layer" in first_line(done) and "so the error is that of" not in done.out
+    both = run_tiny("--input", tmp_path / "in.npz", "--quant", "none,int8")
+    assert "far from the one in the input file" in both.out
 
 
 def test_tokens_that_the_format_reroutes_make_no_gross_error(run_tiny, tiny_model):
