@@ -2,8 +2,10 @@
 
 import json
 import os
+import re
 import shutil
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -32,6 +34,16 @@ def append(path, text):
 
 def spawn_in(copy, *command):
     return spawn(*command, cwd=copy, env=os.environ | {"PYTHONPATH": str(copy), "COLUMNS": "200"})
+
+
+def test_the_page_draws_the_floors_that_are_enforced():
+    linter = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
+    [floors] = (
+        each["layers"] for each in linter["contracts"] if each.get("containers") == ["moecomm"]
+    )
+    page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
+    picture = page.partition("## Inside moecomm")[2].split("```")[1]
+    assert ["__main__", *re.findall(r"^_\w+(?: \| _\w+)*", picture, re.MULTILINE)] == floors
 
 
 @pytest.mark.parametrize("words", [[], ["run"], ["plan"], ["check"], ["doctor"]], ids=str)
