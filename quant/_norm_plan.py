@@ -143,13 +143,15 @@ def _split_r(job: _Job) -> NormPlan | None:
         scales = round_up(length // 32, _ALIGN_BYTES) + 2 * round_up(length // 16, _ALIGN_BYTES)
         return per_column * length + scales
 
-    def room(length: int) -> int:
+    def available(length: int) -> int:
         return job.buffer_bytes - 1792 - _ALIGN_BYTES * fold_tiles(length).bit_length()
 
     length = LANES
-    if job.width < length or need(length) > room(length):
+    if job.width < length or need(length) > available(length):
         return None
-    while fold_tiles(length) > 1 and length < _LONGEST_TILE and need(2 * length) <= room(length):
+    while (
+        fold_tiles(length) > 1 and length < _LONGEST_TILE and need(2 * length) <= available(length)
+    ):
         length *= 2
     return NormPlan(
         mode="split-r",
@@ -162,5 +164,5 @@ def _split_r(job: _Job) -> NormPlan | None:
         whole_folded_tiles=job.width // length - fold_tiles(length),
         tail=job.width % length,
         tile_bytes=need(length),
-        available_bytes=room(length),
+        available_bytes=available(length),
     )

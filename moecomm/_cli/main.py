@@ -36,7 +36,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             return PIPE_CLOSED
         if isinstance(error, FileNotFoundError) and _working_folder_is_gone():
             return _refuse(_NO_WORKING_FOLDER)
-        return _refuse(f"{error}: make room, or check the path")
+        return _refuse(f"{error}: free some disk space, or check the path")
     return status
 
 

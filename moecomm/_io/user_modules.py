@@ -85,7 +85,9 @@ class UserModules:
     def _run(self, path: Path, given: str) -> ModuleType:
         packages = list(takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents))
         package = ".".join(folder.name for folder in reversed(packages))
-        folders = [str(path.parent), *(str(outermost.parent) for outermost in packages[-1:])]
+        folders = [str(path.parent)]
+        if packages:
+            folders.append(str(packages[-1].parent))  # from which the outermost package imports
         importlib.invalidate_caches()
         self._forget(self._namesakes(folders))
         if self not in sys.meta_path:

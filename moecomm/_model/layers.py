@@ -36,7 +36,7 @@ def layers_held(path: Path, count: int, model: Model, layer: int) -> Sequence[in
 
 def layer_counts(model: Model) -> str:
     moe = len(model.moe_layers)
-    return f"{model.layers}" + f" ({moe} with experts)" * (moe != model.layers)
+    return str(moe) if moe == model.layers else f"{model.layers} ({moe} with experts)"
 
 
 def listed(numbers: Sequence[int]) -> str:

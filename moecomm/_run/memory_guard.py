@@ -86,7 +86,7 @@ def _largest_expert(experiment: Experiment) -> int:
 
 
 def _touched_bytes(experiment: Experiment, nodes: list[int], rounds: int) -> int:
-    """Windows have room for any routing, but only the pages that are written take memory."""
+    """Windows are sized for any routing, but only the pages that are written take memory."""
     spec, size = experiment.spec, experiment.ranks
     pairs, hops = experiment.tokens * spec.top_k, traffic_of(spec, nodes).hops_a_phase
     dispatch = pairs * dispatch_wire(spec).row_bytes + 2 * size * size * mmap.PAGESIZE

@@ -46,5 +46,5 @@ def scratch_trace() -> Iterator[Path]:
     except OSError as error:
         raise InputError(
             f"cannot write the report's timeline to a temporary file ({reason(error)}): "
-            "set TMPDIR to a folder with room"
+            "set TMPDIR to a folder with free space"
         ) from error

@@ -73,7 +73,7 @@ def _add_up(rows: Array, factors: Floats | None) -> Floats:
 
 
 def _lanes(narrow: Array) -> Floats:
-    """Room for `narrow` in float32: its even and its odd columns apart, where that is faster."""
+    """A float32 buffer for `narrow`, with its even and odd columns apart where that is faster."""
     *leading, hidden = narrow.shape
     lanes = 2 if narrow.dtype.name == "bfloat16" and hidden % 2 == 0 and np.little_endian else 1
     return np.empty((lanes, *leading, hidden // lanes), np.float32)

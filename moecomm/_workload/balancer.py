@@ -50,27 +50,27 @@ def _copy_hottest(loads: Ints, spare: int, ranks: int) -> Ints:
 
 
 def _pack(shares: Array, copies: Ints, ranks: int) -> Array:
-    """[ranks, experts], true where held: the heaviest copies go to the lightest ranks with room."""
+    """[ranks, experts], true where held. The heaviest copies go first, to the lightest ranks."""
     holds = np.zeros((ranks, len(shares)), bool)
-    carried, room = np.zeros(ranks), np.full(ranks, copies.sum() // ranks)
+    carried, free_slots = np.zeros(ranks), np.full(ranks, copies.sum() // ranks)
 
     def move(expert: int, to: int | Array, change: int) -> None:
         holds[to, expert] = change > 0
         carried[to] += change * shares[expert]
-        room[to] -= change
+        free_slots[to] -= change
 
     def lightest(among: Array, count: int) -> Array:
         candidates = np.flatnonzero(among)
         return candidates[np.argsort(carried[candidates], kind="stable")[:count]]
 
     for expert in np.argsort(-shares, kind="stable").tolist():
-        chosen = lightest(room > 0, copies[expert])
+        chosen = lightest(free_slots > 0, copies[expert])
         move(expert, chosen, +1)
-        # All ranks with room hold this expert now, so a full one hands them another.
+        # All ranks with a free slot hold this expert now, so a full one hands them another.
         for full in lightest(~holds[:, expert], copies[expert] - len(chosen)):
-            (roomy,) = lightest(room > 0, 1)
-            other = int(np.where(holds[full] & ~holds[roomy], shares, np.inf).argmin())
+            (receiver,) = lightest(free_slots > 0, 1)
+            other = int(np.where(holds[full] & ~holds[receiver], shares, np.inf).argmin())
             move(other, full, -1)
-            move(other, roomy, +1)
+            move(other, receiver, +1)
             move(expert, full, +1)
     return holds

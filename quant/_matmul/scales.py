@@ -71,5 +71,7 @@ def scale_array(name: str, value: ArrayLike, *also: DType) -> Array:
         with np.errstate(over="ignore"):
             return np.asarray(value, np.float32)
     array = e8m0_as_bytes(value) if UINT8 in also else np.asarray(value)
-    fix = "convert factors to float32" + " and packed words to uint64" * (PACKED in also)
+    fix = "convert factors to float32"
+    if PACKED in also:
+        fix += " and packed words to uint64"
     return typed_array(name, array, (FLOAT32, BFLOAT16, *also), fix)

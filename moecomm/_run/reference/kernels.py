@@ -22,7 +22,7 @@ Rows = Array | quant.Quantized
 
 _ROWS_AT_A_TIME = 64
 _NEGLIGIBLE = 1e-30  # below this, scales leave float32's range
-_FLOAT32_ERROR = 1e-4  # room for a few roundings, or a long sum, in float32
+_FLOAT32_ERROR = 1e-4  # allows for a few roundings, or a long sum, in float32
 
 
 class Kernels:

@@ -103,7 +103,7 @@ def test_a_full_temporary_folder_is_named(tmp_path, tiny_model, size, flags):
     command = "env", f"TMPDIR={folder}", BIN / "moecomm", "run", "--model", tiny_model, *flags
     done = in_small_folder(folder, size, *command)
     [line] = done.stderr.splitlines()
-    assert done.returncode == 2 and line.endswith("set TMPDIR to a folder with room")
+    assert done.returncode == 2 and line.endswith("set TMPDIR to a folder with free space")
 
 
 def test_a_deleted_working_folder_is_named_where_it_matters(
