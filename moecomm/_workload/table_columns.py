@@ -4,6 +4,7 @@ import re
 import reprlib
 from collections.abc import Callable, Sequence
 from functools import cache, partial
+from itertools import chain
 from pathlib import Path
 
 from moecomm._arrays import Ints
@@ -15,9 +16,30 @@ from moecomm._workload.table_rows import Row, number, table_error, trimmed
 
 NUMBER_SUFFIX = r"([\W_]*(ids?|idx|index|no|num|number))?"
 INDEX_NAME = re.compile(rf"|#|unnamed: \d+|index|idx|row|(pos(ition)?|tok(en)?){NUMBER_SUFFIX}")
-_ID_NAME = re.compile(r".*expert.*|(e|k|id|top_?k?(_?id[sx]?)?)?[\W_]*\d+")
-_OTHER_NAME = re.compile(r".*(weight|score|prob|logit|count|load|freq).*")
-_LAYER_NAME = re.compile(rf"(moe[\W_]*)?layer{NUMBER_SUFFIX}")
+_ID_NAME = re.compile(
+    r".*expert.*|(e|k|id|top_?k?(_?id[sx]?)?)?[\W_]*\d+|(exp|e(xp)?[\W_]*id[sx]?)[\W_]*\d*"
+)
+REQUEST_NAME = re.compile(rf"(req(uest)?|seq(uence)?|prompt|sample|batch|step){NUMBER_SUFFIX}")
+# A figure of an expert, or where it lies. Neither is the model's id for it.
+_OTHER_NAME = re.compile(
+    r".*(weight|score|prob|logit|count|load|freq|group|physical|local|replica|shared|device"
+    r"|(?<![a-z])(phys?|gpu|npu|node|host)(?![a-z])).*"
+)
+# From the surest name to the least sure one.
+_LAYER_NAMES = (
+    re.compile(rf"(moe[\W_]*)?layer{NUMBER_SUFFIX}"),
+    re.compile(
+        rf"(?!n(um)?[\W_]*layers|total)[a-z]*[\W_]*(layers?|lyr)([\W_]*name)?{NUMBER_SUFFIX}"
+    ),
+    re.compile(
+        rf"((moe|decoder|transformer|model)[\W_]*)?(blocks?|blk|depth|module)"
+        rf"([\W_]*name)?{NUMBER_SUFFIX}"
+    ),
+)
+_LAYER_PATH = re.compile(r"\D*(layer|block|blk)s?[\W_]?\d+\D*", re.IGNORECASE)
+_LABELLED_NUMBER = re.compile(r"[a-z]\D*(\d{1,9})\D*", re.IGNORECASE)
+_LONGEST_PATH = 200
+_MOST_SHOWN = 4
 _MOST_CELLS = 1 << 25  # no table within the limit on bytes has more, unless its rows are ragged
 
 
@@ -85,20 +107,46 @@ class Table:
 
     def keep_layer(self, layer: int) -> bool:
         """Keep one layer's rows, if a column says that there are several."""
-        if not (named := self.named(_LAYER_NAME)):
+        if (column := self._layer_column()) is None:
             return False
-        self.columns.remove(named[0])
-        layers = [self.whole(row, named[0]) for row in self.rows]
+        self.columns.remove(column)
+        if len(set(self.cells(column))) == 1:
+            return False
+        layers = [self._layer_of(row, column) for row in self.rows]
         if len(held := sorted(set(layers))) == 1:
             return False
         if layer not in held or not set(held) <= set(self.model.moe_layers):
             raise self.error(
                 None,
                 f"the layer column has {listed(held)}, but layer {layer} is wanted, of the "
-                f"model's {listed(self.model.moe_layers)}: check --layer and --model",
+                f"model's {listed(self.model.moe_layers)}: check --layer and --model, or rename "
+                f"column {column + 1} if it gives no layer",
             )
         self.rows = [row for row, its in zip(self.rows, layers, strict=True) if its == layer]
         return True
+
+    def _layer_column(self) -> int | None:
+        """By its name, or else by cells such as model.layers.3.mlp."""
+        named = (column for pattern in _LAYER_NAMES for column in self.named(pattern))
+        paths = (
+            column
+            for column in self.columns
+            if all(_LAYER_PATH.fullmatch(row.cells[column][:_LONGEST_PATH]) for row in self.rows)
+        )
+        return next(chain(named, paths), None)
+
+    def _layer_of(self, row: Row, column: int) -> int:
+        cell = row.cells[column]
+        if labelled := _LABELLED_NUMBER.fullmatch(cell):
+            return int(labelled[1])
+        if (number := self.number(cell)) is None or number % 1:
+            problem = f"{reprlib.repr(cell)} is no layer: write its number, as in 3 or layers.3"
+            raise self.error(row, problem, column)
+        return int(number)
+
+    def quoted(self, columns: list[int]) -> str:
+        shown = ", ".join(reprlib.repr(self.names[column]) for column in columns[:_MOST_SHOWN])
+        return shown + ", ..." * (len(columns) > _MOST_SHOWN)
 
     def whole(self, row: Row, column: int) -> int:
         number = self.number(row.cells[column])

@@ -8,12 +8,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from moecomm._arrays import Ints
-from moecomm._workload.table_columns import INDEX_NAME, NUMBER_SUFFIX, Table
+from moecomm._workload.table_columns import INDEX_NAME, NUMBER_SUFFIX, REQUEST_NAME, Table
 from moecomm._workload.table_rows import Row
 
-_EXPERT_NAME = re.compile(rf"((selected|routed|chosen)[\W_]*)?experts?{NUMBER_SUFFIX}")
+_EXPERT_NAME = re.compile(
+    r"((selected|routed|chosen|logical|global|top_?k)[\W_]*)?"
+    rf"((experts?|exp)([\W_]*(logical|global))?{NUMBER_SUFFIX}|e[\W_]*(ids?|idx))"
+)
 _TOKEN_NAME = re.compile(rf"(tok(en)?|pos(ition)?){NUMBER_SUFFIX}")
-_REQUEST_NAME = re.compile(rf"(req(uest)?|seq(uence)?|prompt|sample|batch|step){NUMBER_SUFFIX}")
 _K_NAME = re.compile(rf"k{NUMBER_SUFFIX}")
 # These may mean k, or something else, such as the rank and slot that hold the expert.
 _ORDER_NAME = re.compile(
@@ -69,9 +71,18 @@ def refuse_unnamed_pairs(table: Table, columns: list[int]) -> None:
         raise table.error(table.rows[0], f"this column looks like a token's number: {_HOW}", first)
 
 
+def refuse_named_pairs(table: Table, columns: list[int]) -> None:
+    """Columns with unlike names are a token's ids only if nothing speaks against it."""
+    others = {*table.named(_ORDER_NAME), *table.named(REQUEST_NAME)}
+    repeated = any(1 not in Counter(table.cells(c)).values() for c in table.named(_TOKEN_NAME))
+    if repeated or others.intersection(columns):
+        problem = f"the columns {table.quoted(columns)} do not look like one token's ids: {_HOW}"
+        raise table.error(None, problem)
+
+
 def _tokens(table: Table) -> list[list[Row]]:
     """The rows of each token. Tokens go by their numbers if they have such, else as they come."""
-    requests, names = table.named(_REQUEST_NAME), table.named(_TOKEN_NAME)
+    requests, names = table.named(REQUEST_NAME), table.named(_TOKEN_NAME)
     if not names:
         raise table.error(
             None,

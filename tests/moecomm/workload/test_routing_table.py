@@ -69,6 +69,38 @@ def test_other_habits(read, text):
     assert read(text) == IDS
 
 
+@pytest.mark.parametrize("label", ["{}", "model.layers.{}.mlp", "Layer {}", "L{}"])
+@pytest.mark.parametrize(
+    "name", ["layer", "Layer Name", "block", "block_idx", "decoder_layer", "layerId", "module"]
+)
+def test_a_layer_column_by_any_of_its_names(read, name, label):
+    rows = [f"{label.format(n % 2)},{n + 3},{n + 9}" for n in range(4)]
+    text = "\n".join([f"{name},e0,e1", *rows])
+    assert read(text, top_k=2, layer=1) == [[4, 10], [6, 12]]
+
+
+@pytest.mark.parametrize("header", ["", "name,e0,e1\n"])
+def test_a_layer_column_by_its_cells(read, header):
+    text = "layers.0.mlp,3,9\nlayers.1.mlp,4,10\nlayers.0.mlp,5,11\nlayers.1.mlp,6,12"
+    assert read(header + text, top_k=2, layer=1) == [[4, 10], [6, 12]]
+
+
+@pytest.mark.parametrize(
+    ("header", "note"),
+    [
+        ("stage,e0,e1", "The column 'stage' is not read. If it gives the layer, name it layer."),
+        ("token_id,expert_a,expert_b", None),
+        ("batch,first_expert,second_expert", None),
+        ("prob,best,next", "The table's columns 'best', 'next' are taken for a token's ids."),
+    ],
+)
+def test_a_guess_about_a_column_gets_a_note(tmp_path, header, note):
+    (tmp_path / "r.csv").write_text(f"{header}\n0,3,9\n1,4,10\n0,5,11")
+    found = read_recording(tmp_path / "r.csv", replace(MODEL, top_k=2), 0)
+    assert found.expert_ids.tolist() == [[3, 9], [4, 10], [5, 11]]
+    assert found.notes == ((note,) if note else ())
+
+
 def test_under_names_a_row_of_0_1_2_is_a_token(read):
     assert read("a,b,c\n0,1,2\n" + CLEAN) == [[0, 1, 2], *IDS]
 
@@ -98,6 +130,8 @@ def test_under_names_a_row_of_0_1_2_is_a_token(read):
         ("9,1,2,3\n4,5,6,7", "4 columns may hold ids"),
         (",a,b\n0,5,6\n1,7,8", "2 columns may hold ids"),
         ("layer,a,b,c\n5,1,2,3\n6,1,2,3", "the layer column has 5, 6"),
+        ("Layer Name,a,b,c\nfirst,1,2,3\nlast,1,2,3", "column 1: 'first' is no layer"),
+        ("block,a,b,c\n0,1,2,3\n70,1,2,3", "rename column 1 if it gives no layer"),
         ("a,b,c\n", "no rows of expert ids"),
     ],
 )
@@ -131,6 +165,8 @@ def test_ids_may_count_up_if_they_are_named_or_taken_in_turn(read):
         ("Expert ID;Token ID;K", "{expert};{token};{k_from_1}"),
         (",token_idx,slot,expert_id,weight", "{row},{token},{k},{expert},0.5"),
         ("token,choice,expert_id", "{token},{k_from_1},{expert}"),
+        ("token,k,eid", "{token},{k},{expert}"),
+        ("tok,k,exp_id,expert_device", "{token},{k},{expert},{k}"),
         ("layer\tpos\ttoken\trank\tk\texpert", "0\t{token}\tthe\t{row}\t{k}\t{expert}"),
     ],
 )
@@ -158,6 +194,11 @@ def test_pairs_are_read_by_their_names_in_any_order(read, top_k, header, row):
         "moe_layer,token,expert\n0,0,7\n1,0,2\n0,0,3\n1,0,1\n0,1,-1\n0,1,5",
         "token,expert_rank,expert_id\n0,2,3\n0,1,7\n1,1,-1\n1,2,5",
         "expert,expert.1\n7,3\n-1,5",
+        "token_idx,logical_expert_id,physical_expert_id\n0,7,9\n0,3,4\n1,-1,-1\n1,5,6",
+        "token,local_expert,global_expert\n0,1,7\n0,0,3\n1,-1,-1\n1,2,5",
+        "token,expert_id,expert_group\n0,7,1\n0,3,0\n1,-1,0\n1,5,1",
+        "token,expert_id,expert_gpu\n0,7,1\n0,3,0\n1,-1,0\n1,5,1",
+        "expert_0,expert_group_0,expert_1,expert_group_1\n7,1,3,0\n-1,0,5,1",
     ],
 )
 def test_other_tables_with_a_column_named_expert(read, text):
@@ -174,6 +215,14 @@ def test_other_tables_with_a_column_named_expert(read, text):
         (2, "token,k,expert\n0,0,7\n0,1,x", "line 3, column 3: 'x' is no id"),
         (1, "token,slot,expert\n0,0,7\n0,1,3", "token '0' has 2, but the model chooses 1"),
         (2, "k,expert\n0,7\n1,3", "no column tells whose they are"),
+        (2, "k,eid\n0,7\n1,3\n0,5\n1,9", "no column tells whose they are"),
+        (2, "slot,target\n0,7\n1,3", "the columns 'slot', 'target' do not look like"),
+        (2, "request,target\n4,7\n5,3", "do not look like one token's ids"),
+        (2, "token,expert_id,expert_home\n4,7,1\n4,3,0", "do not look like one token's ids"),
+        (2, "token,expert_id,expert_group\n0,7,1\n1,3,0", "token '0' has 1, but the model"),
+        (1, "token,physical_expert_id\n0,7\n1,3", "'physical_expert_id' hold none"),
+        (2, "layer_0,layer_1\n4,7\n5,3", "are of several layers or tokens"),
+        (2, "layer0_expert0,layer1_expert0\n4,7\n5,3", "are of several layers or tokens"),
         (2, "expert,tokens\n3,20\n7,12", "no column tells whose they are"),
         (2, "expert_id,expert_load\n3,20\n7,12", "no column tells whose they are"),
         (2, "token,j,e\n0,0,7\n1,0,5\n0,1,3\n1,1,9", "column 2: this column looks like k"),
