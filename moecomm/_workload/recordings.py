@@ -4,12 +4,12 @@ A file's kind is told from its content, never from its name.
 """
 
 import base64
-import contextlib
 import re
-from dataclasses import dataclass
+from collections.abc import Hashable
+from dataclasses import dataclass, replace
 from io import BytesIO
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -33,8 +33,12 @@ _JSON = re.compile(r'\{|\[\s*[\[\]{"]|"[A-Za-z0-9+/=\\]+"\s*$')
 _HEAD = 4096
 
 
-class _NoTokensError(InputError):
-    """An empty recording, which is no fault beside a full one."""
+class _Part(NamedTuple):
+    """One value of a file, with all its layers."""
+
+    place: str
+    array: Array
+    notes: tuple[str, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,11 +69,12 @@ def read_recording(path: PathLike, model: Model, layer: int) -> Recording:
         )
     start = _decoded(head).lstrip()
     if _BASE64.match(start):
-        return _from_value(file, "", _text(file, _MOST_TEXT_MIB), model, layer)
+        return _read(file, _part(file, "", _text(file, _MOST_TEXT_MIB), model), model, layer)
     if _JSON.match(start) or _BASE64.match(start.removeprefix('"')):
         return _from_json(file, _text(file, _MOST_TEXT_MIB), model, layer)
     if is_event_stream(start):
-        return _from_json(file, without_framing(_text(file, _MOST_TEXT_MIB)), model, layer)
+        events = without_framing(_text(file, _MOST_TEXT_MIB))
+        return _from_json(file, events, model, layer, is_stream=True)
     if below := re.search(r'^[ \t]*(data: ?)?\{\s*"', start, re.MULTILINE):
         above = start[: below.start()].partition("\n")[0].strip()[:40]
         raise InputError(f"{str(file)!r} has {above!r} above its JSON: keep only the JSON")
@@ -103,35 +108,67 @@ def _refuse_objects(file: Path, npy: bytes) -> None:
         )
 
 
-def _from_json(file: Path, text: str, model: Model, layer: int) -> Recording:
+def _from_json(
+    file: Path, text: str, model: Model, layer: int, *, is_stream: bool = False
+) -> Recording:
     with parsing(file, "JSON"):
-        found = routed_experts(text)
+        found, unread = routed_experts(text, is_stream=is_stream)
+    more = f" and {len(unread) - 1:,} more" if len(unread) > 1 else ""
+    listing = f"{unread[0].lstrip('.')!r:.120}{more}" if unread else ""
     if not found:
-        raise InputError(
-            f"{str(file)!r} has no routed_experts in choices, sglext or meta_info: start the "
-            "server with --enable-return-routed-experts, for SGLang also send "
+        fix = (
+            f"move the ids at {listing} there"
+            if unread
+            else "start the server with --enable-return-routed-experts, for SGLang also send "
             "return_routed_experts: true with the request, and save the whole response "
             "(vLLM's chat and completions streams have none)"
         )
-    parts = []
-    for at, value in found:
-        with contextlib.suppress(_NoTokensError):
-            place = f", {at.lstrip('.')}" if at else ""
-            parts.append(_from_value(file, place, value, model, layer))
+        raise InputError(
+            f"{str(file)!r} has no routed_experts in choices, sglext or meta_info: {fix}"
+        )
+    series: dict[Hashable, list[_Part]] = {}
+    filled = 0
+    for one in found:
+        place = f", {one.place.lstrip('.')}" if one.place else ""
+        if (part := _part(file, place, one.value, model)).array.size:
+            filled += 1
+            _extend(series.setdefault(one.series, []), part)
+    parts = [_read(file, part, model, layer) for held in series.values() for part in held]
     if not parts:
         raise InputError(f"{str(file)!r}: there are no tokens: record it again")
-    notes = dict.fromkeys(note for part in parts for note in part.notes)
-    return Recording(np.concatenate([part.expert_ids for part in parts]), parts[0].layer, (*notes,))
+    notes = [note for part in parts for note in part.notes]
+    if len(parts) < filled:
+        notes.append("Some events repeat their request's earlier tokens, which count once.")
+    if unread:
+        notes.append(f"This looks like routing, and is not read: {listing}.")
+    ids = np.concatenate([part.expert_ids for part in parts])
+    return Recording(ids, parts[0].layer, tuple(dict.fromkeys(notes)))
 
 
-def _from_value(file: Path, place: str, value: Any, model: Model, layer: int) -> Recording:
-    """Read nested lists, or base64 of a .npy file or of bare int32."""
+def _extend(held: list[_Part], part: _Part) -> None:
+    """An event of a stream has either the new tokens alone, or all that came before as well."""
+    if _starts_with(part.array, held):
+        held.clear()
+    elif _starts_with(part.array, held[-1:]):  # after a request that nothing sets apart
+        held.pop()
+    held.append(part)
+
+
+def _starts_with(array: Array, parts: list[_Part]) -> bool:
+    rest = np.atleast_1d(array)
+    for part in parts:
+        start, rest = np.split(rest, [len(np.atleast_1d(part.array))])
+        if not np.array_equal(start, part.array):
+            return False
+    return True
+
+
+def _part(file: Path, place: str, value: Any, model: Model) -> _Part:
+    """Decode nested lists, or base64 of a .npy file or of bare int32."""
     try:
         if not isinstance(value, str):
-            return _one_layer(file, place, np.array(value), model, layer)
+            return _Part(place, np.array(value))
         data = base64.b64decode("".join(value.split()), validate=True)
-    except InputError:
-        raise
     except ValueError:
         raise InputError(
             f"{str(file)!r}{place}: this is neither whole base64 nor lists of equal lengths: "
@@ -140,11 +177,14 @@ def _from_value(file: Path, place: str, value: Any, model: Model, layer: int) ->
     if data.startswith(_NPY):
         with parsing(file, "base64 .npy"):
             _refuse_objects(file, data)
-            array = np.load(BytesIO(data), allow_pickle=False)
-        return _one_layer(file, place, array, model, layer)
-    found = _one_layer(file, place, _shaped(file, place, data, model), model, layer)
+            return _Part(place, np.load(BytesIO(data), allow_pickle=False))
     note = "The recording has no header, and is read as int32 [tokens, layers, top_k]."
-    return Recording(found.expert_ids, found.layer, (*found.notes, note))
+    return _Part(place, _shaped(file, place, data, model), (note,))
+
+
+def _read(file: Path, part: _Part, model: Model, layer: int) -> Recording:
+    found = _one_layer(file, part.place, part.array, model, layer)
+    return replace(found, notes=found.notes + part.notes)
 
 
 def _shaped(file: Path, place: str, data: bytes, model: Model) -> Array:
@@ -191,7 +231,7 @@ def _require_shape(where: str, array: Array, top_k: int) -> None:
     if array.dtype.kind not in "iuf":
         raise InputError(f"{where}: the values are not all numbers: save expert ids as integers")
     if array.size == 0:
-        raise _NoTokensError(f"{where}: there are no tokens: record it again")
+        raise InputError(f"{where}: there are no tokens: record it again")
     if array.ndim not in (2, 3) or array.shape[-1] != top_k:
         raise InputError(
             f"{where}: the shape is {list(array.shape)}, but the model needs "

@@ -54,6 +54,15 @@ def stream(*events):
     return "".join(f"data: {event}\n\n" for event in (text, text, *events, "[DONE]"))
 
 
+def of(request, event, **choice):
+    """An event with its request's id."""
+    event = json.loads(event)
+    event.get("meta_info", event)["id"] = request
+    for own in event.get("choices", []):
+        own.update(choice)
+    return json.dumps(event)
+
+
 @pytest.fixture
 def read(tmp_path):
     def read(content, model=MODEL, layer=3):
@@ -98,6 +107,17 @@ FORMS = {
     "sglang, batch output": batch(sglext(IDS)),
     "vllm, a stream": stream(vllm(IDS)),
     "sglang, a stream": stream(sglang(IDS)),
+    "a cumulative stream": stream(*(sglang(IDS[:n]) for n in (0, 1, 2, 4, 4))),
+    "a stream of new tokens": stream(vllm(IDS[:1]), vllm(IDS[1:3]), vllm(IDS[3:])),
+    "new tokens, and then all": stream(vllm(IDS[:1]), vllm(IDS[1:3]), vllm(IDS)),
+    "the extension after the choices": stream(vllm(IDS), sglext(IDS)),
+    "two cumulative requests at once": stream(
+        *(of(id, sglang(IDS[at : at + n])) for n in (1, 2) for id, at in (("a", 0), ("b", 2)))
+    ),
+    "two cumulative choices": stream(
+        *(of("a", vllm(IDS[at : at + n]), index=at // 2) for n in (1, 2) for at in (0, 2))
+    ),
+    "cumulative events in a log": "\n".join(of("a", sglang(IDS[:n])) for n in (2, 4)),
     "two streams": stream(sglext(IDS[:1])) + stream(sglext(IDS[1:])),
     "a stream saved on Windows": stream(sglext(IDS)).replace("\n", "\r\n").encode("utf-16"),
     "a stream with CR and no spaces": stream(vllm(IDS)).replace("\n", "\r").replace(": ", ":"),
@@ -114,6 +134,44 @@ FORMS = {
 def test_every_form_reads_the_same(read, form):
     ids = read(FORMS[form]).expert_ids
     assert ids.dtype == np.int64 and ids.tolist() == [[255, 0], [7, 5], [9, 8], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        vllm(IDS, IDS),
+        stream(vllm(IDS, IDS)),
+        vllm(IDS) + vllm(IDS),
+        2 * stream(sglang(IDS)),
+        stream(of("a", sglang(IDS)), of("b", sglang(IDS))),
+    ],
+    ids=["choices", "choices in a stream", "a log", "streams", "requests in a stream"],
+)
+def test_equal_answers_all_count(read, content):
+    assert read(content).expert_ids.tolist() == 2 * IDS[:, 1].tolist()
+
+
+def test_a_note_tells_of_repeated_tokens(read):
+    assert "count once" in read(FORMS["a cumulative stream"]).notes[-1]
+    assert read(FORMS["a stream of new tokens"]).notes == ()
+
+
+def test_new_tokens_may_repeat_the_experts_of_one_layer(read):
+    events = vllm(np.array([[[1, 2], [3, 4]]])), vllm(np.array([[[5, 6], [3, 4]]]))
+    assert read(stream(*events)).expert_ids.tolist() == [[3, 4], [3, 4]]
+
+
+def test_routing_that_is_not_read_is_named(read):
+    ids = IDS.tolist()
+    stray = {"choices": [{"message": {"routed_experts": ids}}], "return_routed_experts": True}
+    with refused("move the ids at 'choices[0].message.routed_experts' there"):
+        read(json.dumps(stray))
+    found = read(json.dumps(stray | {"routed_experts": ids, "draft_routed_experts": ids}))
+    assert len(found.expert_ids) == 4
+    assert found.notes == (
+        "This looks like routing, and is not read: 'choices[0].message.routed_experts' and 1 more.",
+    )
+    assert not any("not read" in note for form in FORMS.values() for note in read(form).notes)
 
 
 def test_layers_go_by_the_models_numbers(read):
