@@ -4,7 +4,7 @@ from typing import Any, NoReturn
 
 from moecomm._errors import InputError
 from moecomm._model import families, settings
-from moecomm._model.families import Family, family_of
+from moecomm._model.families import Family, family_of, type_of_class
 from moecomm._model.gating import gating_of, unknown_routing
 from moecomm._model.keys import Keys, Notes
 from moecomm._model.layer_pattern import layers_of
@@ -29,11 +29,17 @@ def read_config(values: dict[str, Any], source: str) -> tuple[Model, str | None]
     notes = Notes()
     *outer, keys = levels = _levels(Keys(values, source))
     typed = _with_model_type(levels)
-    family = family_of(typed.values.get("model_type"))
+    family = _family(levels)
     keys = _in_usual_terms(_with_ffn_config(keys), family or Family(), notes)
     unread = [path for level in (*outer, keys) for path in unread_keys(level, (*_WRAPPED, _FFN))]
     _require_sizes(keys, typed, family, unread)
-    if family is None and (typed.has("model_type") or "architectures" in values):
+    untyped = not typed.has("model_type")
+    if family is None and untyped:
+        notes.add(
+            "the config has no model_type, so its block is taken for plain SwiGLU experts, and "
+            "what its keys leave out of the routing rule is a guess"
+        )
+    elif family is None:
         notes.doubt(
             f"moecomm does not know this family ({typed.told('model_type')}): the sizes are read "
             "from the keys, and what they leave out of the routing rule is a guess"
@@ -41,12 +47,12 @@ def read_config(values: dict[str, Any], source: str) -> tuple[Model, str | None]
     if unread:
         notes.doubt(f"not understood, though it looks like part of the MoE block: {quoted(unread)}")
     model = _model(keys, family, notes)
-    return model, _doubt(model, family, notes)
+    return model, _doubt(model, notes, unknown_family=family is None and not untyped)
 
 
 def other_norm(values: dict[str, Any], source: str) -> str | None:
     """How the norm before the block differs from a plain RMS norm, if it does."""
-    family = family_of(_with_model_type(_levels(Keys(values, source))).values.get("model_type"))
+    family = _family(_levels(Keys(values, source)))
     return family.norm if family else None
 
 
@@ -72,6 +78,12 @@ def _levels(keys: Keys) -> list[Keys]:
 
 def _with_model_type(levels: list[Keys]) -> Keys:
     return next((level for level in reversed(levels) if level.has("model_type")), levels[-1])
+
+
+def _family(levels: list[Keys]) -> Family | None:
+    by_class = type_of_class(levels[0].values.get("architectures"))
+    typed = _with_model_type(levels)
+    return family_of(typed.values["model_type"] if typed.has("model_type") else by_class)
 
 
 def _with_ffn_config(keys: Keys) -> Keys:
@@ -233,8 +245,8 @@ def _other_arithmetic(keys: Keys, shared_width: int) -> str | None:
     return None
 
 
-def _doubt(model: Model, family: Family | None, notes: Notes) -> str | None:
-    if family is None:
+def _doubt(model: Model, notes: Notes, *, unknown_family: bool) -> str | None:
+    if unknown_family:
         return "its family is unknown, so its block may hold arithmetic that no key shows"
     if model.unknown_routing:
         return "its router is not one that moecomm computes"

@@ -43,6 +43,7 @@ class Family:
         gating: Its routing rule before any key is read.
         reads: The routing settings that its code obeys.
         softmax_of_chosen: Its softmax comes after top-k, so those weights always sum to 1.
+        normalizes_top_1: Whether it also divides a token's only weight by itself.
         expects: Settings for which its code has defaults of its own, so that we may not do without.
         implies: Settings that go without saying.
         renames: Keys with a meaning of its own, and the usual key for that meaning.
@@ -53,6 +54,7 @@ class Family:
     gating: Gating = field(default_factory=Gating)
     reads: tuple[Setting, ...] = ()
     softmax_of_chosen: bool = False
+    normalizes_top_1: bool = True
     expects: tuple[Setting, ...] = ()
     implies: Mapping[Setting, Any] = field(default_factory=dict)
     renames: Mapping[str, str] = field(default_factory=dict)
@@ -127,6 +129,8 @@ FAMILIES = {
         norm="attention and the experts share it, with no residual added first",
     ),
     "dbrx": Family(reads=(NORMALIZE,)),
+    # The first DeepSeekMoE, by the code that is published with it.
+    "deepseek": replace(_OLMOE, normalizes_top_1=False, expects=(WIDTH,)),
     "deepseek_ocr2": _DEEPSEEK_V2,
     "deepseek_v2": _DEEPSEEK_V2,
     "deepseek_v3": _DEEPSEEK_V3,
@@ -260,3 +264,11 @@ FAMILIES = {
 def family_of(model_type: object) -> Family | None:
     """The text model of a multimodal family has that family's type, with a suffix."""
     return FAMILIES.get(model_type.removesuffix("_text")) if isinstance(model_type, str) else None
+
+
+def type_of_class(architectures: object) -> str | None:
+    """The `model_type` that a class such as Qwen3MoeForCausalLM has, if it is a known one."""
+    if not (isinstance(architectures, list) and architectures):
+        return None
+    stem = str(architectures[0]).rpartition("For")[0].lower().replace("_", "")
+    return next((name for name in FAMILIES if name.replace("_", "") == stem), None)

@@ -31,6 +31,8 @@ def gating_of(keys: Keys, family: Family | None, experts: int, top_k: int, notes
         notes.doubt(f"the routing follows keys that this family is not known to obey: {stated}")
         return _read(keys, _guess(keys), experts, top_k)
 
+    if top_k == 1 and not family.normalizes_top_1:
+        return replace(own, normalize=False)
     always = family.softmax_of_chosen and own.scoring == "softmax"
     if (always or NORMALIZE not in family.reads) and own.normalize != family.gating.normalize:
         name = keys.find(*NORMALIZE) or ""

@@ -31,17 +31,25 @@ def load_model(source: str) -> Model:
         name = HubName(source)
         name.repo = place
         model = replace(model, name=name)
-    if why := model.unsupported or doubt:
-        return replace(model, unsupported=why)
+    if model.unsupported:
+        return model
     try:
         names = Shards(place, source).names
     except InputError:
-        return model  # the sizes stand without the weights, and `load_weights` says what is wrong
+        # The sizes stand without the weights, and `load_weights` says what is wrong.
+        return replace(model, unsupported=doubt)
     if overlooked := overlooked_layers(names, model):
         note = f"the checkpoint has experts in layers that are read as dense: {listed(overlooked)}"
         model = replace(model, notes=(*model.notes, note))
-    layout = layout_of(names, model)
-    return replace(model, unsupported=layout) if isinstance(layout, str) else model
+    if isinstance(layout := layout_of(names, model), str):
+        return replace(model, unsupported=layout)
+    return replace(model, unsupported=doubt, only_doubted=doubt is not None)
+
+
+def despite_doubt(model: Model) -> Model:
+    """A model that is `only_doubted`, with experts that may run."""
+    note = f"the checkpoint's experts run as plain SwiGLU, as asked, though {model.unsupported}"
+    return replace(model, unsupported=None, only_doubted=False, notes=(*model.notes, note))
 
 
 def load_weights(source: str, model: Model, *, layer: int) -> Weights | None:

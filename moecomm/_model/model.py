@@ -41,6 +41,7 @@ class Model:
         shared_width: The total width of the shared experts, which every token passes locally.
         moe_layers: Which of the `layers` are MoE layers. Left empty, it becomes all of them.
         unsupported: Why the experts cannot be run, if so. The exchange still can.
+        only_doubted: Whether that reason is no more than a doubt, which a run may overrule.
         unknown_routing: Why `gating` is not the model's rule, if so. The router then cannot run.
         notes: What looks like part of the MoE block in the model's files, and is not understood.
     """
@@ -56,6 +57,7 @@ class Model:
     moe_layers: tuple[int, ...] = ()
     gating: Gating = Gating()
     unsupported: str | None = None
+    only_doubted: bool = False
     unknown_routing: str | None = None
     notes: tuple[str, ...] = ()
 

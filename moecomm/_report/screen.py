@@ -6,6 +6,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from moecomm._report.verdict import notes_beside_verdicts
 from moecomm._scenario.figures import Result
 from moecomm._units import counted, in_bytes
 
@@ -17,7 +18,7 @@ def print_notes(console: Console, runs: Sequence[Result]) -> None:
         for run in runs
         if (balance := run.balance)
     ]
-    for note in dict.fromkeys([*balances, *(note for run in runs for note in run.notes)]):
+    for note in dict.fromkeys([*balances, *notes_beside_verdicts(runs)]):
         console.print(Text.assemble(("Note", "yellow"), f": {note}"), soft_wrap=True)
 
 

@@ -1,6 +1,9 @@
 """A run's verdict in words, the same for every report."""
 
+from collections.abc import Sequence
+
 from moecomm._run.result import RunResult
+from moecomm._scenario.figures import Result
 from moecomm._transport.formats import FORMATS
 from moecomm._units import as_error, counted
 
@@ -32,6 +35,13 @@ def verdict_sentence(run: RunResult) -> str:
         if not _is_gross(run, run.relative_error.float32):
             found += ", so check that the file is of this --model and --layer"
     return found
+
+
+def notes_beside_verdicts(results: Sequence[Result]) -> list[str]:
+    """Each note once, without those that a verdict has told."""
+    reasons = [run.exchange_only_reason for run in results if isinstance(run, RunResult)]
+    notes = dict.fromkeys(note for result in results for note in result.notes)
+    return [note for note in notes if not note.endswith(tuple(filter(None, reasons)))]
 
 
 def is_far_from_input(run: RunResult) -> bool:

@@ -37,6 +37,8 @@ class RunSettings:
 
 
 def prepare(scenario: Scenario, settings: RunSettings) -> Experiment:
+    if settings.exchange_only is not None and not settings.exchange_only:
+        scenario.overrule_doubt()
     supply, model, weights = scenario.token_supply, scenario.model, scenario.weights
     reason, notes = (None, ()) if settings.exchange_only is not None else _why_no_experts(scenario)
     experiment = Experiment(
@@ -64,13 +66,14 @@ def prepare(scenario: Scenario, settings: RunSettings) -> Experiment:
 
 
 def _why_no_experts(scenario: Scenario) -> tuple[str | None, tuple[str, ...]]:
-    """Why the experts must be left out though no flag says so, and a note about it."""
+    """Why the experts must be left out though no flag says so, and notes about it."""
     model = scenario.model
     if model.unsupported:
         why = f"the experts are not supported: {model.unsupported}"
-        return why, (f"exchange only, since {why}",)
+        way_out = ["--no-exchange-only runs the checkpoint's experts anyway"] * model.only_doubted
+        return why, (f"exchange only, since {why}", *way_out)
     parameters = 3 * model.num_experts * model.hidden * model.width
     if isinstance(scenario.weights, SeededWeights) and parameters > _MOST_SEEDED_PARAMETERS:
         why = f"the experts would be {parameters / 1e9:.1f} billion random weights"
-        return why, (f"exchange only, since {why}; --no-exchange-only makes them",)
+        return why, (f"exchange only, since {why}", "--no-exchange-only makes the experts")
     return None, ()

@@ -20,7 +20,7 @@ from moecomm._errors import (
 )
 from moecomm._io.reading import PathLike
 from moecomm._model.layers import moe_layer
-from moecomm._model.loading import load_model, load_weights
+from moecomm._model.loading import despite_doubt, load_model, load_weights
 from moecomm._model.model import Model, Weights
 from moecomm._model.seeded import SeededWeights
 from moecomm._model.soundness import require_sound
@@ -90,6 +90,13 @@ class Scenario:
     def variant(self, *, ranks: int, quant: str, protocol: str) -> "Scenario":
         """Another point of a sweep. The two read the model and the input only once."""
         return replace(self, ranks=ranks, quant=quant, protocol=protocol)
+
+    def overrule_doubt(self) -> None:
+        """From now on this scenario and its variants use a checkpoint that is only doubted."""
+        if not isinstance(self.source, Model) and self.model.only_doubted:
+            model = despite_doubt(self.model)
+            self._shared.clear()  # whatever was made with seeded weights
+            self._shared["model"] = model
 
     @property
     def model(self) -> Model:

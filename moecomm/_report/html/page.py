@@ -19,7 +19,12 @@ from moecomm._report.html import plots
 from moecomm._report.html.heat import heat_map
 from moecomm._report.html.timeline import timeline
 from moecomm._report.lists import varied_in
-from moecomm._report.verdict import error_scope, is_far_from_input, verdict_sentence
+from moecomm._report.verdict import (
+    error_scope,
+    is_far_from_input,
+    notes_beside_verdicts,
+    verdict_sentence,
+)
 from moecomm._run.result import RunResult
 from moecomm._scenario.figures import Result, without_version
 
@@ -54,14 +59,13 @@ def write_report(
     }
     plans = [result for result in results if isinstance(result, Plan)]
     limits = dict.fromkeys(limit for plan in plans for limit in plan.operator_limits)
-    notes = dict.fromkeys(note for result in results for note in result.notes)
     template = _environment().get_template(f"{kind}.html")
     page = template.render(
         summaries=results,
         first=results[0],
         varied=varied_in(results),
         limits=list(limits),
-        notes=[note for note in notes if note not in limits],
+        notes=[note for note in notes_beside_verdicts(results) if note not in limits],
         timeline=timeline(trace) if trace else None,
         command=origin if isinstance(origin, str) else shlex.join(command),
         data=data,

@@ -191,7 +191,7 @@ def test_a_latent_size_is_the_size_on_the_wire(read, key):
     model = read(BASE | {key: 4})
     assert model.hidden == 4
     assert "latent" in model.unsupported
-    assert key in model.notes[0]
+    assert key in model.notes[1]
 
 
 @pytest.mark.parametrize(
@@ -208,7 +208,8 @@ def test_a_latent_size_is_the_size_on_the_wire(read, key):
 )
 def test_other_ways_to_give_sizes(read, keys, sizes):
     model = read(BASE | keys)
-    assert (sizes_of(model), model.notes) == (sizes, ())
+    [note] = model.notes
+    assert sizes_of(model) == sizes and "has no model_type" in note
 
 
 @pytest.mark.parametrize("name", ["llm_config", "language_config", "thinker_config"])
@@ -226,7 +227,6 @@ def test_other_wrappers(read, name):
         ({"ffn_config": {"moe_mystery": 1}}, "'ffn_config.moe_mystery'"),
         ({f"moe_{n}": 1 for n in range(100)}, "'moe_11' and 88 more"),
         ({"model_type": "acme"}, "does not know this family (model_type is 'acme')"),
-        ({"model_type": None, "architectures": ["Acme"]}, "does not know this family"),
         ({"moe_intermediate_size": [3, 5]}, "the largest, 5, stands for all"),
         ({"share_expert_dim": 5, "n_shared_experts": 2}, "the width of all 2 shared experts"),
         ({"hybrid_override_pattern": "EX"}, "'X' in hybrid_override_pattern"),

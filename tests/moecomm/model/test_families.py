@@ -179,8 +179,8 @@ def test_sweep(command, one_thread, tally, tmp_path, name):
 
 def test_every_family_that_we_claim_is_swept():
     swept = {name.removesuffix("_text") for name in KINDS}
-    # One names DeepSeek-V3's code, and the other wraps step3p5.
-    assert FAMILIES.keys() - swept == {"kimi_k2", "step3p7"}
+    # One has only code of its own, one names DeepSeek-V3's code, and one wraps step3p5.
+    assert FAMILIES.keys() - swept == {"deepseek", "kimi_k2", "step3p7"}
 
 
 def default_config(kind):

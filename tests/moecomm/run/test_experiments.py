@@ -98,7 +98,9 @@ def test_exchange_only_when_asked_or_when_it_must_be(run_tiny, command, tiny_mod
     tiny_model.write_text(
         json.dumps(TINY_CONFIG | {"intermediate_size": 10**6, "num_local_experts": 24})
     )
-    assert "Note: exchange only, since the experts would be 4.6 billion" in run_tiny().out
+    told = run_tiny().out
+    assert told.count("since the experts would be 4.6 billion") == 1
+    assert "Note: --no-exchange-only makes the experts" in told
     flags = "run", "--backend", "sim", "--model", "gpt-oss-20b", "--tokens", 2
     assert "the experts are not supported" in command(*flags).out
     assert "cannot be run" in command(*flags, "--no-exchange-only").refusal()
