@@ -13,6 +13,7 @@ from moecomm._cli.streams import mend_streams, visible, visible_line
 from moecomm._errors import InputError
 from moecomm._shadowing import ShadowedError, require_own_packages
 
+_WRITTEN = ("output", "trace", "report", "csv", "save_placement")
 _NO_WORKING_FOLDER = "the working folder has been deleted: change to one that exists"
 
 
@@ -49,7 +50,11 @@ def _run_command(argv: Sequence[str] | None) -> int:
 
     import ranks
     from moecomm._api.stages import blaming_the_input
+    from moecomm._io.distinct import require_apart_from_standard_output
 
+    require_apart_from_standard_output(
+        (f"--{name.replace('_', '-')}", getattr(options, name, None)) for name in _WRITTEN
+    )
     try:
         with blaming_the_input():
             return int(import_module(f"moecomm._cli.{options.command}").main(options))

@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
+from tests.moecomm.command import BIN, spawn
 from tests.moecomm.files_support import INDEX, save_checkpoint
 
 PULL = Path(__file__).parents[3] / "examples" / "pull_protocol.py"
@@ -84,3 +85,32 @@ def test_one_file_may_be_read_twice(run_tiny, folder):
     save_file(arrays, "both.safetensors")
     flags = "--protocol", "own.py:Pull,./own.py:Pull", "--input", "both.safetensors"
     assert run_tiny(*flags, "--report", "report.html").status == 0
+
+
+@pytest.mark.parametrize(
+    "flags", ["plan --json --csv out", "run --report ./out", "check counter --trace here/out"]
+)
+def test_standard_output_is_a_file_too(folder, flags):
+    def redirected(name):
+        return spawn("sh", "-c", f'"$0" {flags} > {name}', BIN / "moecomm")
+
+    assert "and standard output are the same file" in redirected("out").refusal()
+    if flags.startswith("plan"):
+        assert redirected("other").status == 0
+        assert Path("other").read_text().startswith("{") and Path("out").read_text()
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "check program.py:main --trace helper.py",
+        "check program.py:main --trace link.json",
+        "run --model config.json --protocol own.py:Pull --report helper.py",
+    ],
+)
+def test_a_module_that_may_be_imported_is_not_overwritten(command, folder, flags):
+    Path("helper.py").write_text("VALUE = 1")
+    Path("link.json").symlink_to("helper.py")
+    Path("program.py").write_text("def main(rank):\n    import helper")
+    assert "is a Python module" in command(*flags.split()).refusal()
+    assert Path("helper.py").read_text() == "VALUE = 1"
