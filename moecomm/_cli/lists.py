@@ -13,5 +13,5 @@ def scenarios(options: Namespace, sizes: list[int]) -> list[Scenario]:
         {"ranks": size, "protocol": protocol, "quant": quant}
         for size, protocol, quant in product(sizes, options.protocol, options.quant)
     ]
-    first = scenario_of(vars(options) | points[0])
+    first = scenario_of(vars(options) | points[0] | {"sweep": tuple(sizes)})
     return [first.variant(**point) for point in points]

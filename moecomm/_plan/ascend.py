@@ -5,11 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from moecomm._protocols.lookup import protocol_name
 from moecomm._transport.routing import NO_EXPERT, Slots
 from moecomm._transport.spec import ExchangeSpec
 
 _MIB = 1 << 20
 _INT32_END = 1 << 31
+A3_FORMATS = ("none", "int8")  # what its dispatch can send
 
 
 @dataclass(frozen=True)
@@ -70,15 +72,15 @@ def device_window(spec: ExchangeSpec, ranks: int, algorithm: str) -> DeviceWindo
         size = 2 * (dispatch + combine)
     rules = _broken_rules(_ACCEPTED[algorithm], spec, slots)
     limits = tuple(f"Ascend's {algorithm} operators take {rule}" for rule in rules)
-    return DeviceWindow(algorithm, size, _overflows(size, ranks), limits)
+    return DeviceWindow(algorithm, size, _overflows(size, ranks, spec), limits)
 
 
-def _overflows(size: int, ranks: int) -> tuple[str, ...]:
+def _overflows(size: int, ranks: int, spec: ExchangeSpec) -> tuple[str, ...]:
     if size <= _INT32_END:
         return ()
     return (
-        f"at -n {ranks}, byte offsets in the window reach {size - 1:,}, past 2^31: "
-        "use 64-bit offsets, or fewer tokens",
+        f"at -n {ranks}, byte offsets in the window reach {size - 1:,}, past 2^31, with protocol "
+        f"{protocol_name(spec.protocol)}: use 64-bit offsets, or fewer tokens",
     )
 
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from moecomm._arrays import Ints
 from moecomm._errors import InputError
-from moecomm._plan.ascend import device_window
+from moecomm._plan.ascend import A3_FORMATS, device_window
 from moecomm._plan.timing import Link, busiest_link
 from moecomm._plan.topology import Topology
 from moecomm._protocols.lookup import PROTOCOLS, protocol_name, traffic_of
@@ -110,7 +110,7 @@ def make_plan(scenario: Scenario, topology: Topology) -> Plan:
         host_bytes_exchange_only=host_bytes(model, spec, nodes, exchange_only=True).total,
         host_window_bytes=host.windows,
         warnings=list(window.warnings),
-        notes=[*workload.notes, *_own_notes(scenario), *window.limits],
+        notes=[*workload.notes, *_own_notes(scenario, topology), *window.limits],
         dispatch_row_bytes=dispatch_wire(spec).row_bytes,
         dispatch=_timed(hops.dispatch, topology.dispatch_fixed_us, nodes, topology),
         combine=_timed(hops.combine, topology.combine_fixed_us, nodes, topology),
@@ -133,9 +133,14 @@ def _timed(
     )
 
 
-def _own_notes(scenario: Scenario) -> Iterator[str]:
+def _own_notes(scenario: Scenario, topology: Topology) -> Iterator[str]:
     model, workload, ranks = scenario.model, scenario.workload, scenario.ranks
     if model.unsupported and workload.expert_ids is None:
         yield f"the router's weights are seeded, since {model.unsupported}"
+    if topology.name == "ascend-a3" and scenario.quant not in A3_FORMATS:
+        yield (
+            f"the A3's operators cannot send {scenario.quant}, only 16-bit or int8 rows (FP8 and "
+            "MX need an A5), so these figures are for a kernel of your own"
+        )
     if workload.placement is None and (idle := ranks - model.num_experts) > 0:
         yield f"only {model.num_experts} of {ranks} ranks hold an expert: --spare {idle} fills them"

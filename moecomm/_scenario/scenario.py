@@ -45,6 +45,7 @@ class Scenario:
 
     Attributes:
         source: What `--model` names, or the model itself.
+        sweep: Every number of ranks that its variants have.
     """
 
     source: Any
@@ -63,6 +64,7 @@ class Scenario:
     input: PathLike | None = None
     norm: bool = False
     rounding: str = defaults.ROUNDING
+    sweep: tuple[int, ...] = ()
     _shared: dict[Hashable, Any] = field(default_factory=dict, repr=False)
 
     def __post_init__(self) -> None:
@@ -200,6 +202,7 @@ class Scenario:
             spare=self.spare or 0,
             balance=self.balance,
             own_ids=self._own_ids,
+            sweep=self.sweep,
         )
         if ids_given and workload.expert_ids is None:
             workload = replace(workload, routing="from the input")

@@ -1,6 +1,9 @@
 """Places experts by their load: copy the hottest, then pack. Pure functions."""
 
 import heapq
+import math
+from bisect import bisect_left
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -21,20 +24,39 @@ def balanced_placement(loads: Ints, *, ranks: int, spare: int = 0) -> Placement:
     return tuple(tuple(np.flatnonzero(experts).tolist()) for experts in holds)
 
 
-def require_equal_slots(num_experts: int, *, ranks: int, spare: int) -> None:
-    most = num_experts * (ranks - 1)
-    if spare > most:
-        raise InputError(
+def require_equal_slots(
+    num_experts: int, *, ranks: int, spare: int, sweep: Sequence[int] = (), least: int = 0
+) -> None:
+    """The advice is `least` or more, and also suits the other numbers of ranks in a `sweep`."""
+    if spare > (most := num_experts * (ranks - 1)):
+        problem = (
             f"--spare is {spare}, but with {most} every rank already holds all "
-            f"{num_experts} experts: use at most {most}"
+            f"{num_experts} experts"
         )
-    if over := (num_experts + spare) % ranks:
-        nearest = (n for n in (spare - over, spare - over + ranks) if n >= 0)
-        raise InputError(
+    elif (num_experts + spare) % ranks:
+        problem = (
             f"{num_experts} experts and {spare} spare do not divide over {ranks} ranks, which "
-            f"must have equal slots: use --spare {' or '.join(map(str, nearest))}, "
-            f"or more in steps of {ranks}"
+            "must have equal slots"
         )
+    else:
+        return
+    step, most = math.lcm(ranks, *sweep), num_experts * (min([ranks, *sweep]) - 1)
+    fitting = range(least + (-num_experts - least) % step, most + 1, step)
+    if not fitting:
+        fix = (
+            "give -n one number, since no --spare suits them all"
+            if len({*sweep}) > 1
+            else "leave --spare out"
+        )
+    elif spare > fitting[-1]:
+        fix = f"use --spare {fitting[-1]}, which is the most"
+    else:
+        above = bisect_left(fitting, spare)
+        nearest = " or ".join(map(str, fitting[max(above - 1, 0) : above + 1]))
+        fix = f"use --spare {nearest}" + f", or more in steps of {step}" * (
+            above + 1 < len(fitting)
+        )
+    raise InputError(f"{problem}: {fix}")
 
 
 def _copy_hottest(loads: Ints, spare: int, ranks: int) -> Ints:

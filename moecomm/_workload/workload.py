@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -82,6 +82,7 @@ def build_workload(
     spare: int = 0,
     balance: bool = False,
     own_ids: Callable[[int], Ints] | None = None,
+    sweep: Sequence[int] = (),
 ) -> Workload:
     """Make or read the routing, and place the experts.
 
@@ -93,15 +94,17 @@ def build_workload(
         placement: The path of an expert map. The balancer, if asked for, is compared with it.
         spare: Redundant experts to add, which implies `balance`.
         own_ids: Gives the router's choice for so many tokens. Called only to balance "model".
+        sweep: All the numbers of ranks that the same flags serve, which advice must suit.
     """
     layer = moe_layer(model, layer)
     given = None if placement is None else read_expert_map(placement, model, layer, ranks=ranks)
+    least = 0 if balance else 1  # --spare 0 alone would turn the balancer off
     if balance := balance or require_count("--spare", spare, least=0) > 0:
         if given and not spare:
             spare = ranks * len(given[0]) - model.num_experts
-        require_equal_slots(model.num_experts, ranks=ranks, spare=spare)
         if model.num_experts + spare > _MOST_SLOTS:
             raise InputError(f"--spare is {spare:,}, but the limit is {_MOST_SLOTS:,} slots in all")
+        require_equal_slots(model.num_experts, ranks=ranks, spare=spare, sweep=sweep, least=least)
     default = defaults.TOKENS_A_RANK * ranks
     if isinstance(routing, str) and not names_a_recording(routing):
         routed = _made(model, routing, default if tokens is None else tokens, seed)

@@ -4,8 +4,10 @@ import csv
 import io
 import json
 import os
+import re
 import sys
 from functools import partial
+from itertools import chain
 
 import pytest
 
@@ -33,6 +35,48 @@ def test_the_warning_begins_where_an_offset_passes_2_to_the_31(plan):
     assert plan("--model", "deepseek-v3", "--tokens", 274, "--json").json["warnings"] == []
     done = plan("--model", "deepseek-v3", "--tokens", 275)
     assert "Warning: at -n 8, byte offsets in the window reach 2,153,676,799, past 2^31" in done.out
+
+
+def test_each_warning_names_its_protocol(plan):
+    flags = "--model", "deepseek-v3", "--tokens", 512, "-n", 16, "--routing", "uniform"
+    lines = plan(*flags, "--protocol", "counter,hierarchical").out.splitlines()
+    first, second = (line for line in lines if "past 2^31" in line)
+    assert "protocol counter" in first and "protocol hierarchical" in second
+
+
+@pytest.mark.parametrize("quant", ["none", "int8", "int4", "fp8", "mxfp8", "mxfp4"])
+def test_a_format_that_the_a3_cannot_send_gets_a_note(plan, quant):
+    noted = f"cannot send {quant}" in plan("--topology", "ascend-a3", "--quant", quant).out
+    assert noted == (quant not in ("none", "int8"))
+    assert "cannot send" not in plan("--topology", "h800-cx7", "--quant", quant).out
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        "-n 40",
+        "-n 6",
+        "-n 6 --balance",
+        "-n 8 --spare 3",
+        "-n 8 --spare 11",
+        "-n 2 --spare 99",
+        "-n 8 --spare 3 --save-placement map.json",
+        "-n 6 --save-placement map.json --balance",
+        "-n 8,12 --spare 8",
+        "-n 6,8 --balance",
+        "-n 8,2 --spare 99",
+        "-n 40,48 --balance",
+    ],
+)
+def test_advice_on_spare_experts_works(plan, tmp_path, monkeypatch, flags):
+    monkeypatch.chdir(tmp_path)
+    flags = "--routing", "uniform", *flags.split()
+    done = plan(*flags)
+    advice = re.findall(r"(?:use|add|:) --spare (\d+)(?: or (\d+))?", done.out + done.err)
+    assert advice
+    for spare in filter(None, chain(*advice)):
+        done = plan(*flags, "--spare", spare)
+        assert done.status == 0 and "--spare" not in done.out, done.err
 
 
 def test_a_note_names_idle_ranks(plan):

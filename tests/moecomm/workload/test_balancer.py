@@ -28,7 +28,12 @@ def test_every_expert_is_placed_in_equal_slots_and_never_twice_on_a_rank():
 
 @pytest.mark.parametrize(
     ("ranks", "spare", "fix"),
-    [(8, 5, "--spare 0 or 8,"), (6, 0, "--spare 4,"), (64, 8, "--spare 32,"), (2, 34, "most 32")],
+    [
+        (8, 5, "--spare 0 or 8,"),
+        (6, 0, "--spare 4,"),
+        (64, 8, "--spare 32,"),
+        (2, 34, "--spare 32, which"),
+    ],
 )
 def test_unequal_slots_are_refused_with_numbers_that_work(ranks, spare, fix):
     with refused(fix):

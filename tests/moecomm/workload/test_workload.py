@@ -81,7 +81,9 @@ def test_a_recording_is_cut_or_repeated(tokens):
         ),
         ("uniform", {"tokens": 10**12}, "the limit at top-8 is 8,388,608"),
         ("uniform", {"tokens": 1, "balance": True}, "needs at least 2"),
-        ("uniform", {"spare": 3}, "--spare 0 or 8"),
+        ("uniform", {"spare": 3}, "use --spare 8,"),
+        ("uniform", {"spare": 3, "balance": True}, "use --spare 0 or 8,"),
+        ("uniform", {"spare": 3, "sweep": (2, 8, 9)}, "no --spare suits them all"),
     ],
 )
 def test_refusals(routing, options, message):
