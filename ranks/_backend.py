@@ -1,10 +1,8 @@
 """What a backend implements. Arguments arrive validated, in one canonical form and never empty."""
 
 import math
-import operator
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -20,15 +18,6 @@ Slots = NDArray[np.intp]
 # One exact integer for each slot: int64, or Python ints (dtype object) if one does not fit.
 # A value outside the signal's dtype is the backend's to wrap.
 Values = NDArray[Any]
-
-COMPARISONS: dict[str, Callable[[Any, Any], Any]] = {
-    "==": operator.eq,
-    "!=": operator.ne,
-    "<": operator.lt,
-    "<=": operator.le,
-    ">": operator.gt,
-    ">=": operator.ge,
-}
 
 
 @dataclass(frozen=True, eq=False)

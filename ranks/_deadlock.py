@@ -6,7 +6,7 @@ A report states what is known. It blames a rank or an update, and gives a fix, o
 from collections.abc import Sequence, Set
 from typing import NamedTuple
 
-from ranks._backend import COMPARISONS
+from ranks._comparisons import COMPARISONS
 from ranks._site import Site
 from ranks._wording import numbered
 

@@ -13,7 +13,8 @@ from ranks._arguments import (
     signal_values,
     whole_number,
 )
-from ranks._backend import COMPARISONS, Allocation, Array, Backend, Slots, Update
+from ranks._backend import Allocation, Array, Backend, Slots, Update
+from ranks._comparisons import COMPARISONS
 
 _Many = slice | range | list[int] | NDArray[np.integer[Any]]
 

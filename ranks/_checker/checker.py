@@ -4,13 +4,15 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from ranks._checker.causes import Cause, cause_of_race, cause_of_signal_race
-from ranks._checker.hearsay import Hearsay
-from ranks._checker.order import Order, Past
+from ranks._checker.event import Event, Past
+from ranks._checker.observations import Observations
+from ranks._checker.order import Order
 from ranks._checker.signals import SlotShadow
 from ranks._checker.windows import Shadow
 from ranks._findings import Kind
 from ranks._sim.effects import exact_result
-from ranks._sim.state import Copy, Listener, Operation, Slot
+from ranks._sim.listener import Listener
+from ranks._sim.operation import Buffer, Operation, Slot
 
 
 class Violation(NamedTuple):
@@ -23,8 +25,8 @@ class Violation(NamedTuple):
     rows: tuple[int, ...] = ()
 
     @property
-    def insight(self) -> int:
-        return self.cause.insight if self.cause else 0
+    def depth_of_cause(self) -> int:
+        return self.cause.depth_of_cause if self.cause else 0
 
 
 class Checker(Listener):
@@ -32,18 +34,17 @@ class Checker(Listener):
 
     def __init__(self, size: int) -> None:
         self.violations: dict[Hashable, Violation] = {}
-        self._order = Order(size)
-        self._hearsay = Hearsay(size)
-        self._windows: dict[Copy, Shadow] = {}
+        self._order = Order()
+        self._observations = Observations(size)
+        self._in_flight: dict[Operation, Event] = {}
+        self._windows: dict[Buffer, Shadow] = {}
         self._slots: dict[Slot, SlotShadow] = {}
 
     def issued(self, operation: Operation) -> None:
-        if not self._order.free_bits:
-            self._make_room()
-        operation.syncs = self._hearsay.contexts[operation.rank].syncs
-        past = self._order.issue(operation)
-        if operation.verb == "put":
-            self._access_window(operation, past)
+        self._in_flight[operation] = event = self._event(operation)
+        past = self._order.issue(event)
+        if operation.does.on == "window":
+            self._access_window(event, past)
 
     def gathered(self, operations: list[Operation]) -> None:
         if operations[0].verb == "sync":
@@ -53,71 +54,80 @@ class Checker(Listener):
         self.happened(load)
 
     def happened(self, operation: Operation) -> None:
-        if not self._order.free_bits:
-            self._make_room()
-        order, verb = self._order, operation.verb
-        if not operation.lands_later:
-            operation.syncs = self._hearsay.contexts[operation.rank].syncs
+        order, does = self._order, operation.does
         for slot in operation.observed:
-            order.observe(operation.rank, slot)
-            self._hearsay.observe(operation, slot)
-        if verb == "put":
-            order.land(operation)
-            self._shadow(operation.copy).mark_written(operation.region)
-        elif verb in ("add", "set"):
-            self._access_slot(operation, order.land(operation))
-        elif verb in ("write", "fetch_add", "compare_swap"):
-            self._access_slot(operation, order.act(operation))
-        elif verb in ("load", "store"):
-            self._access_window(operation, order.act(operation))
-        elif verb == "fence":
-            order.fence(operation)
-        elif verb == "quiet":
+            order.observe(operation.actor, slot)
+            self._observations.observe(operation, slot)
+        if does.lands_later:
+            self._landed(self._in_flight.pop(operation))
+        elif does.on == "window":
+            event = self._event(operation)
+            self._access_window(event, order.act(event))
+        elif does.writes:  # a rank's own loads of a slot are in order with its own stores
+            event = self._event(operation)
+            self._access_slot(event, order.act(event))
+        elif operation.verb == "quiet":
             order.quiet(operation)
-        elif verb == "sync":
+        elif operation.verb == "sync":
             order.leave_sync(operation)
-            self._hearsay.sync(operation.rank)
+            self._observations.sync(operation.actor)
 
-    def _access_window(self, operation: Operation, past: Past) -> None:
-        operation.context = self._hearsay.contexts[operation.rank]
-        shadow, now = self._shadow(operation.copy), max(operation.called, operation.time)
-        rivals = shadow.access(operation, past)
+    def _event(self, operation: Operation) -> Event:
+        if not self._order.free_bits:
+            self._reclaim_bits()
+        return Event(operation, self._observations.contexts[operation.actor])
+
+    def _landed(self, event: Event) -> None:
+        operation, past = event.operation, self._order.land(event)
+        if operation.does.on == "window":
+            self._shadow(operation.buffer).mark_written(operation.region)
+        else:
+            self._access_slot(event, past)
+
+    def _access_window(self, event: Event, past: Past) -> None:
+        operation, writes = event.operation, bool(event.operation.does.writes)
+        shadow, now = self._shadow(operation.buffer), max(operation.called, operation.time)
+        rivals = shadow.access(event, operation.region, writes, past)
         for rival in rivals:
-            relay = self._hearsay.relay(rival, operation.rank, past)
-            cause: Cause | None = cause_of_race(rival, operation, relay)
-            self._report(Violation("race", (rival, operation), now, cause))
-        if operation.verb == "store":
-            shadow.mark_written(operation.region)
-        elif operation.verb == "load" and (rows := shadow.unwritten_rows(operation.region)):
-            late = next((rival for rival in rivals if rival.time < 0), None)
+            relay = self._observations.relay(rival.operation, operation.actor, past)
+            cause: Cause | None = cause_of_race(rival, event, relay)
+            self._report(Violation("race", (rival.operation, operation), now, cause))
+        if not writes and (rows := shadow.unwritten_rows(operation.region)):
+            late = next((each.operation for each in rivals if each.operation.time < 0), None)
             cause = Cause("in flight", late, operation) if late else None
             self._report(Violation("uninitialized", (operation,), now, cause, tuple(rows)))
+        elif writes and not operation.does.lands_later:
+            shadow.mark_written(operation.region)
 
-    def _access_slot(self, operation: Operation, past: Past) -> None:
+    def _access_slot(self, event: Event, past: Past) -> None:
+        operation = event.operation
         slot, now = operation.slot, operation.time
         if slot not in self._slots:
             self._slots[slot] = SlotShadow()
-        for rival in self._slots[slot].access(operation, past):
-            cause = cause_of_signal_race(rival, operation)
-            self._report(Violation("signal-race", (rival, operation), now, cause))
+        for rival in self._slots[slot].access(event, past):
+            cause = cause_of_signal_race(rival, event)
+            self._report(Violation("signal-race", (rival.operation, operation), now, cause))
         if operation.changed:
-            self._order.publish(operation, past)
-            self._hearsay.publish(operation)
+            self._order.publish(event, past)
+            self._observations.publish(event)
             if exact_result(operation, operation.before) != slot.value:
                 self._report(Violation("overflow", (operation,), now))
 
     def _report(self, violation: Violation) -> None:
-        """Keeps one violation for each kind, place and set of source lines: the most telling."""
+        """Keeps one violation for each kind, location and set of source lines: the most telling."""
         lines = frozenset(each.site[:2] for each in violation.operations)
-        key = violation.kind, violation.operations[0].places[0].name, lines
-        if key not in self.violations or violation.insight > self.violations[key].insight:
+        key = violation.kind, violation.operations[0].locations[0].name, lines
+        if (
+            key not in self.violations
+            or violation.depth_of_cause > self.violations[key].depth_of_cause
+        ):
             self.violations[key] = violation
 
-    def _shadow(self, copy: Copy) -> Shadow:
-        return self._windows.get(copy) or self._windows.setdefault(copy, Shadow(copy))
+    def _shadow(self, buffer: Buffer) -> Shadow:
+        return self._windows.get(buffer) or self._windows.setdefault(buffer, Shadow(buffer))
 
-    def _make_room(self) -> None:
+    def _reclaim_bits(self) -> None:
         shadows: list[Shadow | SlotShadow] = [*self._windows.values(), *self._slots.values()]
         effort = len(self._slots) + sum(shadow.size for shadow in self._windows.values()) // 64
-        remembered = [op for shadow in shadows for op in shadow.remembered()]
-        self._order.keep_only([*remembered, *self._hearsay.remembered()], effort)
+        remembered = [event for shadow in shadows for event in shadow.remembered()]
+        self._order.keep_only([*remembered, *self._observations.remembered()], effort)

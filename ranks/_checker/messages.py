@@ -4,9 +4,9 @@ import numpy as np
 
 from ranks._checker.causes import Cause
 from ranks._checker.checker import Violation
-from ranks._checker.hearsay import Heard
+from ranks._checker.event import Observation
 from ranks._sim.effects import exact_result
-from ranks._sim.state import Operation, Slot
+from ranks._sim.operation import Operation, Slot
 from ranks._wording import numbered
 
 
@@ -26,7 +26,7 @@ def _race(violation: Violation) -> list[str]:
     rows = np.intersect1d(first.region.row_numbers(), second.region.row_numbers()).tolist()
     return [
         f"{_by(first)} and {_by(second)} touch {numbered('row', rows)}{_columns(first, second)} "
-        f"of window {first.copy.name!r} on rank {first.peer}, in no fixed order",
+        f"of window {first.buffer.name!r} on rank {first.peer}, in no fixed order",
         *_missing_edge(violation.cause),
     ]
 
@@ -68,7 +68,7 @@ def _uninitialized(violation: Violation) -> list[str]:
     (read,) = violation.operations
     headline = (
         f"{_by(read)} takes elements that nothing has written, in "
-        f"{numbered('row', violation.rows)} of window {read.copy.name!r} on rank {read.peer}"
+        f"{numbered('row', violation.rows)} of window {read.buffer.name!r} on rank {read.peer}"
     )
     if violation.cause:
         return [headline, f"{_by(violation.cause.first)} is still in flight: mend that race first"]
@@ -94,7 +94,7 @@ def _overflow_fix(update: Operation, exact: int) -> list[str]:
         fixes.append("use a signed dtype, or subtract only what has been added")
     elif -(2**63) <= exact < 2**63:
         fixes.append("use a wider dtype, such as int64")
-    if update.verb in ("add", "fetch_add") and slot.wrapped(update.value) == update.value:
+    if update.does.writes == "add" and slot.wrapped(update.value) == update.value:
         fixes.append("clear the counter each round")
     return [f"fix: {', or '.join(fixes)}"] if fixes else []
 
@@ -118,19 +118,19 @@ def _missing_edge(cause: Cause) -> list[str]:
     ]
 
 
-def _what_the_wait_lacks(cause: Cause, heard: Heard) -> list[str]:
+def _what_the_wait_lacks(cause: Cause, heard: Observation) -> list[str]:
     first, second, released = cause.first, cause.second, _released(heard)
     if cause.edge == "signal overtakes":
-        signal, listener = heard.updates[first.rank], heard.observer.rank
+        signal, listener = heard.updates[first.actor].operation, heard.observer.rank
         relayed = f", and rank {second.rank} heard of it from there"
         return [
             f"{released} {_by(signal)}{'' if listener == second.rank else relayed}",
             *_why_it_overtakes(first, signal),
         ]
     if cause.edge == "stale signal":
-        sender = first.rank if first.rank in heard.stale else min(heard.stale)
+        sender = first.actor if first.actor in heard.stale else min(heard.stale)
         return [
-            f"{released} a stale signal: {_by(heard.updates[sender])}. That was "
+            f"{released} a stale signal: {_by(heard.updates[sender].operation)}. That was "
             f"its signal for round {heard.stale[sender]}; it had already released the previous "
             "round's wait, and the slot was not reset",
             "fix: count rounds (wait for >= the round's number) or clear the slot, "
@@ -138,8 +138,8 @@ def _what_the_wait_lacks(cause: Cause, heard: Heard) -> list[str]:
         ]
     if cause.edge == "incomplete wait":
         senders = "the slot's first value"
-        if updates := list(heard.updates.values()):
-            senders = f"{numbered('rank', heard.updates)} ({updates[-1].site})"
+        if updates := [event.operation for event in heard.updates.values()]:
+            senders = f"{numbered('rank', (each.rank for each in updates))} ({updates[-1].site})"
         return [
             f"{released} {senders}, with no signal that follows this {first.call}",
             f"fix: wait for every sender, rank {first.rank} included, before reading its rows; "
@@ -147,20 +147,20 @@ def _what_the_wait_lacks(cause: Cause, heard: Heard) -> list[str]:
         ]
     if cause.edge == "early signal":
         return [
-            f"{released} {_by(heard.updates[first.rank])}, which was sent before this "
+            f"{released} {_by(heard.updates[first.actor].operation)}, which was sent before this "
             f"{first.call} and so says nothing of it",
             f"fix: follow the {first.call} with {_announcement(first, second)}, and wait for that "
             f"signal before the {second.call}",
         ]
     if cause.edge == "early acknowledgement":
         return [
-            f"{released} {_by(heard.updates[first.rank])}, which was sent before this "
+            f"{released} {_by(heard.updates[first.actor].operation)}, which was sent before this "
             f"{first.call} was over",
             f"fix: acknowledge after the {first.call}, and wait for that acknowledgement before "
             f"the {second.call}",
         ]
     return [
-        f"{released} an earlier signal, {_by(heard.updates[second.rank])}, which was sent "
+        f"{released} an earlier signal, {_by(heard.updates[second.actor].operation)}, which was sent "
         f"before this {second.call}; and nothing tells rank {second.rank} that the read is over",
         f"fix: if the {second.call} reuses the rows, wait for an acknowledgement of the read or "
         f"use separate regions; if the read is for it, follow the {second.call} with "
@@ -170,7 +170,7 @@ def _what_the_wait_lacks(cause: Cause, heard: Heard) -> list[str]:
 
 def _announcement(access: Operation, other: Operation) -> str:
     """What tells the rank of `other` that `access` is complete. A fence serves only one peer."""
-    if not access.lands_later:
+    if not access.does.lands_later:
         return "a signal"
     return f"{_fence(access) if access.peer == other.rank else _quiet(access)} and a signal"
 
@@ -178,7 +178,7 @@ def _announcement(access: Operation, other: Operation) -> str:
 def _why_it_overtakes(issued: Operation, later: Operation) -> list[str]:
     """Why `later`, by the same rank, can take effect before `issued` has landed."""
     this, that = f"this {issued.call}", f"that {later.call}"
-    if not later.lands_later:
+    if not later.does.lands_later:
         why = f"{that} acts at once, and no fence orders it after {this}, which may be in flight"
     elif later.queue != issued.queue:
         why = (
@@ -202,7 +202,7 @@ def _why_it_overtakes(issued: Operation, later: Operation) -> list[str]:
     return [why, f"fix: call {_quiet(issued)} between them"]
 
 
-def _released(heard: Heard) -> str:
+def _released(heard: Observation) -> str:
     observer, slot = heard.observer, heard.slot
     how = "was released by" if observer.conditions else "observed"
     return f"rank {observer.rank}'s {observer.call} {_on(observer, slot)} ({observer.site}) {how}"
@@ -227,7 +227,7 @@ def _quiet(operation: Operation) -> str:
 
 def _columns(first: Operation, second: Operation) -> str:
     masks = zip(first.region.column_masks(), second.region.column_masks(), strict=True)
-    for (left, right), extent in zip(masks, first.copy.request.shape[1:2], strict=False):
+    for (left, right), extent in zip(masks, first.buffer.request.shape[1:2], strict=False):
         if (both := left & right).bit_count() < extent:
             columns = [column for column, bit in enumerate(reversed(f"{both:b}")) if bit == "1"]
             return f", {numbered('column', columns)},"

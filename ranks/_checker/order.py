@@ -6,92 +6,70 @@ Bits that nothing will ask about again are reclaimed, so the ints stay small in 
 """
 
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import reduce
 from operator import or_
+from weakref import WeakKeyDictionary
 
-from ranks._sim.state import Operation, Slot
+from ranks._checker.event import Event, Past
+from ranks._sim.operation import Batch, Operation, Slot
 
 _FEWEST_BITS = 1024
 
-Past = int
-
-
-def precedes(operation: Operation, past: Past) -> bool:
-    return bool(past >> operation.event & 1)
-
-
-class _Queue:
-    """What one rank has issued on one queue since its last `quiet`, by peer."""
-
-    def __init__(self) -> None:
-        self.fenced: defaultdict[int, Past] = defaultdict(int)
-        self.unfenced: defaultdict[int, Past] = defaultdict(int)
-
 
 class Order:
-    def __init__(self, size: int) -> None:
-        self._known = [0] * size
-        self._queues: list[defaultdict[int | None, _Queue]] = [
-            defaultdict(_Queue) for _ in range(size)
-        ]
-        # In two parts, because the large one is then shared by all that a rank issues in a row.
-        self._in_flight: dict[Operation, tuple[Past, Past]] = {}
+    def __init__(self) -> None:
+        self._known: defaultdict[int, Past] = defaultdict(int)  # by actor
+        self._of_batch: WeakKeyDictionary[Batch, Past] = WeakKeyDictionary()
+        # In two parts, because the large one is then shared by all that an actor issues in a row.
+        self._in_flight: dict[Event, tuple[Past, Past]] = {}
         self._published: dict[Slot, Past] = {}
         self._after_sync: dict[Operation, Past] = {}
         self._bits = _FEWEST_BITS
         self.free_bits = list(reversed(range(self._bits)))
 
-    def issue(self, operation: Operation) -> Past:
+    def issue(self, event: Event) -> Past:
         """Returns all that will precede the landing, which is settled from now on."""
-        known, queue = self._known[operation.rank], self._queues[operation.rank][operation.queue]
-        queue.unfenced[operation.peer] |= self._new_bit(operation)
-        ahead = queue.fenced[operation.peer]
-        if operation.carrier:
-            ahead |= self._in_flight[operation.carrier][1] | 1 << operation.carrier.event
-        self._in_flight[operation] = known, ahead
+        operation = event.operation
+        known, ahead = self._known[operation.actor], self._behind(operation)
+        so_far = self._of_batch.get(operation.batch, 0)
+        self._of_batch[operation.batch] = so_far | ahead | self._new_bit(event)
+        self._in_flight[event] = known, ahead
         return known | ahead
 
-    def land(self, operation: Operation) -> Past:
-        known, ahead = self._in_flight.pop(operation)
+    def land(self, event: Event) -> Past:
+        known, ahead = self._in_flight.pop(event)
         return known | ahead
 
-    def act(self, operation: Operation) -> Past:
-        """Records an access that its rank makes at once, and returns all that precedes it."""
-        past = self._known[operation.rank]
-        self._known[operation.rank] |= self._new_bit(operation)
+    def act(self, event: Event) -> Past:
+        """Records an access that its actor makes at once, and returns all that precedes it."""
+        actor = event.operation.actor
+        past = self._known[actor]
+        self._known[actor] = past | self._new_bit(event)
         return past
 
-    def observe(self, rank: int, slot: Slot) -> None:
-        self._known[rank] |= self._published.get(slot, 0)
+    def observe(self, actor: int, slot: Slot) -> None:
+        self._known[actor] |= self._published.get(slot, 0)
 
-    def publish(self, update: Operation, past: Past) -> None:
+    def publish(self, update: Event, past: Past) -> None:
         """An observer of the slot sees its last `set` or `write`, and every update since."""
-        earlier = 0 if update.verb in ("set", "write") else self._published.get(update.slot, 0)
-        self._published[update.slot] = earlier | past | 1 << update.event
-
-    def fence(self, operation: Operation) -> None:
-        queue = self._queues[operation.rank][operation.queue]
-        for peer, issued in queue.unfenced.items():
-            queue.fenced[peer] |= issued
-        queue.unfenced.clear()
+        slot, writes = update.operation.slot, update.operation.does.writes
+        earlier = 0 if writes == "store" else self._published.get(slot, 0)
+        self._published[slot] = earlier | past | 1 << update.bit
 
     def quiet(self, operation: Operation) -> None:
-        rank, queues = operation.rank, self._queues[operation.rank]
-        for number in list(queues) if operation.queue is None else [operation.queue]:
-            if queue := queues.pop(number, None):
-                issued = [*queue.fenced.values(), *queue.unfenced.values()]
-                self._known[rank] = reduce(or_, issued, self._known[rank])
+        self._known[operation.actor] |= self._behind(operation)
 
     def gather(self, syncs: list[Operation]) -> None:
-        self._after_sync |= dict.fromkeys(syncs, reduce(or_, self._known))
+        known = reduce(or_, (self._known[sync.actor] for sync in syncs))
+        self._after_sync |= dict.fromkeys(syncs, known)
 
     def leave_sync(self, operation: Operation) -> None:
-        self._known[operation.rank] = self._after_sync.pop(operation)
+        self._known[operation.actor] = self._after_sync.pop(operation)
 
-    def keep_only(self, remembered: Iterable[Operation], effort: int) -> None:
+    def keep_only(self, remembered: Iterable[Event], effort: int) -> None:
         """Reclaims every other bit, and makes enough free to repay the `effort` of looking."""
-        live = {operation.event for operation in (*remembered, *self._in_flight)}
+        live = {event.bit for event in (*remembered, *self._in_flight)}
         self._bits = max(self._bits, 2 * len(live), effort)
         self.free_bits = [bit for bit in reversed(range(self._bits)) if bit not in live]
         mask = int("".join("01"[bit in live] for bit in reversed(range(self._bits))), 2)
@@ -102,14 +80,24 @@ class Order:
                 masked[id(past)] = past, past & mask
             return masked[id(past)][1]
 
-        self._known = [trim(past) for past in self._known]
-        self._in_flight = {op: (trim(a), trim(b)) for op, (a, b) in self._in_flight.items()}
+        self._rewrite_what_is_to_land(trim)
+        self._known.update({actor: trim(past) for actor, past in self._known.items()})
         self._published = {slot: trim(past) for slot, past in self._published.items()}
         self._after_sync = {sync: trim(past) for sync, past in self._after_sync.items()}
-        for queue in (queue for queues in self._queues for queue in queues.values()):
-            for by_peer in (queue.fenced, queue.unfenced):
-                by_peer.update({peer: trim(past) for peer, past in by_peer.items()})
 
-    def _new_bit(self, operation: Operation) -> int:
-        operation.event = self.free_bits.pop()
-        return 1 << operation.event
+    def _rewrite_what_is_to_land(self, rewritten: Callable[[Past], Past]) -> None:
+        self._of_batch.update({batch: rewritten(past) for batch, past in self._of_batch.items()})
+        self._in_flight = {
+            event: (rewritten(known), rewritten(ahead))
+            for event, (known, ahead) in self._in_flight.items()
+        }
+
+    def _behind(self, operation: Operation) -> Past:
+        past = 0
+        for batch in operation.behind:
+            past |= self._of_batch[batch]
+        return past
+
+    def _new_bit(self, event: Event) -> int:
+        event.bit = self.free_bits.pop()
+        return 1 << event.bit

@@ -1,11 +1,11 @@
 """For one slot: the accesses that a later one could lose, or be lost to."""
 
-from ranks._checker.order import Past, precedes
-from ranks._sim.state import Operation
+from ranks._checker.event import Event, Past
+from ranks._sim.operation import Operation
 
 
 def _role(operation: Operation) -> str:
-    if operation.verb in ("set", "write"):
+    if operation.does.writes == "store":
         return operation.verb
     return "add" if operation.changed else "load"
 
@@ -21,24 +21,24 @@ class SlotShadow:
     """Keeps the latest access of each role by each route: who knows it, knows those before it."""
 
     def __init__(self) -> None:
-        self._adds_and_loads: dict[object, Operation] = {}
-        self._stores: dict[object, Operation] = {}
+        self._adds_and_loads: dict[object, Event] = {}
+        self._stores: dict[object, Event] = {}
 
-    def access(self, operation: Operation, past: Past) -> list[Operation]:
+    def access(self, event: Event, past: Past) -> list[Event]:
         """Records an access, and returns the earlier ones that it races with."""
-        role = _role(operation)
-        is_store = role in ("set", "write")
+        operation = event.operation
+        role, is_store = _role(operation), operation.does.writes == "store"
         earlier = self.remembered() if is_store else self._stores.values()
-        rivals = [old for old in earlier if _clash(old, operation) and not precedes(old, past)]
+        rivals = [e for e in earlier if _clash(e.operation, operation) and not e.precedes(past)]
         if role == "write":  # it clashes with everything, so it stands in for everything
             self._adds_and_loads.clear()
             self._stores.clear()
         # Nobody observes an add of 0, so its landing is known only through its own queue.
-        route = operation.rank, operation.queue if operation.lands_later else None, role
+        route = operation.actor, operation.queue if operation.does.lands_later else None, role
         latest = self._stores if is_store else self._adds_and_loads
-        if role != "load" or route not in latest or latest[route].key < operation.key:
-            latest[route] = operation
+        if role != "load" or route not in latest or latest[route].operation.key < operation.key:
+            latest[route] = event
         return rivals
 
-    def remembered(self) -> list[Operation]:
+    def remembered(self) -> list[Event]:
         return [*self._stores.values(), *self._adds_and_loads.values()]

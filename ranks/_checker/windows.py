@@ -8,17 +8,18 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from ranks._checker.order import Past, precedes
+from ranks._checker.event import Event, Past
 from ranks._region import Region
-from ranks._sim.state import Copy, Operation
+from ranks._sim.operation import Buffer
 
 _LONGEST_HISTORY = 32
 
-_Rivals = dict[Operation, None]
+_Rivals = dict[Event, None]
 
 
 class _Access(NamedTuple):
-    operation: Operation
+    event: Event
+    region: Region
     writes: bool
     columns: tuple[int, ...] | None  # a bit mask for each axis, or None for whole rows
 
@@ -47,7 +48,7 @@ class _SplitRow:
         elements = np.full(shape, _History([]), object)
         for access in history.accesses:
             whole = access._replace(columns=None)
-            _replace(elements, access.operation.region.columns, partial(_appended, whole))
+            _replace(elements, access.region.columns, partial(_appended, whole))
         return cls(elements, rows)
 
     def for_only(self, rows: int) -> "_SplitRow":
@@ -58,23 +59,22 @@ class _SplitRow:
 
     def extend(self, new: _Access, past: Past, rivals: _Rivals) -> None:
         whole = new._replace(columns=None)
-        columns = new.operation.region.columns
+        columns = new.region.columns
         _replace(self.elements, columns, lambda history, _: _extended(history, whole, past, rivals))
 
 
 class Shadow:
-    def __init__(self, copy: Copy) -> None:
-        self._shape = copy.request.shape
+    def __init__(self, buffer: Buffer) -> None:
+        self._shape = buffer.request.shape
         self.size = self._shape[0]  # about how many histories there are
         self._histories = np.full(self.size, _History([]), object)
-        self._whole_rows_written = np.full(self.size, copy.request.fill is not None)
+        self._whole_rows_written = np.full(self.size, buffer.request.fill is not None)
         self._elements_written: NDArray[np.bool_] | None = None
 
-    def access(self, operation: Operation, past: Past) -> list[Operation]:
+    def access(self, event: Event, region: Region, writes: bool, past: Past) -> list[Event]:
         """Records an access, and returns the earlier ones that it races with."""
-        region = operation.region
         columns = None if self._is_whole_rows(region) else region.column_masks()
-        new = _Access(operation, operation.verb != "load", columns)
+        new = _Access(event, region, writes, columns)
         rivals: _Rivals = {}
         rows = region.rows
         if region.block[0] == 1 and type(rows) is slice:  # the common case, made quick
@@ -118,10 +118,10 @@ class Shadow:
             written = written | self._elements_written[region.key].reshape(len(written), -1).all(1)
         return list(region.row_numbers()[~written].tolist())
 
-    def remembered(self) -> Iterator[Operation]:
+    def remembered(self) -> Iterator[Event]:
         for row in set(self._histories.tolist()):
             for history in set(row.elements.flat) if type(row) is _SplitRow else (row,):
-                yield from (access.operation for access in history.accesses)
+                yield from (access.event for access in history.accesses)
 
     def _is_whole_rows(self, region: Region) -> bool:
         return region.block[1:] == self._shape[1:]
@@ -146,11 +146,11 @@ def _extended(history: _History, new: _Access, past: Past, rivals: _Rivals) -> _
     kept = []
     for old in history.accesses:
         if _overlap(old.columns, new.columns):
-            ordered = precedes(old.operation, past)
+            ordered = old.event.precedes(past)
             if not ordered and (old.writes or new.writes):
-                rivals[old.operation] = None
-            if new.writes and old.operation.verb == "put":
-                new.operation.overwrites = True
+                rivals[old.event] = None
+            if new.writes and old.writes and old.event.operation.does.lands_later:
+                new.event.overwrites = True
             # Whatever would race with the old access will race with the new one.
             if (new.writes or (ordered and not old.writes)) and _covers(new.columns, old.columns):
                 continue

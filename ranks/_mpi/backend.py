@@ -10,7 +10,7 @@ from ranks._backend import Allocation, Backend, Counters, Memory, require_agreem
 from ranks._host import shared_memory
 from ranks._mpi import clock
 from ranks._mpi.counters import AtomicCounters
-from ranks._mpi.journal import Journal, Testimony
+from ranks._mpi.journal import Journal, Recollection
 from ranks._mpi.link import Link
 from ranks._mpi.memory import SharedMemory, padded
 from ranks._mpi.stuck import Wait, describe_deadlock
@@ -103,10 +103,10 @@ class MpiBackend(Backend):
         if not any(waits):
             return None
         addresses = {unmet.address for wait in waits if wait for unmet in wait.unmet}
-        testimony, offset = Testimony([], {}, set()), clock.offset_seconds(self.link.comm)
+        recollection, offset = Recollection([], {}, set()), clock.offset_seconds(self.link.comm)
         for journal in self._journals:
-            journal.testify(addresses, offset, testimony)
-        return describe_deadlock(waits, self.link.comm.allgather(testimony))
+            journal.recall(addresses, offset, recollection)
+        return describe_deadlock(waits, self.link.comm.allgather(recollection))
 
 
 class _Gate:

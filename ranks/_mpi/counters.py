@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from mpi4py import MPI
 
-from ranks._backend import COMPARISONS, Allocation, Array, Counters, Slots, Update, Values
+from ranks._backend import Allocation, Array, Counters, Slots, Update, Values
+from ranks._comparisons import COMPARISONS
 from ranks._host.launcher import OPEN_MPI
 from ranks._mpi.journal import Address, Journal
 from ranks._mpi.link import Link

@@ -31,7 +31,7 @@ class Entry(NamedTuple):
     site: Site
 
 
-class Testimony(NamedTuple):
+class Recollection(NamedTuple):
     """One rank's entries. It remembers every call on a signal since `horizons[signal]`.
 
     Attributes:
@@ -68,7 +68,7 @@ class Journal:
     def site(self) -> Site:
         return caller(self._phase())
 
-    def testify(self, addresses: Collection[Address], offset: float, into: Testimony) -> None:
+    def recall(self, addresses: Collection[Address], offset: float, into: Recollection) -> None:
         """Adds the entries about some slots, with `offset` added to their times."""
         if len(self._calls) == _REMEMBERED_CALLS:
             into.horizons[self.signal] = self._calls[0][0] + offset

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ranks import _deadlock as deadlock
 from ranks._deadlock import SlotChange, SlotHistory
-from ranks._mpi.journal import Address, Entry, Testimony
+from ranks._mpi.journal import Address, Entry, Recollection
 from ranks._site import Site
 
 
@@ -26,16 +26,16 @@ class Wait(NamedTuple):
     unmet: tuple[Unmet, ...] = ()
 
 
-def describe_deadlock(waits: list[Wait | None], testimonies: list[Testimony]) -> str:
+def describe_deadlock(waits: list[Wait | None], recollections: list[Recollection]) -> str:
     """`waits` has each rank's, or None if it has finished."""
     entries: defaultdict[Address, list[Entry]] = defaultdict(list)
-    for entry in sorted(entry for testimony in testimonies for entry in testimony.entries):
+    for entry in sorted(entry for recollection in recollections for entry in recollection.entries):
         entries[entry.address].append(entry)
 
     def awaited(unmet: Unmet) -> deadlock.Awaited:
         signal, owner, slot = unmet.address
-        horizon = max(each.horizons.get(signal, -math.inf) for each in testimonies)
-        senders = {r for r, each in enumerate(testimonies) if (signal, owner) in each.sent_to}
+        horizon = max(each.horizons.get(signal, -math.inf) for each in recollections)
+        senders = {r for r, each in enumerate(recollections) if (signal, owner) in each.sent_to}
         history = _history(unmet, entries[unmet.address], horizon, senders)
         return deadlock.Awaited(signal, owner, slot, unmet.held, history, unmet.cmp, unmet.wanted)
 

@@ -16,9 +16,10 @@ from ranks._rank import Rank
 from ranks._search.garbage import seldom_collecting
 from ranks._sim import stuck
 from ranks._sim.backend import Heap, SimBackend
+from ranks._sim.listener import Listener
 from ranks._sim.machine import Ending, Machine
+from ranks._sim.operation import Operation
 from ranks._sim.policies import Scheduler
-from ranks._sim.state import Listener, Operation
 from ranks._trace import chrome
 from ranks._trace.simulated import Tracer
 from ranks._trace.timeline import Mark
@@ -36,7 +37,7 @@ class Fault:
 
     kind: Kind
     time: int
-    insight: int
+    depth_of_cause: int
     message: Callable[[], str]
     steps: Callable[[], tuple[str, ...]] = tuple
     early_end: EarlyEnd | None = None
@@ -80,9 +81,9 @@ class _Digest(Listener):
                 self._mix(31 * slot.index + wanted)
 
     def happened(self, operation: Operation) -> None:
-        (rank, number), verb = operation.key, operation.verb
-        mixed = ((rank * 31 + number) * 31 + operation.peer) * 31 + len(verb)
-        if verb in ("put", "load", "store"):
+        (actor, number), verb = operation.key, operation.verb
+        mixed = ((actor * 31 + number) * 31 + operation.peer) * 31 + len(verb)
+        if operation.does.on == "window":
             rows = operation.region.rows
             mixed += 961 * operation.region.size + int(rows.start if type(rows) is slice else 0)
         elif operation.peer >= 0:
@@ -104,11 +105,11 @@ def attempt(
     checker, digest, heap = Checker(job.size), _Digest(), Heap(job.size)
     machine = Machine(job, scheduler, [checker, digest, *listeners])
     try:
-        ending = machine.run(lambda thread: Rank(wrap(SimBackend(machine, thread, heap))))
+        ending = machine.run(lambda actor: Rank(wrap(SimBackend(machine, actor, heap))))
     finally:
         heap.release()
     faults = {
-        key: Fault(v.kind, v.time, v.insight, partial(message, v), partial(story_of, v))
+        key: Fault(v.kind, v.time, v.depth_of_cause, partial(message, v), partial(story_of, v))
         for key, v in checker.violations.items()
     }
     for rank, time, error in machine.errors:
@@ -120,7 +121,7 @@ def attempt(
     else:
         heap.forget_changes()
     return Attempt(
-        results=[thread.result for thread in machine.threads],
+        results=[actor.result for actor in machine.actors],
         faults=dict(sorted(faults.items(), key=lambda item: item[1].time)),
         exception=machine.errors[0][2] if machine.errors else None,
         ending=ending,
@@ -145,5 +146,5 @@ def _deadlock(machine: Machine, heap: Heap, ending: Ending) -> dict[Hashable, Fa
     if ending == "step limit":
         return {ending: Fault("deadlock", end, 0, partial(stuck.describe_step_limit, machine))}
     halt = stuck.Standstill(machine, list(heap.slots.values()))
-    fault = Fault("deadlock", end, halt.insight, halt.message, lambda: tell(halt.cast()))
+    fault = Fault("deadlock", end, halt.depth_of_cause, halt.message, lambda: tell(halt.cast()))
     return {("deadlock", halt.lines): fault}

@@ -1,4 +1,4 @@
-"""Which steps conflict: they touch one place, and their order can change what happens."""
+"""Which steps conflict: they touch one location, and their order can change what happens."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -9,35 +9,35 @@ from typing import Literal
 import numpy as np
 
 from ranks._sim.effects import exact_result
-from ranks._sim.state import Copy, Operation, Place
+from ranks._sim.operation import Buffer, Location, Operation
 
 Steps = int  # a set of steps, as a bit for each position in the run
 Use = Literal["load", "add", "subtract", "store"]
 
 
-def uses(operation: Operation) -> dict[Place, Use]:
-    """How a step touches each place, if it has just happened or is about to."""
-    touched: dict[Place, Use] = {place: "load" for place, _ in operation.awaited_news}
-    verb = operation.verb
-    if verb in ("put", "store"):
-        touched[operation.copy] = "store"
-    elif verb == "add":
+def uses(operation: Operation) -> dict[Location, Use]:
+    """How a step touches each location, if it has just happened or is about to."""
+    touched: dict[Location, Use] = {location: "load" for location, _ in operation.awaited_news}
+    does = operation.does
+    if does.on == "window" and does.writes:
+        touched[operation.buffer] = "store"
+    elif does.writes == "add" and not does.reads:
         # Adds of opposite sign are kept apart, because their order decides an overflow.
         if operation.value:
             touched[operation.slot] = "add" if operation.value > 0 else "subtract"
-    elif verb in ("set", "write", "fetch_add", "compare_swap"):
+    elif does.writes:
         held = operation.before if operation.time >= 0 else operation.slot.value
         touched[operation.slot] = "load" if exact_result(operation, held) is None else "store"
     else:
-        touched |= dict.fromkeys(operation.places, "load")
+        touched |= dict.fromkeys(operation.locations, "load")
     return touched
 
 
 def conflict(first: Operation, second: Operation) -> bool:
     ours, theirs = uses(first), uses(second)
     return any(
-        _clash(ours[place], theirs[place]) and _meet(first, second, place)
-        for place in ours.keys() & theirs.keys()
+        _clash(ours[location], theirs[location]) and _meet(first, second, location)
+        for location in ours.keys() & theirs.keys()
     )
 
 
@@ -45,8 +45,8 @@ def _clash(first: Use, second: Use) -> bool:
     return first != second or first == "store"
 
 
-def _meet(first: Operation, second: Operation, place: Place) -> bool:
-    if not isinstance(place, Copy) or first.awaited_news or second.awaited_news:
+def _meet(first: Operation, second: Operation, location: Location) -> bool:
+    if not isinstance(location, Buffer) or first.awaited_news or second.awaited_news:
         return True
     left, right = first.region, second.region
     masks = zip(left.column_masks(), right.column_masks(), strict=True)
@@ -79,11 +79,11 @@ class _Axis:
 
 
 class Users:
-    """The steps that have used one place, indexed so that finding a conflict scans none."""
+    """The steps that have used one location, indexed so that finding a conflict scans none."""
 
-    def __init__(self, place: Place) -> None:
+    def __init__(self, location: Location) -> None:
         self._by_use: defaultdict[Use, Steps] = defaultdict(int)
-        self._shape = place.request.shape if isinstance(place, Copy) else ()
+        self._shape = location.request.shape if isinstance(location, Buffer) else ()
         self._axes = [_Axis(extent) for extent in self._shape]
 
     def add(self, operation: Operation, use: Use, step: Steps) -> None:

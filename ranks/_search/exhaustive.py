@@ -1,9 +1,18 @@
 """Every distinct behaviour of a program, by dynamic partial-order reduction.
 
-One run is made for each way of ordering the steps that conflict. After a run, each conflict
-that could have gone the other way leaves a note to try something else at the earlier step (a
-source set), and steps that were tried there already are put to sleep. A wait is moved before an
-update only if it could be satisfied without it, so a wait for all of N adds costs one run.
+Two runs that differ only in the order of steps that do not conflict end alike, so one run is made
+for each way of ordering those that do. The search is depth-first over one path of choices, and
+keeps no state of the program: each run starts afresh and follows the path.
+
+Two ideas keep it from making more runs than that (Abdulla and others, "Source Sets", 2017):
+
+- After a run, each pair of steps that conflicted by chance is *reversed*. The choice at the earlier
+  step gets a note to try, instead, a step that leads to the later one.
+- A step that has been tried at a choice is *asleep* in that choice's other branches, until a step
+  that conflicts with it is taken. Taking it sooner would repeat a run with two steps swapped.
+
+A wait is special, since it cannot always be taken sooner. It is reversed with an update only if it
+could be satisfied without that update, so a wait for all of N adds costs one run.
 """
 
 from bisect import bisect_right
@@ -16,8 +25,9 @@ from ranks._search.attempt import Attempt, attempt
 from ranks._search.causality import Causality, Step, members
 from ranks._search.conflicts import Steps, conflict
 from ranks._search.spin_loops import SpinLoopPoller
+from ranks._sim.listener import Listener
+from ranks._sim.operation import Condition, Key, Operation
 from ranks._sim.policies import Scheduler
-from ranks._sim.state import Condition, Key, Listener, Operation
 
 _DEEPEST = 20_000  # steps in one run
 _MOST_SUMS = 1024
@@ -60,7 +70,7 @@ class Exploration:
     def __iter__(self) -> Iterator[tuple[Attempt, list[Key]]]:
         while not self.finished:
             first_new = max(len(self._path) - 1, 0)
-            self._walk = walk = _Walk(self._path, Causality(self._job.size))
+            self._walk = walk = _Walk(self._path, Causality())
             run = attempt(self._job, walk, [walk, walk.causality])
             walk.diverged |= len(walk.causality.steps) < len(self._path)  # it ended too soon
             self.gap = self.gap or walk.gap(run, self._job)
@@ -70,6 +80,7 @@ class Exploration:
             yield run, [step.operation.key for step in walk.causality.steps]
 
     def _advance(self) -> bool:
+        """Turns the path to the deepest branch that is still to try, if there is one."""
         while self._path and not self._path[-1].to_try:
             self._path.pop()
         if self._path:
@@ -79,7 +90,9 @@ class Exploration:
         return bool(self._path)
 
     def _note_alternatives(self, causality: Causality, first_new: int) -> None:
+        """Earlier runs have dealt with the steps before `first_new`."""
         steps = causality.steps
+        # A wait that never ended here might have, had it been taken before some update.
         unfinished = [
             Step(operation, needs, causality.conflicts(operation, needs), 0)
             for operation, needs in causality.waiting.items()
@@ -93,13 +106,14 @@ class Exploration:
 
     def _reverse(self, late: Step, steps: list[Step]) -> None:
         """Plans to take `late` before each step that it directly follows by chance."""
-        indirect = 0
+        indirect = 0  # steps that `late` follows through a later conflict, which is reversed first
         for early in late.conflicts:
             if not indirect >> early & 1:
-                others = late.needs
+                others = late.needs  # all that `late` depends on, but for `early`
                 for other in late.conflicts:
                     others |= steps[other].past if other != early else 0
                 ways = self._ways_to(late, others, early, steps)
+                # One way is enough, since every step can be taken whenever its needs are met.
                 if not any(map(self._path[early].covers, ways)):
                     self._path[early].to_try += ways[:1]
             indirect |= steps[early].past
@@ -110,6 +124,7 @@ class Exploration:
         for later, early in enumerate(wait.conflicts):
             update, condition = steps[early].operation, _only_condition(wait.operation)
             if not condition or _might_hold(condition, update.before + least, update.before + most):
+                # The later updates that could land without `early`, and so might stand in for it.
                 others = [p for p in wait.conflicts[:later] if not steps[p].past >> early & 1]
                 if not condition or _some_sum_holds(condition, update, [steps[p] for p in others]):
                     useful = wait.needs
@@ -117,12 +132,14 @@ class Exploration:
                         useful |= steps[other].past
                     choice = self._path[early]
                     ways = self._ways_to(wait, useful, early, steps)
+                    # Every way, since any one of them may lead past the value that the wait needs.
                     choice.to_try += [key for key in ways if not choice.covers(key)]
             least, most = least + min(update.value, 0), most + max(update.value, 0)
 
     def _ways_to(self, goal: Step, before_it: Steps, early: int, steps: list[Step]) -> list[Key]:
         """The steps possible just before `early` that lead to `goal` without it."""
         later = [p + early for p in members(before_it >> early)]
+        # A step can go first if, from `early` on, its past holds nothing but itself.
         keys = [steps[p].operation.key for p in later if steps[p].past >> early == 1 << p - early]
         if not later or (_can_block(goal.operation) and not goal.needs >> early):
             keys.append(goal.operation.key)
@@ -181,7 +198,7 @@ class _Walk(Scheduler, Listener):
             )
         if loop := next((poller.open_loop for poller in self.pollers if poller.open_loop), None):
             what, fix = "polling loop", "use wait() or wait_any(), or a plainer `while` loop"
-            if loop.poll.verb == "load":
+            if loop.poll.does.on == "window":
                 what, fix = (
                     "loop that reads one row again and again",
                     "read it once, before the loop",
@@ -236,7 +253,7 @@ class _Walk(Scheduler, Listener):
 
     def happened(self, operation: Operation) -> None:
         # A step that was not picked is a poll made because nothing else can move.
-        was_picked = operation is self._picked or operation.verb == "fence"
+        was_picked = operation is self._picked or not operation.does.reads
         if not was_picked and not self.causality.closed:
             self.causality.closed, self._poll_made_alone = True, operation
 

@@ -2,8 +2,8 @@
 
 from typing import NamedTuple
 
+from ranks._sim.operation import Key, Operation
 from ranks._sim.policies import Ranked, Scheduler, sampled
-from ranks._sim.state import Key, Operation
 
 # A style's bits: operations land at once, not late; the highest rank goes first; and, as in an
 # exhaustive search, a rank is not paused for repeating an update.
@@ -46,7 +46,7 @@ class Plain(Ranked):
         self.updates_are_news = bool(style & _UPDATES_ARE_NEWS)
 
     def priority(self, operation: Operation) -> float:
-        return self._landing if operation.lands_later else self._direction * operation.rank
+        return self._landing if operation.does.lands_later else self._direction * operation.actor
 
 
 class _Following(Plain):

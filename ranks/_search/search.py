@@ -11,8 +11,8 @@ from ranks._search.attempt import Attempt, attempt, traced_attempt
 from ranks._search.exhaustive import Exploration
 from ranks._search.schedules import Sampled, Schedule
 from ranks._search.shrink import Shown, Shrinker, Witness
+from ranks._sim.operation import Key
 from ranks._sim.policies import PATIENT_SCHEDULES
-from ranks._sim.state import Key
 
 # Once the verdict is in, more runs only add detail, so they get this many steps in all.
 _STEPS_AFTER_A_FAULT = 200_000
@@ -94,7 +94,7 @@ class Search:
         self._schedules += 1
         for key, fault in run.faults.items():
             known = self._witnesses.get(key)
-            if not known or fault.insight > known.fault.insight:
+            if not known or fault.depth_of_cause > known.fault.depth_of_cause:
                 self._witnesses[key] = Witness(schedule, fault, run.digest, max(run.steps, 1))
         if self._witnesses:
             self._steps_since_a_fault += run.steps

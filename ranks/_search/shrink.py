@@ -14,8 +14,9 @@ from ranks._search.schedules import (
     Schedule,
     Scripted,
 )
+from ranks._sim.listener import Listener
+from ranks._sim.operation import Key, Operation
 from ranks._sim.policies import Scheduler
-from ranks._sim.state import Key, Listener, Operation
 
 _MOST_STEPS = 30_000  # spent on all of a job's findings, the first served first
 _MOST_DEPARTURES = 6  # beyond this a seed makes the shorter token
@@ -165,4 +166,4 @@ class Shrinker:
 
 
 def _shows(run: Attempt, key: Hashable, found: Witness) -> bool:
-    return key in run.faults and run.faults[key].insight >= found.fault.insight
+    return key in run.faults and run.faults[key].depth_of_cause >= found.fault.depth_of_cause

@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from ranks._search.execution import Execution, Lap, Position
 from ranks._search.snapshot import Snapshot, UnprovenError
-from ranks._sim.polling import Poller, Sighting, is_poll, question, sighting
-from ranks._sim.state import Operation
+from ranks._sim.operation import Operation
+from ranks._sim.polling import Poller, Sighting, is_seldom_a_poll, question, sighting
 
 _ISSUES = "it issues or changes something between its polls"
 _LONG = "its turns make too many polls, or keep getting other answers"
@@ -59,7 +59,7 @@ class SpinLoopPoller(Poller):
         is_repeat = asked in self._asked
         self._asked.add(asked)
         # Following code is slow, so a wait or a read of a window must first be repeated.
-        may_be_a_loop = is_repeat or not (poll.conditions or poll.verb == "load")
+        may_be_a_loop = is_repeat or not is_seldom_a_poll(poll)
         if may_be_a_loop and not self.observer and not self.open_loop:
             self.observer = Execution()
         if isinstance(self.observer, Execution):
@@ -77,7 +77,7 @@ class SpinLoopPoller(Poller):
 
     def record(self, operation: Operation) -> None:
         super().record(operation)
-        if is_poll(operation) and not operation.changed:
+        if operation.does.reads and not operation.changed:
             self._answers_in_a_row.append(sighting(operation))
         elif self._asked:
             self._forget_the_loop()

@@ -19,9 +19,11 @@ from ranks._backend import (
 )
 from ranks._findings import SetupError
 from ranks._region import Payload, Region
+from ranks._sim.actor import Actor
 from ranks._sim.loans import SimLoan
-from ranks._sim.machine import Machine, Thread
-from ranks._sim.state import Condition, Copy, Operation, Slot, Verb
+from ranks._sim.machine import Machine
+from ranks._sim.operation import Batch, Buffer, Condition, Operation, Slot
+from ranks._sim.verbs import Verb
 from ranks._site import Site, caller
 
 
@@ -32,22 +34,22 @@ class Heap:
         self.size = size
         self.requests: list[dict[int, Allocation]] = []  # for each allocation, by rank
         self.agreed: set[int] = set()
-        self.copies: dict[str, list[Copy]] = {}
+        self.buffers: dict[str, list[Buffer]] = {}
         self.slots: dict[tuple[str, int, int], Slot] = {}
 
     def release(self) -> None:
-        """Frees the windows now, though findings and reference cycles still reach their copies."""
-        for copies in self.copies.values():
-            for copy in copies:
-                del copy.array
+        """Frees the windows now, though findings and reference cycles still reach their buffers."""
+        for buffers in self.buffers.values():
+            for buffer in buffers:
+                del buffer.array
 
     def forget_changes(self) -> None:
         """Only a deadlock's report needs them, and they form cycles that are slow to collect."""
         for slot in self.slots.values():
             slot.changes.clear()
 
-    def make_copies(self, request: Allocation) -> list[Copy]:
-        if request.name not in self.copies:
+    def make_buffers(self, request: Allocation) -> list[Buffer]:
+        if request.name not in self.buffers:
             try:
                 arrays = [np.zeros(request.shape, request.dtype) for _ in range(self.size)]
             except (MemoryError, ValueError):
@@ -58,25 +60,25 @@ class Heap:
             if request.fill is not None and any(request.fill.tobytes()):
                 for array in arrays:
                     array[...] = request.fill
-            self.copies[request.name] = [Copy(request, *each) for each in enumerate(arrays)]
-        return self.copies[request.name]
+            self.buffers[request.name] = [Buffer(request, *each) for each in enumerate(arrays)]
+        return self.buffers[request.name]
 
 
 class SimBackend(Backend):
-    def __init__(self, machine: Machine, thread: Thread, heap: Heap) -> None:
+    def __init__(self, machine: Machine, actor: Actor, heap: Heap) -> None:
         per_node = machine.job.ranks_per_node or heap.size
-        super().__init__(thread.rank, tuple(rank // per_node for rank in range(heap.size)))
+        super().__init__(actor.rank, tuple(rank // per_node for rank in range(heap.size)))
         self.machine = machine
-        self.thread = thread
+        self.actor = actor
         self.heap = heap
         self._allocations = 0
 
     def clock(self) -> float:
-        return self.thread.seconds + time.perf_counter() - self.thread.resumed_at
+        return self.actor.seconds + time.perf_counter() - self.actor.resumed_at
 
     def window(self, request: Allocation) -> Memory:
         self._agree_on(request)
-        return _SimMemory(self, self.heap.make_copies(request))
+        return _SimMemory(self, self.heap.make_buffers(request))
 
     def signal(self, request: Allocation) -> Counters:
         self._agree_on(request)
@@ -84,12 +86,13 @@ class SimBackend(Backend):
 
     def fence(self, queue: int) -> None:
         operation = self.operation("fence", self.enter())
-        operation.queue = queue
-        self.machine.fence(self.thread, operation)
+        self.actor.queues[queue].fence()
+        self.machine.announce(operation)
 
     def quiet(self, queue: int | None) -> None:
-        operation = self.operation("quiet", self.enter())
-        operation.queue = queue
+        operation, queues = self.operation("quiet", self.enter()), self.actor.queues
+        drained = [queues.pop(each) for each in list(queues) if queue in (each, None)]
+        operation.behind = [batch for each in drained for batch in each.everything()]
         self.perform(operation)
 
     def sync(self) -> None:
@@ -98,14 +101,23 @@ class SimBackend(Backend):
     def enter(self) -> Site:
         """Begins a call."""
         site = caller(self.phase, ours=3)  # this, a backend's method, and the public one
-        self.machine.count_call(self.thread, site)
+        self.machine.count_call(self.actor, site)
         return site
 
     def operation(self, verb: Verb, site: Site) -> Operation:
-        return self.machine.operation(self.thread, verb, site)
+        return self.machine.operation(self.actor, verb, site)
+
+    def issue(
+        self, operation: Operation, queue: int, after: Batch | None = None, own: Batch | None = None
+    ) -> None:
+        """A `put_signal`'s put has a batch of its `own`, which its signal lands `after`."""
+        line = self.actor.queues[queue]
+        operation.queue = queue
+        operation.behind = (after,) if after else line.ahead_of(operation.peer)
+        self.machine.issue(self.actor, operation, own or line.batch_for(operation.peer))
 
     def perform(self, *operations: Operation) -> None:
-        self.machine.perform(self.thread, list(operations))
+        self.machine.perform(self.actor, list(operations))
 
     def _agree_on(self, request: Allocation) -> None:
         number, heap = self._allocations, self.heap
@@ -120,9 +132,9 @@ class SimBackend(Backend):
 
 
 class _SimMemory(Memory):
-    def __init__(self, backend: SimBackend, copies: list[Copy]) -> None:
+    def __init__(self, backend: SimBackend, buffers: list[Buffer]) -> None:
         self._backend = backend
-        self._copies = copies
+        self._buffers = buffers
 
     def load(self, peer: int, region: Region, out: Array) -> None:
         load = self._access("load", peer, region, out)
@@ -131,7 +143,7 @@ class _SimMemory(Memory):
 
     def lend(self, region: Region, rows: Array) -> Loan:
         backend = self._backend
-        return SimLoan(backend.machine, backend.thread, self._copies[backend.rank], region, rows)
+        return SimLoan(backend.machine, backend.actor, self._buffers[backend.rank], region, rows)
 
     def store(self, region: Region, payload: Payload) -> None:
         store = self._access("store", self._backend.rank, region, payload.snapshot())
@@ -142,17 +154,17 @@ class _SimMemory(Memory):
         self, peer: int, region: Region, payload: Payload, queue: int, then: Update | None
     ) -> None:
         put = self._access("put", peer, region, payload.snapshot())
-        put.queue = queue
         put.call = "put_signal" if then else "put"
-        self._backend.machine.issue(self._backend.thread, put)
+        data = Batch() if then else None
+        self._backend.issue(put, queue, own=data)
         if then:
             assert isinstance(then.counters, _SimCounters)
-            then.counters.issue(put.site, peer, then, queue, put)
+            then.counters.issue(put.site, peer, then, queue, data)
 
     def _access(self, verb: Verb, peer: int, region: Region, data: Array) -> Operation:
         operation = self._backend.operation(verb, self._backend.enter())
         operation.peer = peer
-        operation.copy = self._copies[peer]
+        operation.buffer = self._buffers[peer]
         operation.region = region
         operation.data = data
         return operation
@@ -168,14 +180,11 @@ class _SimCounters(Counters):
     def update(self, peer: int, update: Update, queue: int) -> None:
         self.issue(self._backend.enter(), peer, update, queue, None)
 
-    def issue(
-        self, site: Site, peer: int, update: Update, queue: int, carrier: Operation | None
-    ) -> None:
+    def issue(self, site: Site, peer: int, update: Update, queue: int, data: Batch | None) -> None:
         for operation in self._operations(update.op, site, peer, update.slots, update.values):
-            operation.queue = queue
-            if carrier:
-                operation.carrier, operation.call = carrier, carrier.call
-            self._backend.machine.issue(self._backend.thread, operation)
+            if data:
+                operation.call = "put_signal"
+            self._backend.issue(operation, queue, after=data)
 
     def fetch_add(self, peer: int, slots: Slots, values: Values) -> Array:
         return self._in_turn("fetch_add", peer, slots, values)

@@ -2,8 +2,9 @@
 
 from ranks._backend import Array, Loan, changed_on_loan
 from ranks._region import Region
-from ranks._sim.machine import Machine, Thread
-from ranks._sim.state import Copy, Operation
+from ranks._sim.actor import Actor
+from ranks._sim.machine import Machine
+from ranks._sim.operation import Buffer, Operation
 
 
 class SimLoan(Loan):
@@ -14,25 +15,32 @@ class SimLoan(Loan):
     """
 
     def __init__(
-        self, machine: Machine, thread: Thread, copy: Copy, region: Region, rows: Array
+        self, machine: Machine, actor: Actor, buffer: Buffer, region: Region, rows: Array
     ) -> None:
-        self._machine, self._thread = machine, thread
-        self._copy, self._region = copy, region
-        self._site = thread.last_site
+        self._machine, self._actor = machine, actor
+        self._buffer, self._region = buffer, region
+        self._site = actor.last_site
         self._bytes = rows.tobytes()
-        thread.loans[self] = None
+        actor.loans[self] = None
 
     def cancel(self) -> None:
-        self._thread.loans.pop(self, None)
+        self._actor.loans.pop(self, None)
 
     def break_off(self) -> None:
-        machine, thread = self._machine, self._thread
-        if self not in thread.loans or not machine.is_running(thread):
+        machine, actor = self._machine, self._actor
+        if self not in actor.loans or not machine.is_running(actor):
             return
         self.cancel()
-        read = Operation("load", (thread.rank, thread.operations), self._site, machine.now)
-        read.call, read.peer, read.copy, read.region = "read", thread.rank, self._copy, self._region
+        read = Operation(
+            "load", (actor.number, actor.operations), actor.rank, self._site, machine.now
+        )
+        read.call, read.peer, read.buffer, read.region = (
+            "read",
+            actor.rank,
+            self._buffer,
+            self._region,
+        )
         machine.still_reading(read)
-        if self._copy.array[self._region.key].tobytes() != self._bytes:
-            error = changed_on_loan(self._copy.name)
-            machine.fail(thread, RuntimeError(f"{error} ({self._site})"))
+        if self._buffer.array[self._region.key].tobytes() != self._bytes:
+            error = changed_on_loan(self._buffer.name)
+            machine.fail(actor, RuntimeError(f"{error} ({self._site})"))

@@ -7,8 +7,8 @@ import random
 from abc import ABC, abstractmethod
 from collections import defaultdict
 
+from ranks._sim.operation import Key, Operation
 from ranks._sim.polling import Poller
-from ranks._sim.state import Key, Operation
 
 # So that no loop starves the rest, one pick in 16 goes to whatever has waited this many steps.
 _LONGEST_WAIT = 1000
@@ -89,18 +89,18 @@ class _Lazy(_Seeded):
     """Lands one operation, and only when no rank can move."""
 
     def priority(self, operation: Operation) -> float:
-        return self._draw() + operation.lands_later
+        return self._draw() + operation.does.lands_later
 
 
 class _Fixed(_Seeded):
-    """A fixed random priority for each rank and each landing."""
+    """A fixed random priority for each actor and each landing."""
 
     def __init__(self, seed: str) -> None:
         super().__init__(seed)
-        self._of_rank: defaultdict[int, float] = defaultdict(self._draw)
+        self._of_actor: defaultdict[int, float] = defaultdict(self._draw)
 
     def priority(self, operation: Operation) -> float:
-        return self._draw() if operation.lands_later else self._of_rank[operation.rank]
+        return self._draw() if operation.does.lands_later else self._of_actor[operation.actor]
 
 
 class _Shifting(_Fixed):
@@ -108,8 +108,8 @@ class _Shifting(_Fixed):
 
     def pick(self, enabled: dict[Key, Operation]) -> Operation:
         operation = super().pick(enabled)
-        if not operation.lands_later and self._draw() < 0.1:
-            self._of_rank[operation.rank] = self._draw()
+        if not operation.does.lands_later and self._draw() < 0.1:
+            self._of_actor[operation.actor] = self._draw()
         return operation
 
 

@@ -3,39 +3,36 @@
 from abc import ABC, abstractmethod
 from collections.abc import Hashable
 
-from ranks._sim.state import Operation, Place
+from ranks._sim.operation import Location, Operation
 
 _MOST_REMEMBERED = 4096
 _LONG_PATIENCE = 1000
 
-Sighting = tuple[tuple[Place, int], ...]
+Sighting = tuple[tuple[Location, int], ...]
 
 
-def is_poll(operation: Operation) -> bool:
-    """Whether the operation tells its rank something about memory."""
-    return operation.verb in ("load", "read", "wait", "wait_any", "fetch_add", "compare_swap")
+def is_seldom_a_poll(operation: Operation) -> bool:
+    """A program reads a window again, or passes a wait again, for many reasons besides polling."""
+    return not operation.does.observes or bool(operation.does.blocks_until)
 
 
-def futility(poll: Operation) -> float:
-    """How much a repeat counts towards a deadlock. A whole call of atomic loads counts as one.
-
-    Reading a window again, or passing a wait again, is seldom polling, and counts for far less.
-    """
-    return 1 / 16 if poll.verb == "load" or poll.conditions else 1 / min(poll.slots_in_call, 16)
+def weight_of(poll: Operation) -> float:
+    """How much a repeat counts towards a deadlock. A whole call of atomic loads counts as one."""
+    return 1 / 16 if is_seldom_a_poll(poll) else 1 / min(poll.slots_in_call, 16)
 
 
 def question(operation: Operation) -> Hashable:
     """What a poll asks. Two polls with the same question and answer are the same poll."""
     site = operation.site.innermost  # so that hiding a helper changes no schedule
-    if operation.verb == "load":
+    if operation.does.on == "window":
         rows, columns = operation.region.rows, operation.region.columns
         where = str(rows) if isinstance(rows, slice) else rows.tobytes()
-        return site, operation.copy, where, *(part.start for part in columns)
+        return site, operation.buffer, where, *(part.start for part in columns)
     return site, operation.conditions or operation.slot, operation.value
 
 
 def sighting(operation: Operation) -> Sighting:
-    return tuple((place, place.value) for place in operation.places)
+    return tuple((location, location.value) for location in operation.locations)
 
 
 class Observer(ABC):
@@ -64,10 +61,10 @@ class Poller:
         self._long_spins = long_spins
         self._answers: dict[Hashable, Sighting] = {}
         self._stale_polls = 0
-        self._watched: dict[Place, int] = {}
+        self._watched: dict[Location, int] = {}
 
     def awaited_news(self, poll: Operation) -> Sighting:
-        """The places that must change before `poll` is worth making. Empty if it is already."""
+        """The locations that must change before `poll` is worth making. Empty if it is already."""
         patience = _LONG_PATIENCE if self._long_spins else self._patience
         if self._stale_polls < patience or not (last := self._answers.get(question(poll))):
             return ()
@@ -75,7 +72,7 @@ class Poller:
 
     def record(self, operation: Operation) -> None:
         """Takes note of whatever the rank has just done or issued."""
-        if not is_poll(operation):
+        if not operation.does.reads:
             return
         asked, answer = question(operation), sighting(operation)
         is_news = self._updates_are_news and operation.alters_its_slot

@@ -3,20 +3,21 @@
 from collections import defaultdict
 
 from ranks import _deadlock as deadlock
-from ranks._sim.machine import MOST_FUTILE_LOADS, Machine, Thread
-from ranks._sim.state import Change, Operation, Slot
+from ranks._sim.actor import Actor
+from ranks._sim.machine import MOST_FUTILE_LOADS, Machine
+from ranks._sim.operation import Change, Operation, Slot
 
 
 class Standstill:
     """A run in which no rank can move."""
 
     def __init__(self, machine: Machine, slots: list[Slot]) -> None:
-        self._threads = machine.threads
+        self._actors = machine.actors
         self._senders: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
         for slot in slots:
             self._senders[slot.name, slot.rank] |= slot.senders
-        unfinished = [thread for thread in self._threads if not thread.finished]
-        self._stuck = deadlock.in_telling_order([self._record(thread) for thread in unfinished])
+        unfinished = [actor for actor in self._actors if not actor.finished]
+        self._stuck = deadlock.in_telling_order([self._record(actor) for actor in unfinished])
 
     @property
     def lines(self) -> frozenset[object]:
@@ -27,39 +28,39 @@ class Standstill:
         )
 
     @property
-    def insight(self) -> int:
+    def depth_of_cause(self) -> int:
         """Higher if the report can name the update that is to blame."""
         return self._stuck[0].knows_why
 
     def message(self) -> str:
-        return deadlock.describe(self._stuck, len(self._threads))
+        return deadlock.describe(self._stuck, len(self._actors))
 
     def cast(self) -> list[Operation]:
         """The operations that tell how the first rank got stuck."""
         first = self._stuck[0]
-        pending = list(self._threads[first.rank].pending)
+        pending = list(self._actors[first.rank].pending)
         if not first.awaited:
             return pending[:1]
         index = first.most_telling.slot
         blocker, slot = next(
-            (operation, place)
+            (operation, location)
             for operation in pending
-            for place in operation.places
-            if isinstance(place, Slot) and place.index == index
+            for location in operation.locations
+            if isinstance(location, Slot) and location.index == index
         )
         return [blocker, *(change.operation for change in list(slot.changes)[-3:])]
 
-    def _record(self, thread: Thread) -> deadlock.Stuck:
-        blocker = next(iter(thread.pending))
-        where = deadlock.Stuck(thread.rank, blocker.verb, blocker.site)
-        if not blocker.places:
+    def _record(self, actor: Actor) -> deadlock.Stuck:
+        blocker = next(iter(actor.pending))
+        where = deadlock.Stuck(actor.rank, blocker.verb, blocker.site)
+        if not blocker.locations:
             return where
-        if thread.futile_loads < MOST_FUTILE_LOADS:
-            conditions = [condition for wait in thread.pending for condition in wait.conditions]
+        if actor.futile_loads < MOST_FUTILE_LOADS:
+            conditions = [condition for wait in actor.pending for condition in wait.conditions]
             return where._replace(awaited=[self._awaited(*each) for each in conditions])
-        if isinstance(place := blocker.places[0], Slot):
-            return where._replace(verb="poll", awaited=[self._awaited(place)])
-        return where._replace(verb="poll", window=place.name)
+        if isinstance(location := blocker.locations[0], Slot):
+            return where._replace(verb="poll", awaited=[self._awaited(location)])
+        return where._replace(verb="poll", window=location.name)
 
     def _awaited(self, slot: Slot, cmp: str | None = None, wanted: int = 0) -> deadlock.Awaited:
         looked = slot.seen_at if cmp is None else max(slot.seen_at, slot.polled_at)
@@ -74,8 +75,8 @@ class Standstill:
 
 
 def describe_step_limit(machine: Machine) -> str:
-    running = [thread for thread in machine.threads if not thread.finished and not thread.error]
-    running.sort(key=lambda thread: -thread.operations)
+    running = [actor for actor in machine.actors if not actor.finished and not actor.error]
+    running.sort(key=lambda actor: -actor.operations)
     return "\n  ".join(
         [
             f"the program has not ended after {machine.max_steps:,} steps, the step limit",

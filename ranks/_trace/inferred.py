@@ -7,7 +7,7 @@ that began before it ended and that leaves the value it returned.
 from bisect import bisect_right
 from collections.abc import Iterator
 
-from ranks._backend import COMPARISONS
+from ranks._comparisons import COMPARISONS
 from ranks._trace.arrows import History
 from ranks._trace.timeline import SHORTEST, Access, Arrow, Track
 

@@ -3,7 +3,8 @@
 from ranks._backend import Backend
 from ranks._job import Job
 from ranks._sim.backend import SimBackend
-from ranks._sim.state import Listener, Operation, Slot
+from ranks._sim.listener import Listener
+from ranks._sim.operation import Operation, Slot
 from ranks._trace.arrows import History
 from ranks._trace.recorder import Recorder
 from ranks._trace.timeline import Arrow, Mark, Span, Timeline
@@ -25,7 +26,7 @@ class Tracer(Listener):
         self._in_flight[operation] = self._current_call(operation)
 
     def happened(self, operation: Operation) -> None:
-        if operation.lands_later:
+        if operation.does.lands_later:
             span = self._in_flight.pop(operation)
             span.details["landed"] = operation.time
         else:

@@ -1,34 +1,24 @@
-"""The simulator's nouns: operations, and the places that they act on."""
+"""The simulator's nouns: operations, and the memory that they act on."""
 
 from collections import deque
-from typing import TYPE_CHECKING, Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from ranks._backend import COMPARISONS, Allocation, Array
+from ranks._backend import Allocation, Array
+from ranks._comparisons import COMPARISONS
 from ranks._region import Region
+from ranks._sim.verbs import MEANINGS, Verb
 from ranks._site import Site
 
-if TYPE_CHECKING:
-    from ranks._checker.hearsay import Context
-
-# fmt: off
-Verb = Literal[
-    "put", "add", "set",                                        # issued now, land later
-    "load", "store",                                            # on a window, at once
-    "fetch_add", "compare_swap", "read", "write", "wait", "wait_any",
-    "fence", "quiet", "sync", "allocate",
-    "stall",                                                    # too much in flight
-]
-# fmt: on
-
-# Names an operation across runs of one program: its rank, and its number on that rank.
+# Names an operation across runs of one program: the number of its actor, and its number there.
 Key = tuple[int, int]
 
 _REMEMBERED_CHANGES = 64
 
 
-class Copy:
+class Buffer:
     """One rank's copy of a window."""
 
     def __init__(self, request: Allocation, rank: int, array: Array) -> None:
@@ -70,7 +60,7 @@ class Slot:
         return (value - self._lowest) % self._values + self._lowest
 
 
-Place = Copy | Slot
+Location = Buffer | Slot
 
 
 class Condition(NamedTuple):
@@ -82,6 +72,20 @@ class Condition(NamedTuple):
         return bool(COMPARISONS[self.cmp](value, self.wanted))
 
 
+class Batch:
+    """Operations in flight that others wait for together, such as those before a fence.
+
+    A batch does not list its operations, so that a long run keeps none that has landed. Each
+    operation names its batch instead, and a listener sums up a batch in its own terms.
+    """
+
+    __slots__ = ("__weakref__", "obstacles", "waiters")
+
+    def __init__(self) -> None:
+        self.obstacles = 0  # its operations that have not landed
+        self.waiters: list[Operation] = []
+
+
 class Operation:
     """One indivisible step. A call on several slots makes one for each.
 
@@ -89,10 +93,14 @@ class Operation:
     """
 
     peer: int = -1
-    queue: int | None = 0  # None: a `quiet` on every queue
     time: int = -1  # the step at which it happened or landed; -1 until then
 
-    copy: Copy
+    queue: int | None = 0  # None: a `quiet` on every queue
+    batch: Batch  # the one that it belongs to, until it lands
+    behind: Sequence[Batch] = ()  # what must land before it
+    obstacles: int = 0  # how many of those have not
+
+    buffer: Buffer
     region: Region
     data: Array | None = None  # what a put or store carries, or what a load fills
 
@@ -105,24 +113,18 @@ class Operation:
     conditions: tuple[Condition, ...] = ()
     observed: tuple[Slot, ...] = ()
 
-    carrier: "Operation | None" = None  # the put that a `put_signal`'s signal lands after
-    # A repeated poll, held back until one of these places no longer has the value beside it.
-    awaited_news: tuple[tuple[Place, int], ...] = ()
+    # A repeated poll is parked until one of these no longer has the value beside it.
+    awaited_news: tuple[tuple[Location, int], ...] = ()
 
-    # The checker's notes.
-    event: int = -1
-    syncs: int = 0
-    overwrites: bool = False  # whether it writes where a put has written before
-    context: "Context"
-
-    def __init__(self, verb: Verb, key: Key, site: Site, time: int) -> None:
+    def __init__(self, verb: Verb, key: Key, rank: int, site: Site, time: int) -> None:
         self.verb = verb
+        self.does = MEANINGS[verb]
         self.key = key
-        self.rank = key[0]
+        self.actor = key[0]
+        self.rank = rank
         self.site = site
         self.called = time
         self.call: str = verb  # the user's name for it
-        self.lands_later = verb in ("put", "add", "set")
 
     @property
     def alters_its_slot(self) -> bool:
@@ -130,31 +132,9 @@ class Operation:
         return self.changed and self.slot.value != self.before
 
     @property
-    def places(self) -> tuple[Place, ...]:
-        if self.verb in ("put", "load", "store"):
-            return (self.copy,)
+    def locations(self) -> tuple[Location, ...]:
         if self.conditions:
             return tuple(condition.slot for condition in self.conditions)
-        return (self.slot,) if self.peer >= 0 else ()
-
-
-class Listener:
-    """Receives the one stream of events that a run consists of."""
-
-    def issued(self, operation: Operation) -> None:
-        """A put, add or set has left its rank."""
-
-    def blocked(self, operations: list[Operation]) -> None:
-        """A rank has stopped until these operations have happened."""
-
-    def happened(self, operation: Operation) -> None:
-        """An operation has landed or has been carried out."""
-
-    def still_reading(self, load: Operation) -> None:
-        """A `borrow` has lasted until here, and ends without a step of its own."""
-
-    def gathered(self, operations: list[Operation]) -> None:
-        """Every rank has reached a `sync` or an allocation. Each then happens on its own."""
-
-    def prolonged(self) -> None:
-        """Every poller has had its thousand polls, but the run goes on, as some were updates."""
+        if self.does.on == "window":
+            return (self.buffer,)
+        return (self.slot,) if self.does.on == "signal" else ()
