@@ -36,14 +36,16 @@ def spawn_in(copy, *command):
     return spawn(*command, cwd=copy, env=os.environ | {"PYTHONPATH": str(copy), "COLUMNS": "200"})
 
 
-def test_the_page_draws_the_floors_that_are_enforced():
+@pytest.mark.parametrize("package", ["moecomm", "ranks"])
+def test_the_page_draws_the_floors_that_are_enforced(package):
     linter = tomllib.loads((ROOT / "pyproject.toml").read_text())["tool"]["importlinter"]
     [floors] = (
-        each["layers"] for each in linter["contracts"] if each.get("containers") == ["moecomm"]
+        each["layers"] for each in linter["contracts"] if each.get("containers") == [package]
     )
     page = (ROOT / "docs/architecture.md").read_text(encoding="utf-8")
-    picture = page.partition("## Inside moecomm")[2].split("```")[1]
-    assert ["__main__", *re.findall(r"^_\w+(?: \| _\w+)*", picture, re.MULTILINE)] == floors
+    picture = page.partition(f"## Inside {package}")[2].split("```")[1]
+    drawn = re.findall(r"^_\w+(?: \| _\w+)*", picture, re.MULTILINE)
+    assert drawn == [floor for floor in floors if floor != "__main__"]
 
 
 @pytest.mark.parametrize("words", [[], ["run"], ["plan"], ["check"], ["doctor"]], ids=str)
@@ -74,6 +76,8 @@ def test_a_new_wire_format_touches_one_file(copy):
     [
         ("moecomm/_transport/formats.py", "moecomm._transport.wire", "in a circle"),
         ("quant/_formats.py", "quant._mx", "in a circle"),
+        ("ranks/_sim/operation.py", "ranks._sim.machine", "in a circle"),
+        ("ranks/_sim/verbs.py", "ranks._checker.event", "the floors of ranks"),
         ("moecomm/_transport/spec.py", "moecomm._protocols.base", "the floors of moecomm"),
         ("moecomm/_plan/timing.py", "moecomm._run.bits", "the floors of moecomm"),
         ("moecomm/_api/calls.py", "argparse", "knows argparse"),

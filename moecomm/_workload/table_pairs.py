@@ -94,7 +94,9 @@ def _tokens(table: Table) -> list[list[Row]]:
     for row, token in zip(table.rows, zip(*labels, strict=True), strict=True):
         tokens.setdefault(token, []).append(row)
     counters = [] if requests else [c for c in names if _has_no_gap(table.numbers(c))]
-    return sorted(tokens.values(), key=lambda rows: [table.whole(rows[0], c) for c in counters[:1]])
+    if not counters:
+        return list(tokens.values())
+    return sorted(tokens.values(), key=lambda rows: table.whole(rows[0], counters[0]))
 
 
 def _labels(table: Table, column: int) -> Sequence[object]:

@@ -159,8 +159,9 @@ def _what_the_wait_lacks(cause: Cause, heard: Observation) -> list[str]:
             f"fix: acknowledge after the {first.call}, and wait for that acknowledgement before "
             f"the {second.call}",
         ]
+    earlier = heard.updates[second.actor].operation
     return [
-        f"{released} an earlier signal, {_by(heard.updates[second.actor].operation)}, which was sent "
+        f"{released} an earlier signal, {_by(earlier)}, which was sent "
         f"before this {second.call}; and nothing tells rank {second.rank} that the read is over",
         f"fix: if the {second.call} reuses the rows, wait for an acknowledgement of the read or "
         f"use separate regions; if the read is for it, follow the {second.call} with "

@@ -111,7 +111,7 @@ def _writing_to(place: Path | str) -> Iterator[None]:
     except OSError as error:
         raise SetupError(
             f"cannot write the job and its results to {place} ({error.strerror or error}): "
-            "set TMPDIR to a folder with room"
+            "set TMPDIR to a folder with free space"
         ) from error
 
 
