@@ -63,7 +63,7 @@ class Machine:
         if greenlet.getcurrent() is not actor.greenlet:
             raise RuntimeError(
                 f"rank {actor.rank}'s handle was used outside that rank: "
-                "a rank is one actor of control, and ends when its program returns"
+                "a rank is one thread of control, and ends when its program returns"
             )
         if self._over:
             self._loop.switch()  # it caught the exception that was to end it; never come back
