@@ -42,6 +42,8 @@ def require_flag(name: str, value: object) -> bool:
 
 
 def require_path(name: str, value: object) -> str | None:
-    if value is not None and not isinstance(value, str | os.PathLike):
+    if value is None:
+        return None
+    if not isinstance(value, str | os.PathLike) or "\0" in os.fsdecode(value):
         raise InputError(f"{name} is {shown(value)}, but it must be a path")
-    return None if value is None else os.fsdecode(value)
+    return os.fsdecode(value)

@@ -31,7 +31,8 @@ def plan_all(
             f"these plans have {pairs:,} pairs of ranks in all, but the limit is "
             f"{_MOST_RANK_PAIRS:,}: compare fewer at a time"
         )
-    source = require_path("--topology", topology) or ""
+    if (source := require_path("--topology", topology)) is None:
+        raise InputError(f"--topology is None, but it must be a path or {' or '.join(TOPOLOGIES)}")
     files.check(scenarios, ("--topology", None if source.lower() in TOPOLOGIES else source))
     links, plans = load_topology(source), []
     with stage("Planning", len(scenarios)) as advance:

@@ -4,14 +4,25 @@ import math
 import numbers
 from typing import get_args, get_type_hints
 
-from moecomm._errors import InputError, require_choice, require_count
+from moecomm._errors import InputError, require_choice, require_count, shown
+from moecomm._model import config
+from moecomm._model.layer_pattern import MAX_LAYERS
 from moecomm._model.model import Gating, Model
+
+# A config's limits. Arrays of these sizes are made before the memory guard can count them.
+_SIZES = {
+    "hidden": (1, config.MAX_HIDDEN),
+    "num_experts": (1, config.MAX_EXPERTS),
+    "top_k": (1, config.MAX_TOP_K),
+    "width": (1, config.MAX_WIDTH),
+    "shared_width": (0, config.MAX_WIDTH),
+    "layers": (1, MAX_LAYERS),
+}
 
 
 def require_sound(model: Model) -> None:
-    for name in ("hidden", "num_experts", "top_k", "width", "layers"):
-        require_count(f"the model's {name}", getattr(model, name))
-    require_count("the model's shared_width", model.shared_width, least=0)
+    _require_sound_sizes(model)
+    _require_sound_types(model)
     if model.top_k > model.num_experts:
         raise InputError(
             f"the model's top_k is {model.top_k}, but a token cannot name more than the "
@@ -23,6 +34,29 @@ def require_sound(model: Model) -> None:
         )
     if not model.unknown_routing:
         _require_sound_gating(model.gating, model)
+
+
+def _require_sound_sizes(model: Model) -> None:
+    for name, (least, most) in _SIZES.items():
+        size = require_count(f"the model's {name}", getattr(model, name), least=least)
+        if size > most:
+            raise InputError(f"the model's {name} is {size:,}, but the limit is {most:,}: lower it")
+    if (weights := int(model.num_experts) * int(model.hidden)) > config.MAX_ROUTER_WEIGHTS:
+        raise InputError(
+            f"the model's router has {weights:,} weights, but the limit is "
+            f"{config.MAX_ROUTER_WEIGHTS:,}: lower num_experts or hidden"
+        )
+
+
+def _require_sound_types(model: Model) -> None:
+    for name, kind, wanted in (
+        ("name", str, "a string"),
+        ("norm_epsilon", numbers.Real, "a number"),
+        ("gating", Gating, "a moecomm.Gating"),
+        ("notes", tuple, "a tuple of strings"),
+    ):
+        if not isinstance(value := getattr(model, name), kind):
+            raise InputError(f"the model's {name} is {shown(value)}, but it must be {wanted}")
 
 
 def _require_sound_gating(gating: Gating, model: Model) -> None:

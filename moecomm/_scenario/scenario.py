@@ -236,6 +236,8 @@ def _routing(given: Any) -> str | Array:
         return os.fsdecode(given)
     if isinstance(given, str | numbers.Real) and not isinstance(given, bool):
         return str(given)
+    if isinstance(given, np.ma.MaskedArray):  # `asarray` would bring the hidden ids back
+        raise InputError("routing is a masked array, but no expert is -1: pass routing.filled(-1)")
     try:
         ids = np.asarray(given)
     except ValueError:

@@ -253,8 +253,10 @@ def test_an_unknown_keyword_is_a_type_error(name, keyword):
         ({"routing": True}, "routing is True, but it must be a name, a skew, a path or an array"),
         ({"routing": [[0, 1], [2]]}, "routing is ragged"),
         ({"routing": [[0, 6]]}, "names expert 6, but the experts are 0 to 5"),
+        ({"routing": np.ma.masked_equal([[0, 1]], 1)}, "pass routing.filled(-1)"),
         ({"placement": [[0, 1, 2], [3, 4, 5]]}, "5]], but it must be a path"),
         ({"report": True}, "report is True, but it must be a path"),
+        ({"report": "a\0b"}, r"report is 'a\x00b', but it must be a path"),
         ({"progress": True}, "progress is True, but it must be a function of no arguments"),
         ({"progress": lambda done: None}, "but it must be a function of no arguments"),
     ],
@@ -274,3 +276,42 @@ def test_every_keyword_refuses_a_foreign_value_in_one_line(name, value):
             call(name, **{keyword: value})
         [line] = str(raised.value).splitlines()
         assert keyword in line.replace("-", "_") and len(line) < 250
+
+
+def test_a_plan_needs_a_topology():
+    with pytest.raises(moecomm.InputError, match=r"--topology is None, but .* h800-cx7"):
+        call("plan", topology=None)
+
+
+@both_calls
+@pytest.mark.parametrize(
+    ("fields", "message"),
+    [
+        ({"hidden": 0}, "hidden is 0, but it must be a whole number, at least 1"),
+        ({"hidden": 131_073}, "hidden is 131,073, but the limit is 131,072"),
+        ({"num_experts": 65_537}, "num_experts is 65,537, but the limit is 65,536"),
+        ({"num_experts": 2_000, "top_k": 1_025}, "top_k is 1,025, but the limit is 1,024"),
+        ({"width": 1_048_577}, "width is 1,048,577, but the limit is 1,048,576"),
+        ({"shared_width": 1_048_577}, "shared_width is 1,048,577, but the limit is 1,048,576"),
+        ({"layers": 4_097}, "layers is 4,097, but the limit is 4,096"),
+        ({"num_experts": 1_025, "hidden": 131_072}, "router has 134,348,800 weights, but"),
+        ({"top_k": 7}, "top_k is 7, but a token cannot name more than the 6 experts"),
+        ({"moe_layers": (3,)}, "moe_layers has 3, but its layers are 0 to 2"),
+        ({"name": 3}, "name is 3, but it must be a string"),
+        ({"norm_epsilon": "1e-6"}, "norm_epsilon is '1e-6', but it must be a number"),
+        ({"notes": ["mine"]}, "notes is ['mine'], but it must be a tuple of strings"),
+        ({"gating": "sigmoid"}, "gating is 'sigmoid', but it must be a moecomm.Gating"),
+        ({"gating": moecomm.Gating(scoring="tanh")}, "scoring is 'tanh', which is not known"),
+        ({"gating": moecomm.Gating(groups=4)}, "takes 1 of 4 groups, but they must divide"),
+    ],
+    ids=lambda value: "-".join(value) if isinstance(value, dict) else "",
+)
+def test_an_unsound_model_is_refused(name, fields, message):
+    with pytest.raises(moecomm.InputError) as raised:
+        call(name, model=dataclasses.replace(TINY, **fields))
+    assert message in str(raised.value)
+
+
+def test_a_model_at_the_limits_is_planned():
+    model = dataclasses.replace(TINY, hidden=131_072, num_experts=1_024, layers=4_096)
+    assert call("plan", model=model, quant="none").dispatch_row_bytes == 262_144
