@@ -15,7 +15,7 @@ from tests.moecomm.command import BIN, TINY_CONFIG, spawn
 ROOT = Path(__file__).parents[1]
 # Scales for 64 elements, where the built-in fp8 has them for 128.
 NEW_FORMAT = """
-FORMATS["fp8-64"] = FORMATS["fp8"]._replace(options={"block": 64}, block=64)
+FORMATS["fp8-64"] = _block_fp8("e4m3", block=64, worst_error=16 / 448, gross_error=0.2)
 """
 
 

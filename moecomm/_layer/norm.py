@@ -21,7 +21,7 @@ class Norm:
                 f"norm_epsilon is {model.norm_epsilon!r}, but it must be finite and 0 or more: "
                 "use one such as 1e-6"
             )
-        self._format = FORMATS[format].element
+        self._format = FORMATS[format]
         self._gain = weights.norm().astype(np.float32)
         self._epsilon = model.norm_epsilon
 
@@ -29,6 +29,11 @@ class Norm:
         """The normalised sum as codes, and the sum itself. No residual means zeros."""
         residual = np.zeros_like(x) if residual is None else residual
         fused = quant.add_rms_norm_mx_quant(
-            x, residual, self._gain, epsilon=self._epsilon, format=self._format
+            x,
+            residual,
+            self._gain,
+            epsilon=self._epsilon,
+            format=self._format.element,
+            **self._format.options,
         )
         return fused.y, fused.x

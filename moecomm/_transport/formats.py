@@ -13,7 +13,7 @@ class Format(NamedTuple):
     Attributes:
         quantizer: The function of `quant` that makes it, or None to send the tokens as they are.
         element: That function's `format`.
-        options: Its other keywords.
+        options: Its other keywords, which the fused norm gets too.
         block: Elements that share a scale, or None for a whole row.
         worst_error: The largest error, as a share of the block's largest magnitude. It is half the
             widest step or, for MX, what the top of a block loses when it saturates.
@@ -52,6 +52,19 @@ def _integers(element: str, *, bits: int, gross_error: float) -> Format:
     )
 
 
+def _block_fp8(element: str, *, block: int, worst_error: float, gross_error: float) -> Format:
+    return Format(
+        "block_quant",
+        element,
+        options={"block": block},
+        bits=8,
+        block=block,
+        worst_error=worst_error,
+        gross_error=gross_error,
+        least_magnitude=1e-4,
+    )
+
+
 def _mx(element: str, *, bits: int, worst_error: float, gross_error: float) -> Format:
     return Format(
         "mx_quant",
@@ -68,16 +81,7 @@ FORMATS = {
     "none": Format(),
     "int8": _integers("int8", bits=8, gross_error=0.2),
     "int4": _integers("int4", bits=4, gross_error=0.75),
-    "fp8": Format(
-        "block_quant",
-        "e4m3",
-        options={"block": 128},
-        bits=8,
-        block=128,
-        worst_error=16 / 448,
-        gross_error=0.2,
-        least_magnitude=1e-4,
-    ),
+    "fp8": _block_fp8("e4m3", block=128, worst_error=16 / 448, gross_error=0.2),
     "mxfp8": _mx("e4m3", bits=8, worst_error=1 / 8, gross_error=0.2),
     "mxfp8-e5m2": _mx("e5m2", bits=8, worst_error=1 / 8, gross_error=0.3),
     "mxfp4": _mx("e2m1", bits=4, worst_error=1 / 4, gross_error=0.5),

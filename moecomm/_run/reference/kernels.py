@@ -69,8 +69,9 @@ class Kernels:
         return out
 
     def norm(self, x: Array, residual: Array, gain: Floats, epsilon: float) -> quant.Normalized:
-        element = self._format.element
-        out = quant.add_rms_norm_mx_quant(x, residual, gain, epsilon=epsilon, format=element)
+        out = quant.add_rms_norm_mx_quant(
+            x, residual, gain, epsilon=epsilon, format=self._format.element, **self._format.options
+        )
         for part in blocks(len(x)):
             total = x[part].astype(np.float64) + residual[part].astype(np.float64)
             self._audit("the norm's sum", out.x[part], total, self._step(total))

@@ -7,6 +7,8 @@ import pytest
 import moecomm
 import quant
 import ranks
+from moecomm._layer.norm import Norm
+from moecomm._transport.formats import FORMATS
 
 BF16 = ml_dtypes.bfloat16
 MODEL = moecomm.Model(name="small", hidden=70, num_experts=3, top_k=2, width=8, layers=1)
@@ -71,6 +73,21 @@ def test_layer_with_the_norm_follows_the_textbook():
         expected[token] += result.weights[token, k] * down @ (gate / (1 + np.exp(-gate)) * up)
     assert result.residual.tobytes() == total.astype(BF16).tobytes()
     assert np.linalg.norm(result.output - expected) < 0.12 * np.linalg.norm(expected)
+
+
+def test_the_norm_gets_a_new_formats_options(monkeypatch):
+    floor = FORMATS["mxfp4"]._replace(options={"rounding": "floor"}, worst_error=1 / 2)
+    monkeypatch.setitem(FORMATS, "floor", floor)
+    weights = moecomm.SeededWeights(MODEL)
+    gain = weights.norm().astype(np.float32)
+    floored, nearest = (
+        quant.add_rms_norm_mx_quant(X, RESIDUAL, gain, format="e2m1", rounding=rounding).y
+        for rounding in ("floor", "rint")
+    )
+    got, _ = Norm("floor", MODEL, weights)(X, RESIDUAL)
+    assert got.codes.tobytes() == floored.codes.tobytes() != nearest.codes.tobytes()
+    flags = {"model": MODEL, "ranks": 2, "tokens": 3, "backend": "sim"}
+    assert moecomm.run(**flags, quant="floor", norm=True).verified
 
 
 def test_several_formats_give_one_table(run_tiny):
