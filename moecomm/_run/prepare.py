@@ -70,8 +70,10 @@ def _why_no_experts(scenario: Scenario) -> tuple[str | None, tuple[str, ...]]:
     model = scenario.model
     if model.unsupported:
         why = f"the experts are not supported: {model.unsupported}"
-        way_out = ["--no-exchange-only runs the checkpoint's experts anyway"] * model.only_doubted
-        return why, (f"exchange only, since {why}", *way_out)
+        notes = [f"exchange only, since {why}"]
+        if model.only_doubted:
+            notes.append("--no-exchange-only runs the checkpoint's experts anyway")
+        return why, tuple(notes)
     parameters = 3 * model.num_experts * model.hidden * model.width
     if isinstance(scenario.weights, SeededWeights) and parameters > _MOST_SEEDED_PARAMETERS:
         why = f"the experts would be {parameters / 1e9:.1f} billion random weights"

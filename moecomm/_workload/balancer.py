@@ -53,9 +53,9 @@ def require_equal_slots(
     else:
         above = bisect_left(fitting, spare)
         nearest = " or ".join(map(str, fitting[max(above - 1, 0) : above + 1]))
-        fix = f"use --spare {nearest}" + f", or more in steps of {step}" * (
-            above + 1 < len(fitting)
-        )
+        fix = f"use --spare {nearest}"
+        if above + 1 < len(fitting):
+            fix += f", or more in steps of {step}"
     raise InputError(f"{problem}: {fix}")
 
 

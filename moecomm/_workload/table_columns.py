@@ -146,7 +146,7 @@ class Table:
 
     def quoted(self, columns: list[int]) -> str:
         shown = ", ".join(reprlib.repr(self.names[column]) for column in columns[:_MOST_SHOWN])
-        return shown + ", ..." * (len(columns) > _MOST_SHOWN)
+        return f"{shown}, ..." if len(columns) > _MOST_SHOWN else shown
 
     def whole(self, row: Row, column: int) -> int:
         number = self.number(row.cells[column])
