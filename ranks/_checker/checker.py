@@ -4,7 +4,7 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from ranks._checker.causes import Cause, cause_of_race, cause_of_signal_race
-from ranks._checker.event import Event, Past
+from ranks._checker.event import Context, Event, Past
 from ranks._checker.observations import Observations
 from ranks._checker.order import Order
 from ranks._checker.signals import SlotShadow
@@ -75,7 +75,10 @@ class Checker(Listener):
     def _event(self, operation: Operation) -> Event:
         if not self._order.free_bits:
             self._reclaim_bits()
-        return Event(operation, self._observations.contexts[operation.actor])
+        context = self._observations.contexts[operation.actor]
+        if operation.does.on == "signal":  # or each update would keep all before it alive
+            context = Context(None, {}, context.syncs)
+        return Event(operation, context)
 
     def _landed(self, event: Event) -> None:
         operation, past = event.operation, self._order.land(event)

@@ -213,6 +213,6 @@ def test_a_temporary_folder_too_small_for_results_or_arguments_is_named(tmp_path
     )
     refusal = (
         f"cannot write the job and its results to {tmp_path} (No space left on device): "
-        "set TMPDIR to a folder with room"
+        "set TMPDIR to a folder with free space"
     )
     assert job.stdout.splitlines() == [refusal, refusal, "[]"], job.stderr
