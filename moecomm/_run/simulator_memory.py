@@ -10,7 +10,9 @@ from moecomm._transport.wire import combine_wire
 _OPERATION_BYTES = 3000
 _PLACE_BYTES = 4500
 _BYTES_A_PLACE_AND_OPERATION = 0.09
-_REMEMBERED_ROUNDS = 3
+_REMEMBERED_ROUNDS = 4
+_CHANGE_BYTES = 900  # each slot keeps its last updates, to explain a deadlock
+_REMEMBERED_CHANGES = 64
 
 
 def simulator_bytes(spec: ExchangeSpec, nodes: Sequence[int], rounds: int) -> int:
@@ -24,4 +26,6 @@ def simulator_bytes(spec: ExchangeSpec, nodes: Sequence[int], rounds: int) -> in
     operations *= min(rounds, _REMEMBERED_ROUNDS)
     place = _PLACE_BYTES + operations * _BYTES_A_PLACE_AND_OPERATION
     in_flight = pairs * combine_wire(spec).row_bytes  # a put holds a copy until it lands
-    return int(operations * _OPERATION_BYTES + (traffic.channels + slots) * place + in_flight)
+    changes = slots * min(rounds, _REMEMBERED_CHANGES) * _CHANGE_BYTES
+    records = operations * _OPERATION_BYTES + (traffic.channels + slots) * place
+    return int(records + changes + in_flight)

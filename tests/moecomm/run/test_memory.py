@@ -64,6 +64,7 @@ def on_mpi(*values):
     [
         ("sim", {}, "-n 160 --tokens 1"),
         ("sim", {}, "-n 80 --tokens 1 --protocol flags --rounds 3"),
+        ("sim", {}, "-n 48 --tokens 1 --protocol flags --rounds 24"),
         ("sim", TOP_8, "-n 16 --tokens 128 --protocol hierarchical --ranks-per-node 4"),
         ("sim", "deepseek-v3", "-n 16 --tokens 8"),
         ("sim", WIDE, "-n 2 --tokens 64"),
