@@ -1,3 +1,4 @@
+from ._core import Core as Core
 from ._entry import check as check
 from ._entry import replay as replay
 from ._entry import run as run
@@ -7,13 +8,16 @@ from ._findings import ProtocolError as ProtocolError
 from ._findings import ReplayError as ReplayError
 from ._findings import Report as Report
 from ._findings import SetupError as SetupError
+from ._findings import Timeout as Timeout
 from ._host.cores import thread_share as thread_share
 from ._host.launcher import Launcher as Launcher
 from ._host.launcher import launcher as launcher
 from ._launch.doctor import Diagnosis as Diagnosis
 from ._launch.doctor import diagnose as diagnose
 from ._launch.launch import job_size as job_size
+from ._place import Place as Place
 from ._profile import Profile as Profile
 from ._rank import Rank as Rank
 from ._signal import Signal as Signal
+from ._threads import Pipe as Pipe
 from ._window import Window as Window

@@ -1,12 +1,15 @@
 """Checks what a program passes to an operation, and puts it in the form that backends take."""
 
+import math
 import operator
 from functools import lru_cache
+from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from ranks._comparisons import COMPARISONS
 from ranks._region import Region
 
 Positions = int | np.integer[Any] | slice | range | list[int] | NDArray[np.integer[Any]]
@@ -33,6 +36,34 @@ def peer_number(peer: Any, size: int) -> int:
             "(use % rank.size for a ring)"
         )
     return number
+
+
+def seconds(timeout: Any) -> float | None:
+    """A timeout, or None for none."""
+    if timeout is None:
+        return None
+    if isinstance(timeout, bool) or not isinstance(timeout, Real):
+        raise TypeError(f"timeout is {timeout!r}, but it must be a number of seconds, or None")
+    if not float(timeout) >= 0:
+        raise ValueError(f"timeout is {timeout}, but it must be at least 0 seconds, or None")
+    return None if timeout == math.inf else float(timeout)
+
+
+def require_comparison(cmp: Any) -> None:
+    if not isinstance(cmp, str) or cmp not in COMPARISONS:
+        raise ValueError(f"cmp is {cmp!r}, but it must be one of {', '.join(COMPARISONS)}")
+
+
+def unit_bytes(argument: str, value: Any, dtype: np.dtype[Any], owner: str) -> int | None:
+    if value is None:
+        return None
+    size = whole_number(f"{argument} of {owner}", value, least=1)
+    if size % dtype.itemsize:
+        raise ValueError(
+            f"{argument} of {owner} is {size}, but it must be a multiple of {dtype.itemsize}, "
+            f"the size of one {dtype}"
+        )
+    return size
 
 
 def region(index: Any, shape: tuple[int, ...], owner: str) -> Region:

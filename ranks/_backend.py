@@ -1,8 +1,12 @@
-"""What a backend implements. Arguments arrive validated, in one canonical form and never empty."""
+"""What a backend implements. Arguments arrive validated, in one canonical form and never empty.
+
+Every rank number that a backend sees is the job's, whichever team the call was made on.
+"""
 
 import math
 import time
 from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, NamedTuple
 
@@ -12,6 +16,7 @@ from numpy.typing import NDArray
 from ranks._findings import MismatchError
 from ranks._region import Payload, Region
 from ranks._site import user_traceback
+from ranks._threads import Flag, Queue, Thread
 
 Array = NDArray[Any]
 Slots = NDArray[np.intp]
@@ -20,15 +25,32 @@ Slots = NDArray[np.intp]
 Values = NDArray[Any]
 
 
+class Team(NamedTuple):
+    """Ranks that allocate and sync together. It is equal on all of them.
+
+    Attributes:
+        members: Their numbers in the job, in the team's order.
+        number: 0 for the job itself, and n for the nth team that was made of these ranks.
+    """
+
+    members: tuple[int, ...]
+    number: int = 0
+
+
 @dataclass(frozen=True, eq=False)
 class Allocation:
-    """One rank's request for a window or a signal."""
+    """One rank's request for a window or a signal, or a core's for scratch.
 
-    kind: Literal["window", "signal"]
+    Attributes:
+        unit_bytes: A window's `atomic_bytes`, or a signal's `line_bytes`.
+    """
+
+    kind: Literal["window", "signal", "scratch"]
     name: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
     fill: Array | None  # of `dtype`; broadcasts to `shape`
+    unit_bytes: int | None = None
 
     @property
     def nbytes(self) -> int:
@@ -39,23 +61,48 @@ class Allocation:
 
     def _identity(self) -> tuple[object, ...]:
         fill = None if self.fill is None else (self.fill.shape, self.fill.tobytes())
-        return self.kind, self.name, self.shape, self.dtype, fill
+        return self.kind, self.name, self.shape, self.dtype, fill, self.unit_bytes
 
     def __str__(self) -> str:
-        size, option = (self.shape, "fill") if self.kind == "window" else (self.shape[0], "initial")
-        fill = "" if self.fill is None else f", {option}={' '.join(str(self.fill).split())}"
-        return f"{self.kind}({self.name!r}, {size}, {self.dtype}{fill})"
+        size: object = self.shape
+        first_value, unit = "fill", "atomic_bytes"
+        if self.kind == "signal":
+            size, first_value, unit = self.shape[0], "initial", "line_bytes"
+        arguments = [repr(self.name), str(size), str(self.dtype)]
+        if self.fill is not None:
+            arguments.append(f"{first_value}={' '.join(str(self.fill).split())}")
+        if self.unit_bytes:
+            arguments.append(f"{unit}={self.unit_bytes}")
+        return f"{self.kind}({', '.join(arguments)})"
 
 
-def require_agreement(requests: list[Allocation]) -> None:
-    """Raises unless every rank, in order, asked for the same thing."""
-    for rank, request in enumerate(requests):
+def require_agreement(team: Team, requests: list[Allocation]) -> None:
+    """Raises unless every member, in order, asked for the same thing."""
+    for rank, request in zip(team.members, requests, strict=True):
         if not request.same_as(requests[0]):
             raise MismatchError(
-                f"rank 0 calls {requests[0]} but rank {rank} calls {request}: "
+                f"rank {team.members[0]} calls {requests[0]} but rank {rank} calls {request}: "
                 "every rank must make the same allocations, in the same order",
                 [each.name for each in requests],
             )
+
+
+def require_one_order(orders: dict[int, tuple[int, ...]]) -> None:
+    """Raises unless all who make a team listed its members alike. `orders` is by rank."""
+    (first, expected), *others = sorted(orders.items())
+    for rank, members in others:
+        if members != expected:
+            raise MismatchError(
+                f"rank {first} makes a team of ranks {list(expected)} but rank {rank} of ranks "
+                f"{list(members)}: list the members in the same order on each of them"
+            )
+
+
+def syncs_overlap(rank: int, first: int | None, second: int | None) -> RuntimeError:
+    return RuntimeError(
+        f"cores {first} and {second} of rank {rank} both call sync or barrier on one team, and "
+        "neither call comes before the other: let one core call it, between two core.sync()"
+    )
 
 
 def origin_of(error: BaseException) -> str:
@@ -66,13 +113,43 @@ def origin_of(error: BaseException) -> str:
     return f"{type(error).__qualname__} at {lines}"
 
 
+class Area(NamedTuple):
+    """Part of a window on one rank."""
+
+    memory: "Memory"
+    peer: int
+    region: Region
+
+
+class Cells(NamedTuple):
+    """Some slots of a signal on one rank. `shape` is what the user's index selects."""
+
+    counters: "Counters"
+    peer: int
+    slots: Slots
+    shape: tuple[int, ...]
+
+
+class Formula(NamedTuple):
+    """Data that is read when its operation lands.
+
+    Attributes:
+        sources: What to read. At most one is on another rank.
+        evaluate: Takes a fresh array for each source, in the shape that the user's index selects.
+            It gives the data in the form that the operation takes, or raises the user's error.
+    """
+
+    sources: tuple[Area | Cells, ...]
+    evaluate: Callable[[Sequence[Array]], Array]
+
+
 class Update(NamedTuple):
     """An `add` or a `set` on a peer's counters. Only an `add` may repeat a slot."""
 
     counters: "Counters"
     op: Literal["add", "set"]
     slots: Slots
-    values: Values
+    values: Values | Formula
 
 
 class Loan:
@@ -117,16 +194,30 @@ class Memory(ABC):
 
     @abstractmethod
     def put(
-        self, peer: int, region: Region, payload: Payload, queue: int, then: Update | None
+        self, peer: int, region: Region, payload: Payload, queue: Queue, then: Update | None
     ) -> None:
         """Issues a put, and `then` to land after it. The payload may change after the call."""
+
+    @abstractmethod
+    def copy(
+        self, call: str, peer: int, region: Region, data: Formula, queue: Queue, then: Update | None
+    ) -> None:
+        """As `put`, but the data is read at the landing. `call` is the user's name for it."""
+
+    @abstractmethod
+    def poll(self, region: Region) -> Array:
+        """Loads this rank's own elements atomically, in the shape `region.block`."""
+
+    @abstractmethod
+    def wait(self, region: Region, cmp: str, values: Array, timeout: float | None) -> Array | None:
+        """Polls until all elements compare true at once, and gives them. None is a timeout."""
 
 
 class Counters(ABC):
     """One rank's handle on a signal. Results have the signal's dtype, one for each slot."""
 
     @abstractmethod
-    def update(self, peer: int, update: Update, queue: int) -> None: ...
+    def update(self, peer: int, update: Update, queue: Queue) -> None: ...
 
     @abstractmethod
     def fetch_add(self, peer: int, slots: Slots, values: Values) -> Array:
@@ -136,50 +227,79 @@ class Counters(ABC):
     def compare_swap(self, peer: int, slots: Slots, expected: Values, values: Values) -> Array: ...
 
     @abstractmethod
-    def read(self, slots: Slots) -> Array: ...
+    def read(self, peer: int, slots: Slots) -> Array: ...
 
     @abstractmethod
     def write(self, slots: Slots, values: Values) -> None: ...
 
     @abstractmethod
-    def wait(self, slots: Slots, cmp: str, values: Values) -> Array:
-        """Awaits each slot on its own, and returns the value that satisfied each."""
+    def wait(self, slots: Slots, cmp: str, values: Values, timeout: float | None) -> Array | None:
+        """Awaits each slot on its own, and gives the value that met each. None is a timeout."""
 
     @abstractmethod
-    def wait_any(self, slots: Slots, cmp: str, values: Values) -> Slots:
-        """Returns the slots that compare true, ascending and without repeats."""
+    def wait_any(
+        self, slots: Slots, cmp: str, values: Values, timeout: float | None
+    ) -> Slots | None:
+        """Gives the slots that compare true, ascending and without repeats, or None on timeout."""
 
 
 class Backend(ABC):
-    """One rank's connection to the others."""
+    """One rank's connection to the others. Each call is made by the thread that is `running`."""
 
     def __init__(self, rank: int, nodes: tuple[int, ...]) -> None:
         self.rank = rank
         self.nodes = nodes
-        self.phase = ""  # nested names joined by "/"
+        self.running = Thread()
 
     def clock(self) -> float:
-        """Seconds, for timing this rank's phases."""
+        """Seconds, for timing the running thread's phases."""
         return time.perf_counter()
 
     def begin_phase(self, path: str) -> None:
-        self.phase = path
+        self.running.phase = path
 
     def end_phase(self, outer: str) -> None:
-        self.phase = outer
+        self.running.phase = outer
 
     @abstractmethod
-    def window(self, request: Allocation) -> Memory: ...
+    def team(self, members: tuple[int, ...]) -> Team: ...
 
     @abstractmethod
-    def signal(self, request: Allocation) -> Counters: ...
+    def window(self, team: Team, request: Allocation) -> Memory: ...
 
     @abstractmethod
-    def fence(self, queue: int) -> None: ...
+    def signal(self, team: Team, request: Allocation) -> Counters: ...
 
     @abstractmethod
-    def quiet(self, queue: int | None) -> None:
-        """None stands for every queue."""
+    def fence(self, queue: Queue) -> None: ...
 
     @abstractmethod
-    def sync(self) -> None: ...
+    def quiet(self, queue: Queue | None) -> None:
+        """None stands for every numbered queue, and every pipe of the running core."""
+
+    @abstractmethod
+    def sync(self, team: Team) -> None: ...
+
+    @abstractmethod
+    def idle(self) -> None: ...
+
+    @abstractmethod
+    def launch(self, kernel: Callable[[], Any], cores: int) -> list[Any]:
+        """Calls `kernel` on each of that many new threads, and marks each as ended afterwards."""
+
+    # Only a core makes the following calls.
+
+    @abstractmethod
+    def scratch(self, request: Allocation) -> Memory: ...
+
+    @abstractmethod
+    def set_flag(self, flag: Flag) -> None: ...
+
+    @abstractmethod
+    def wait_flag(self, flag: Flag) -> None: ...
+
+    @abstractmethod
+    def order(self, flag: Flag) -> None: ...
+
+    @abstractmethod
+    def sync_cores(self) -> None: ...

@@ -6,7 +6,7 @@ from typing import Literal
 
 from ranks._wording import counted
 
-Kind = Literal["race", "signal-race", "deadlock", "uninitialized", "overflow", "error"]
+Kind = Literal["race", "signal-race", "deadlock", "uninitialized", "overflow", "flag", "error"]
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,7 @@ class Finding:
 
     Attributes:
         kind: The rule that was broken, which is "race", "signal-race", "deadlock",
-            "uninitialized" or "overflow". It is "error" if the program raised an exception.
+            "uninitialized", "overflow" or "flag". It is "error" if the program raised.
         message: What happened, where, and the likely fix. The first line can be read alone.
         replay: A token for `ranks.replay`. It is None on the mpi backend, and if the program is
             not deterministic.
@@ -125,6 +125,10 @@ class MismatchError(ValueError):
     def __init__(self, message: str, names: Sequence[str] = ()) -> None:
         super().__init__(message)
         self.names = tuple(names)
+
+
+class Timeout(TimeoutError):
+    """A wait has lasted longer than its `timeout`."""
 
 
 class ReplayError(ValueError):

@@ -21,12 +21,7 @@ class Job:
     traced: bool = False  # whether MPI ranks record their calls
 
     def __post_init__(self) -> None:
-        if not callable(self.program):
-            raise TypeError(f"program is {self.program!r}: pass a function that takes a rank")
-        if is_async_or_generator(self.program):
-            raise _runs_nothing(f"{self.name} is async or a generator")
-        if not isinstance(self.args, tuple | list):
-            raise TypeError(f"args is a {type(self.args).__name__}: pass a tuple, as in args=(x,)")
+        require_a_plain_function("program", self.program, "rank", self.args)
         object.__setattr__(self, "size", whole_number("size", self.size, least=1))
         object.__setattr__(self, "max_steps", whole_number("max_steps", self.max_steps, least=1))
         if self.ranks_per_node is not None:
@@ -34,16 +29,30 @@ class Job:
 
     @property
     def name(self) -> str:
-        program = self.program
-        while isinstance(program, partial):
-            program = program.func
-        return getattr(program, "__name__", type(program).__name__)
+        return _name_of(self.program)
 
     def call(self, rank: object, args: Sequence[Any]) -> Any:
         """Runs the program on one rank."""
         result = self.program(rank, *args)
         require_a_plain_result(self.name, result)
         return result
+
+
+def require_a_plain_function(argument: str, function: Any, handle: str, args: object) -> str:
+    """Checks a program or a kernel, with its further arguments, and returns its name."""
+    if not callable(function):
+        raise TypeError(f"{argument} is {function!r}: pass a function that takes a {handle}")
+    if is_async_or_generator(function):
+        raise _runs_nothing(f"{_name_of(function)} is async or a generator")
+    if not isinstance(args, tuple | list):
+        raise TypeError(f"args is a {type(args).__name__}: pass a tuple, as in args=(x,)")
+    return _name_of(function)
+
+
+def _name_of(function: Callable[..., Any]) -> str:
+    while isinstance(function, partial):
+        function = function.func
+    return getattr(function, "__name__", type(function).__name__)
 
 
 def require_a_plain_result(program: str, result: object) -> None:

@@ -1,37 +1,54 @@
 """The handle that a program gets."""
 
 import copy
+import itertools
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ranks._arguments import broadcast, typed_data, whole_number
-from ranks._backend import Allocation, Backend
+from ranks._arguments import broadcast, typed_data, unit_bytes, whole_number
+from ranks._backend import Allocation, Backend, Team
+from ranks._core import Core
+from ranks._job import require_a_plain_function, require_a_plain_result
+from ranks._place import Place, issue_copy
 from ranks._profile import Profile
+from ranks._scope import Scope
 from ranks._signal import Signal
-from ranks._window import Window
+from ranks._threads import Pipe
+from ranks._window import Window, window_request
+
+Result = TypeVar("Result")
+
+_MOST_CORES = 1024
 
 
 class Rank:
     """A program's handle on one rank. The program gets it as its first argument.
 
+    The handle, and its windows and signals, act as whichever of the rank's cores is running.
+
     Attributes:
         id: This rank's number, counted from 0.
-        size: The number of ranks in the job.
+        size: The number of ranks in the job, or in the team.
         nodes: `nodes[r]` is the number of rank r's node. Nodes may differ in size, and the ranks
             of one node need not be consecutive.
     """
 
-    def __init__(self, backend: Backend) -> None:
-        self.id = backend.rank
-        self.nodes = backend.nodes
-        self.size = len(backend.nodes)
+    def __init__(self, backend: Backend, _scope: Scope | None = None) -> None:
+        everyone = Team(tuple(range(len(backend.nodes))))
+        self._scope = _scope or Scope(backend, everyone, defaultdict(Profile))
         self._backend = backend
         self._names: set[str] = set()
-        self._profiles: defaultdict[str, Profile] = defaultdict(Profile)
+        members = self._scope.team.members
+        nodes = [backend.nodes[member] for member in members]
+        numbers = {node: number for number, node in enumerate(dict.fromkeys(nodes))}
+        self.id = members.index(backend.rank)
+        self.size = len(members)
+        self.nodes = tuple(numbers[node] for node in nodes) if _scope else backend.nodes
 
     def __repr__(self) -> str:
         return f"Rank({self.id} of {self.size})"
@@ -43,6 +60,7 @@ class Rank:
         dtype: DTypeLike,
         *,
         fill: ArrayLike | None = None,
+        atomic_bytes: int | None = None,
     ) -> Window:
         """Allocates an array on every rank, and returns this rank's handle on it.
 
@@ -55,26 +73,25 @@ class Rank:
             dtype: The type of its elements, which must have a fixed size.
             fill: The first value of the elements, which is broadcast to `shape`. Without it, a
                 read of an element that nothing has written is an `uninitialized` finding.
+            atomic_bytes: Stores become visible in aligned units of this many bytes, in any order,
+                and the window can be polled. It needs `fill`.
 
         Raises:
             MismatchError: The ranks passed different arguments.
         """
-        label = f"window {name!r}"
-        extents = shape if isinstance(shape, Sequence | np.ndarray) else (shape,)
-        shape = tuple(whole_number(f"an axis of {label}", extent) for extent in extents)
-        if not shape:
-            raise ValueError(f"{label} has shape (), but it needs an axis of rows: use (1,)")
-        kind = np.dtype(dtype)
-        if kind.hasobject or not kind.itemsize:
-            raise TypeError(f"{label} has dtype {kind}, but it must hold numbers of a fixed size")
-        if fill is not None:
-            fill = typed_data(fill, kind, label).copy()
-            broadcast(fill, shape, label)
-        request = Allocation("window", self._claim(name), shape, kind, fill)
-        return Window(self._backend, request, self._profiles)
+        self._require_no_kernel("window")
+        request = window_request("window", name, shape, dtype, fill, atomic_bytes)
+        self._claim(name)
+        return Window(self._scope, request, self._backend.window(self._scope.team, request))
 
     def signal(
-        self, name: str, slots: int, dtype: DTypeLike = np.int32, *, initial: ArrayLike = 0
+        self,
+        name: str,
+        slots: int,
+        dtype: DTypeLike = np.int32,
+        *,
+        initial: ArrayLike = 0,
+        line_bytes: int | None = None,
     ) -> Signal:
         """Allocates atomic counters on every rank, and returns this rank's handle on them.
 
@@ -86,10 +103,13 @@ class Rank:
             dtype: An integer type. A counter that leaves its range wraps around, which is an
                 `overflow` finding.
             initial: The first value of all the counters, or one value for each.
+            line_bytes: A `set` or `write` rewrites the whole aligned line of this many bytes that
+                holds its slot, and so races with unordered updates of the line's other slots.
 
         Raises:
             MismatchError: The ranks passed different arguments.
         """
+        self._require_no_kernel("signal")
         label = f"signal {name!r}"
         shape = (whole_number(f"the number of slots of {label}", slots),)
         kind = np.dtype(dtype)
@@ -97,27 +117,131 @@ class Rank:
             raise TypeError(f"{label} has dtype {kind}, but counters need an integer dtype")
         fill = typed_data(np.asarray(initial).tolist(), kind, label)
         broadcast(fill, shape, label)
-        return Signal(self._backend, Allocation("signal", self._claim(name), shape, kind, fill))
+        line = unit_bytes("line_bytes", line_bytes, kind, label)
+        request = Allocation("signal", self._claim(name), shape, kind, fill, line)
+        return Signal(self._scope, request, self._backend.signal(self._scope.team, request))
 
-    def fence(self, queue: int = 0) -> None:
+    def team(self, members: Iterable[int]) -> "Rank":
+        """Returns a handle on some of these ranks, as if they were a job of their own.
+
+        The call is collective among the members. It blocks, and orders no other operation. A team
+        has its own `id`, `size`, `nodes`, windows, signals, `sync` and `barrier`. It shares its
+        rank's queues, cores and profile, and findings and profiles give the job's rank numbers.
+
+        Args:
+            members: Ids of this handle's ranks, with the caller's among them. Each must list them
+                in the same order, which becomes the team's.
+
+        Raises:
+            MismatchError: The members listed each other in different orders.
+        """
+        self._require_no_kernel("team")
+        if not isinstance(members, Iterable):
+            raise TypeError(f"members is {members!r}, but it must list ranks, as in team([0, 2])")
+        listed = list(itertools.islice(members, self.size + 1))
+        chosen = tuple(map(self._scope.peer, listed))
+        if len(set(chosen)) < len(chosen):
+            raise ValueError(f"members is {listed}, which names a rank twice: name each once")
+        if self._backend.rank not in chosen:
+            raise ValueError(
+                f"members is {listed}, which leaves out the caller, rank {self.id}: call team() "
+                "only on its members"
+            )
+        team = self._backend.team(chosen)
+        return Rank(self._backend, Scope(self._backend, team, self._scope.profiles))
+
+    def launch(
+        self, kernel: Callable[..., Result], cores: int, *, args: tuple[Any, ...] = ()
+    ) -> list[Result]:
+        """Runs `kernel(core, *args)` on that many cores at once, and returns their results.
+
+        The launch comes before each core's first step, and it returns after all have returned and
+        their pipes are drained. It completes no numbered queue. If a core raises, the others are
+        abandoned where they stand, and the exception is raised here.
+
+        Args:
+            kernel: A plain function, whose first argument is a `Core`. It may not allocate from
+                the rank, or launch.
+            cores: The number of cores, from 1 to 1,024.
+            args: Further arguments. Cores may share no Python object that changes.
+        """
+        self._require_no_kernel("launch")
+        name = require_a_plain_function("kernel", kernel, "core", args)
+        count = whole_number("cores", cores, least=1)
+        if count > _MOST_CORES:
+            raise ValueError(f"cores is {count:,}, but a launch has at most {_MOST_CORES:,}")
+
+        def run() -> Result:
+            result = kernel(Core(self._scope, count), *args)
+            require_a_plain_result(name, result)
+            return result
+
+        return self._backend.launch(run, count)
+
+    def copy(
+        self,
+        dst: Place,
+        *sources: Place | ArrayLike,
+        via: Callable[..., Any] | None = None,
+        queue: int | Pipe = 0,
+    ) -> None:
+        """Issues `dst = via(*sources)`, which reads its sources and writes `dst` when it lands.
+
+        It can stand for a get that does not block, a put that reads its source late, or a vector
+        instruction. At most one of its places may be on another rank.
+
+        Args:
+            dst: A place in a window or in scratch.
+            sources: Places, or arrays and numbers, which are taken at the call.
+            via: A pure function of one array for each source. Without it there is one source.
+                The result must have the dtype of `dst`, and broadcast to its shape.
+            queue: A fence on it covers the copy by the rank that is written to, unless the copy
+                reads from another rank.
+        """
+        if not isinstance(dst, Place):
+            raise TypeError(f"dst is {dst!r}, but it must be a place: pass window.at(index)")
+        if via is not None and not callable(via):
+            raise TypeError(f"via is {via!r}, but it must be a function of the sources")
+        if via is None and len(sources) != 1:
+            raise TypeError(
+                f"the copy has {len(sources)} sources, but without via it takes one: pass a "
+                "function of them as via="
+            )
+        if whole := next((each for each in sources if isinstance(each, Window | Signal)), None):
+            raise TypeError(f"a source is {whole!r}, but it must be a place: name a part with at()")
+        issue_copy(self._scope, "copy", dst, sources, via, queue)
+
+    def fence(self, queue: int | Pipe = 0) -> None:
         """Makes the operations issued on `queue` so far land before those issued on it later.
 
         It orders only operations that go to the same peer, and it does not wait for any to land.
         """
-        self._backend.fence(whole_number("queue", queue))
+        self._backend.fence(self._scope.queue(queue))
 
-    def quiet(self, queue: int = 0) -> None:
-        """Blocks until every operation that this rank has issued on `queue` has landed."""
-        self._backend.quiet(whole_number("queue", queue))
+    def quiet(self, queue: int | Pipe = 0) -> None:
+        """Blocks until every operation that was issued on `queue` before this call has landed.
+
+        Another core's operation on a numbered queue counts if its issue happens before this call.
+        """
+        self._backend.quiet(self._scope.queue(queue))
 
     def sync(self) -> None:
         """Blocks until every rank has called it. Operations in flight may still land afterwards."""
-        self._backend.sync()
+        self._backend.sync(self._scope.team)
 
     def barrier(self) -> None:
-        """Calls `quiet` on every queue and then `sync`, so all earlier operations have landed."""
+        """Calls `quiet` on every numbered queue and the calling core's pipes, and then `sync`."""
         self._backend.quiet(None)
-        self._backend.sync()
+        self._backend.sync(self._scope.team)
+
+    def idle(self) -> None:
+        """Ends a turn of a polling loop that found nothing to do, and blocks until there is news.
+
+        News is a slot or an element that the caller has loaded atomically since its last `idle`,
+        and that now differs from a value that it saw there. With no such load it returns at once.
+        It observes nothing, so the loop must poll again.
+        """
+        self._backend.idle()
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:
@@ -127,9 +251,9 @@ class Rank:
         """
         if not isinstance(name, str):
             raise TypeError(f"a phase is named {name!r}, but a name must be a string")
-        backend, outer = self._backend, self._backend.phase
+        backend, outer = self._backend, self._backend.running.phase
         backend.begin_phase(f"{outer}/{name}" if outer else name)
-        profile, start = self._profiles[backend.phase], backend.clock()
+        profile, start = self._scope.profile, backend.clock()
         try:
             yield
         finally:
@@ -141,7 +265,15 @@ class Rank:
 
         A nested phase has the key "outer/inner". Traffic outside any phase has the key "".
         """
-        return copy.deepcopy(dict(self._profiles))
+        return copy.deepcopy(dict(self._scope.profiles))
+
+    def _require_no_kernel(self, call: str) -> None:
+        if (core := self._backend.running.core) is not None:
+            instead = ", or use core.scratch()" if call == "window" else ""
+            raise RuntimeError(
+                f"core {core} calls {call}(), but only a rank's own program may: "
+                f"call it outside the kernel{instead}"
+            )
 
     def _claim(self, name: str) -> str:
         if not isinstance(name, str):

@@ -8,13 +8,17 @@ from numpy.typing import ArrayLike, NDArray
 from ranks._arguments import (
     Positions,
     flat_positions,
-    peer_number,
+    require_comparison,
     require_distinct,
+    seconds,
     signal_values,
-    whole_number,
 )
-from ranks._backend import Allocation, Array, Backend, Slots, Update
-from ranks._comparisons import COMPARISONS
+from ranks._backend import Allocation, Array, Cells, Counters, Slots, Update
+from ranks._findings import Timeout
+from ranks._place import Place, signal_formula
+from ranks._scope import Scope
+from ranks._threads import Pipe
+from ranks._wording import numbered
 
 _Many = slice | range | list[int] | NDArray[np.integer[Any]]
 
@@ -25,7 +29,8 @@ class Signal:
     A `slot` argument is an int, a slice or an integer array. A method that returns values returns
     an int for an int, and an array otherwise. A call on several slots makes one operation for
     each, and its values are broadcast to the slots. A `cmp` argument is one of "==", "!=", "<",
-    "<=", ">" and ">=", with the counter on the left.
+    "<=", ">" and ">=", with the counter on the left. The `value` of an `add` or a `set` may be a
+    `Place` on this rank, which is then read when the update lands.
 
     To observe a slot is to learn of the updates that made its value. Whatever was ordered before
     those updates is then ordered before this rank's next step.
@@ -36,25 +41,37 @@ class Signal:
         dtype: The integer type of the counters.
     """
 
-    def __init__(self, backend: Backend, request: Allocation) -> None:
+    def __init__(self, scope: Scope, request: Allocation, counters: Counters) -> None:
         self.name = request.name
         self.slots = request.shape[0]
         self.dtype = request.dtype
         self._label = f"signal {self.name!r}"
-        self._size = len(backend.nodes)
-        self._counters = backend.signal(request)
+        self._scope = scope
+        self._counters = counters
 
     def __repr__(self) -> str:
         return f"Signal({self.name!r}, {self.slots}, {self.dtype})"
 
-    def add(self, peer: int, slot: Positions, value: ArrayLike = 1, *, queue: int = 0) -> None:
+    def at(self, slot: Positions, *, peer: int | None = None) -> Place:
+        """Names slots on a rank, by default this one, as a source for `Rank.copy`.
+
+        The copy loads them atomically when it lands, and only what follows that observes them.
+        """
+        cells = Cells(self._counters, self._rank_of(peer), *self._slots(slot))
+        return Place(self._scope.backend, self._label, self.dtype, cells)
+
+    def add(
+        self, peer: int, slot: Positions, value: ArrayLike | Place = 1, *, queue: int | Pipe = 0
+    ) -> None:
         """Issues an atomic add to the peer's counter, which lands later.
 
         A slot that is named several times is added to each time.
         """
         self._issue(peer, self._update("add", slot, value), queue)
 
-    def set(self, peer: int, slot: Positions, value: ArrayLike, *, queue: int = 0) -> None:
+    def set(
+        self, peer: int, slot: Positions, value: ArrayLike | Place, *, queue: int | Pipe = 0
+    ) -> None:
         """Issues an atomic store to the peer's counter, which lands later."""
         self._issue(peer, self._update("set", slot, value), queue)
 
@@ -67,7 +84,7 @@ class Signal:
 
         A fence does not order this call after an earlier put. Call `quiet` for that.
         """
-        peer = peer_number(peer, self._size)
+        peer = self._scope.peer(peer)
         slots, shape = self._slots(slot)
         values = signal_values(value, shape, self._label)
         if not slots.size:
@@ -87,7 +104,7 @@ class Signal:
 
         Either way, it observes the counter and returns its old value.
         """
-        peer = peer_number(peer, self._size)
+        peer = self._scope.peer(peer)
         slots, shape = self._slots(slot)
         wanted = signal_values(expected, shape, self._label)
         values = signal_values(value, shape, self._label)
@@ -96,51 +113,82 @@ class Signal:
         return _shaped(self._counters.compare_swap(peer, slots, wanted, values), shape)
 
     @overload
-    def read(self, slot: int) -> int: ...
+    def read(self, slot: int, *, peer: int | None = None) -> int: ...
     @overload
-    def read(self, slot: _Many) -> Array: ...
-    def read(self, slot: Positions) -> int | Array:
-        """Loads this rank's own counter atomically, observes it, and returns its value."""
+    def read(self, slot: _Many, *, peer: int | None = None) -> Array: ...
+    def read(self, slot: Positions, *, peer: int | None = None) -> int | Array:
+        """Loads a counter atomically and at once, observes it, and returns its value.
+
+        It is this rank's own counter, unless `peer` is given.
+        """
+        owner = self._rank_of(peer)
         slots, shape = self._slots(slot)
         if not slots.size:
             return np.empty(shape, self.dtype)
-        return _shaped(self._counters.read(slots), shape)
+        return _shaped(self._counters.read(owner, slots), shape)
 
     def write(self, slot: Positions, value: ArrayLike) -> None:
         """Stores to this rank's own counter at once, usually to clear it.
 
         The store is not atomic, so it can erase an update that is still on its way.
         """
-        update = self._update("set", slot, value)
-        if update:
-            self._counters.write(update.slots, update.values)
+        slots, shape = self._slots(slot)
+        require_distinct(slots, "slot", self._label)
+        values = signal_values(value, shape, self._label)
+        if slots.size:
+            self._counters.write(slots, values)
 
     @overload
-    def wait(self, slot: int, cmp: str, value: ArrayLike) -> int: ...
+    def wait(self, slot: int, cmp: str, value: ArrayLike, timeout: float | None = None) -> int: ...
     @overload
-    def wait(self, slot: _Many, cmp: str, value: ArrayLike) -> Array: ...
-    def wait(self, slot: Positions, cmp: str, value: ArrayLike) -> int | Array:
+    def wait(
+        self, slot: _Many, cmp: str, value: ArrayLike, timeout: float | None = None
+    ) -> Array: ...
+    def wait(
+        self, slot: Positions, cmp: str, value: ArrayLike, timeout: float | None = None
+    ) -> int | Array:
         """Blocks until each of these slots on this rank has compared true with `value`.
 
         Each slot is awaited on its own, so they need not all compare true at the same moment.
         It observes the slots, and returns the value that satisfied each.
+
+        Raises:
+            Timeout: `timeout` seconds have passed. It has observed only the slots that it had met.
         """
         slots, shape = self._slots(slot)
-        values = signal_values(value, shape, self._label)
-        _require_comparison(cmp)
+        values, limit = signal_values(value, shape, self._label), seconds(timeout)
+        require_comparison(cmp)
         if not slots.size:
             return np.empty(shape, self.dtype)
-        return _shaped(self._counters.wait(slots, cmp, values), shape)
+        if (seen := self._counters.wait(slots, cmp, values, limit)) is None:
+            raise self._timed_out(slots, limit)
+        return _shaped(seen, shape)
 
-    def wait_any(self, slots: Positions, cmp: str, value: ArrayLike) -> NDArray[np.intp]:
+    def wait_any(
+        self, slots: Positions, cmp: str, value: ArrayLike, timeout: float | None = None
+    ) -> NDArray[np.intp]:
         """Blocks until at least one of these slots on this rank compares true with `value`.
 
         It returns the numbers of those that do, in ascending order, and observes only those.
+
+        Raises:
+            Timeout: `timeout` seconds have passed.
         """
         numbers, shape = self._slots(slots)
-        values = signal_values(value, shape, self._label)
-        _require_comparison(cmp)
-        return self._counters.wait_any(numbers, cmp, values) if numbers.size else numbers
+        values, limit = signal_values(value, shape, self._label), seconds(timeout)
+        require_comparison(cmp)
+        if not numbers.size:
+            return numbers
+        if (met := self._counters.wait_any(numbers, cmp, values, limit)) is None:
+            raise self._timed_out(numbers, limit)
+        return met
+
+    def _timed_out(self, slots: Slots, timeout: float | None) -> Timeout:
+        awaited = numbered("slot", slots.tolist())
+        return Timeout(f"the wait for {awaited} of {self._label} timed out after {timeout:g} s")
+
+    def _rank_of(self, peer: int | None) -> int:
+        return self._scope.backend.rank if peer is None else self._scope.peer(peer)
 
     def _slots(self, slot: Positions) -> tuple[Slots, tuple[int, ...]]:
         if type(slot) is int and 0 <= slot < self.slots:
@@ -148,24 +196,23 @@ class Signal:
         return flat_positions(slot, self.slots, "slot", self._label)
 
     def _update(
-        self, op: Literal["add", "set"], slot: Positions, value: ArrayLike
+        self, op: Literal["add", "set"], slot: Positions, value: ArrayLike | Place
     ) -> Update | None:
         slots, shape = self._slots(slot)
         if op == "set":
             require_distinct(slots, "slot", self._label)
-        values = signal_values(value, shape, self._label)
+        values = (
+            signal_formula(self._scope.backend, value, shape, self._label)
+            if isinstance(value, Place)
+            else signal_values(value, shape, self._label)
+        )
         return Update(self._counters, op, slots, values) if slots.size else None
 
-    def _issue(self, peer: int, update: Update | None, queue: int) -> None:
-        peer, queue = peer_number(peer, self._size), whole_number("queue", queue)
+    def _issue(self, peer: int, update: Update | None, queue: int | Pipe) -> None:
+        peer, queue = self._scope.peer(peer), self._scope.queue(queue)
         if update:
             self._counters.update(peer, update, queue)
 
 
 def _shaped(values: Array, shape: tuple[int, ...]) -> int | Array:
     return values.reshape(shape) if shape else int(values[0])
-
-
-def _require_comparison(cmp: str) -> None:
-    if not isinstance(cmp, str) or cmp not in COMPARISONS:
-        raise ValueError(f"cmp is {cmp!r}, but it must be one of {', '.join(COMPARISONS)}")

@@ -1,28 +1,64 @@
 """Arrays that every rank can reach."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, DTypeLike
 
 from ranks._arguments import (
     Index,
     Positions,
     broadcast,
     flat_positions,
-    peer_number,
     positions,
     region,
+    require_comparison,
     require_distinct,
+    seconds,
     typed_data,
+    unit_bytes,
     whole_number,
 )
-from ranks._backend import Allocation, Array, Backend, Update, changed_on_loan
-from ranks._profile import Profile
+from ranks._backend import Allocation, Area, Array, Memory, Update, changed_on_loan
+from ranks._findings import Timeout
+from ranks._place import Place, issue_copy, require_local
 from ranks._region import Payload, Region
+from ranks._scope import Scope
 from ranks._signal import Signal
+from ranks._threads import Pipe, Thread
+from ranks._wording import numbered
+
+
+def window_request(
+    kind: Literal["window", "scratch"],
+    name: str,
+    shape: int | Sequence[int],
+    dtype: DTypeLike,
+    fill: ArrayLike | None,
+    atomic_bytes: int | None = None,
+) -> Allocation:
+    if not isinstance(name, str):
+        raise TypeError(f"a {kind} is named {name!r}, but a name must be a string")
+    label = f"{kind} {name!r}"
+    extents = shape if isinstance(shape, Sequence | np.ndarray) else (shape,)
+    shape = tuple(whole_number(f"an axis of {label}", extent) for extent in extents)
+    if not shape:
+        raise ValueError(f"{label} has shape (), but it needs an axis of rows: use (1,)")
+    element = np.dtype(dtype)
+    if element.hasobject or not element.itemsize:
+        raise TypeError(f"{label} has dtype {element}, but it must hold numbers of a fixed size")
+    unit = unit_bytes("atomic_bytes", atomic_bytes, element, label)
+    if fill is not None:
+        fill = typed_data(fill, element, label).copy()
+        broadcast(fill, shape, label)
+    elif unit:
+        raise ValueError(
+            f"{label} has atomic_bytes but no fill, so a poll could not tell new data from what "
+            "was there: give fill= a value that the data never has"
+        )
+    return Allocation(kind, name, shape, element, fill, unit)
 
 
 class Window:
@@ -32,6 +68,8 @@ class Window:
     of those followed by ints and slices. Negative positions are refused. Data is broadcast to the
     selected part. An array must have the window's dtype, because it is never cast.
 
+    `Core.scratch` makes a window too, which only that core has and which has no peer.
+
     Attributes:
         name: The name that it was allocated with.
         shape: The shape of each rank's copy.
@@ -39,23 +77,31 @@ class Window:
     """
 
     def __init__(
-        self, backend: Backend, request: Allocation, profiles: Mapping[str, Profile]
+        self, scope: Scope, request: Allocation, memory: Memory, owner: Thread | None = None
     ) -> None:
         self.name = request.name
         self.shape = request.shape
         self.dtype = request.dtype
-        self._label = f"window {self.name!r}"
-        self._backend = backend
-        self._size = len(backend.nodes)
-        self._profiles = profiles
-        self._memory = backend.window(request)
+        self._label = f"{request.kind} {self.name!r}"
+        self._can_be_polled = bool(request.unit_bytes)
+        self._scope = scope
+        self._rank = scope.backend.rank
+        self._memory = memory
+        self._owner = owner
 
     def __repr__(self) -> str:
         return f"Window({self.name!r}, {self.shape}, {self.dtype})"
 
+    def at(self, index: Index, *, peer: int | None = None) -> Place:
+        """Names part of a rank's copy, by default this one's, for `Rank.copy` or as put's data."""
+        area = Area(
+            self._memory, self._rank if peer is None else self._peer(peer), self._part(index)
+        )
+        return Place(self._scope.backend, self._label, self.dtype, area, self._owner)
+
     def read(self, index: Index, *, out: Array | None = None) -> Array:
         """Returns a copy of part of this rank's own window, in `out` if that is given."""
-        return self._load(self._backend.rank, region(index, self.shape, self._label), out)
+        return self._load(self._rank, self._part(index), out)
 
     @contextmanager
     def borrow(self, index: Index) -> Iterator[Array]:
@@ -64,7 +110,7 @@ class Window:
         This counts as a read that lasts until the block ends, so the rows must not change in that
         time. The array is read-only, and must not be used after the block.
         """
-        part, rank = region(index, self.shape, self._label), self._backend.rank
+        part, rank = self._part(index), self._rank
         if (view := self._memory.view(part)) is not None:
             yield _read_only(view.reshape(part.shape))
             return
@@ -88,10 +134,38 @@ class Window:
 
         A fence does not order this call after an earlier put. Call `quiet` for that.
         """
-        peer = peer_number(peer, self._size)
-        part = region(index, self.shape, self._label)
-        self._profiles[self._backend.phase].bytes_got[peer] += part.size * self.dtype.itemsize
+        peer, part = self._peer(peer), self._part(index)
+        self._scope.profile.bytes_got[peer] += part.size * self.dtype.itemsize
         return self._load(peer, part, out)
+
+    def poll(self, index: Index) -> Array:
+        """Loads part of this rank's own window atomically. The window needs `atomic_bytes`.
+
+        A poll races with nothing. For each element it observes the last store to it, and so comes
+        after that one unit of a put, and after all that precedes the unit.
+        """
+        part = self._polled_part("poll", index)
+        return self._shaped(self._memory.poll(part) if part.size else None, part)
+
+    def wait(self, index: Index, cmp: str, value: ArrayLike, timeout: float | None = None) -> Array:
+        """Polls until all these elements compare true with `value`, and returns what it saw.
+
+        `cmp` is as in `Signal.wait`.
+
+        Raises:
+            Timeout: `timeout` seconds have passed. It has then observed nothing.
+        """
+        part, limit = self._polled_part("wait", index), seconds(timeout)
+        require_comparison(cmp)
+        if self.dtype.names and cmp not in ("==", "!="):
+            raise TypeError(f"cmp is {cmp!r}, but {self._label} holds records: use '==' or '!='")
+        values = broadcast(typed_data(value, self.dtype, self._label), part.shape, self._label)
+        if not part.size:
+            return self._shaped(None, part)
+        if (seen := self._memory.wait(part, cmp, values.reshape(part.block), limit)) is None:
+            rows = numbered("row", part.row_numbers().tolist())
+            raise Timeout(f"the wait for {rows} of {self._label} timed out after {limit:g} s")
+        return self._shaped(seen, part)
 
     def write(self, index: Index, data: ArrayLike) -> None:
         """Stores `data` in this rank's own window, at once."""
@@ -103,9 +177,9 @@ class Window:
         self,
         peer: int,
         index: Index,
-        data: ArrayLike,
+        data: ArrayLike | Place,
         *,
-        queue: int = 0,
+        queue: int | Pipe = 0,
         take: Positions | None = None,
     ) -> None:
         """Issues a store to the peer's copy, which lands later.
@@ -113,20 +187,24 @@ class Window:
         Args:
             peer: The rank to write to, which may be this one.
             index: The part of its copy to write. No row may be named twice.
-            data: The values. The caller may change them as soon as the call returns.
+            data: The values. The caller may change them as soon as the call returns. A `Place` on
+                this rank is read only when the put lands, so it must stay as it is until then.
             queue: The queue that `Rank.fence` and `Rank.quiet` must name to cover this put.
             take: If it is given, `data[take]` is sent, without making that copy first.
         """
-        self._put(peer, *self._outgoing(index, data, take), queue, None)
+        self._put("put", peer, index, data, take, queue, None)
 
     def scatter(
-        self, peers: Positions, rows: Positions, data: ArrayLike, *, queue: int = 0
+        self, peers: Positions, rows: Positions, data: ArrayLike, *, queue: int | Pipe = 0
     ) -> None:
         """Issues a store of `data[i]` to row `rows[i]` of rank `peers[i]`, for every i.
 
         It means the same as one `put` to each of those ranks, and is faster on MPI.
         """
-        targets, count = flat_positions(peers, self._size, "peer", "the job")
+        self._require_peers()
+        scope = self._scope
+        group = "the team" if scope.team.number else "the job"
+        targets, count = flat_positions(peers, scope.size, "peer", group)
         numbers, shape = flat_positions(rows, self.shape[0], "row", self._label)
         if len(count) != 1 or count != shape:
             raise ValueError(
@@ -138,11 +216,13 @@ class Window:
         repeated = places[1:][places[1:] == places[:-1]]
         if repeated.size:
             require_distinct(numbers[targets == repeated[0] // self.shape[0]], "row", self._label)
-        whole_number("queue", queue)
-        done = array.size and self._memory.scatter(targets, numbers, array)
+        scope.queue(queue)
+        members = scope.team.members
+        ranks = np.array(members, np.intp)[targets] if scope.team.number else targets
+        done = array.size and self._memory.scatter(ranks, numbers, array)
         for peer, sent in enumerate(np.bincount(targets).tolist()):
             if done and sent:
-                self._profiles[self._backend.phase].bytes_put[peer] += sent * array[0].nbytes
+                scope.profile.bytes_put[members[peer]] += sent * array[0].nbytes
             elif sent:
                 (chosen,) = np.nonzero(targets == peer)
                 self.put(peer, numbers[chosen], array, queue=queue, take=chosen)
@@ -151,13 +231,13 @@ class Window:
         self,
         peer: int,
         index: Index,
-        data: ArrayLike,
+        data: ArrayLike | Place,
         signal: Signal,
         slot: Positions,
-        value: ArrayLike = 1,
+        value: ArrayLike | Place = 1,
         *,
         op: Literal["add", "set"] = "add",
-        queue: int = 0,
+        queue: int | Pipe = 0,
         take: Positions | None = None,
     ) -> None:
         """Issues a `put`, and an update of the peer's `signal` that lands after it.
@@ -167,10 +247,45 @@ class Window:
         """
         if not isinstance(signal, Signal):
             raise TypeError(f"signal is {signal!r}: pass what rank.signal() returned")
+        self._require_peers()
+        if signal._scope is not self._scope:
+            raise ValueError(
+                f"{self._label} and {signal._label} belong to different teams, but a put_signal "
+                "has one peer: allocate both from the same rank or team"
+            )
         if op not in ("add", "set"):
             raise ValueError(f"op is {op!r}, but it must be 'add' or 'set'")
         update = signal._update(op, slot, value)
-        self._put(peer, *self._outgoing(index, data, take), queue, update)
+        self._put("put_signal", peer, index, data, take, queue, update)
+
+    def _part(self, index: Index) -> Region:
+        if self._owner:
+            self._scope.backend.running.require_ownership(self._owner, self._label)
+        return region(index, self.shape, self._label)
+
+    def _peer(self, peer: int) -> int:
+        if self._owner:
+            self._require_peers()
+        return self._scope.peer(peer)
+
+    def _require_peers(self) -> None:
+        if self._owner:
+            raise ValueError(
+                f"{self._label} has no peer, since only its core has it: name it with at(index), "
+                "and move it to or from a window with rank.copy"
+            )
+
+    def _polled_part(self, call: str, index: Index) -> Region:
+        if not self._can_be_polled:
+            raise ValueError(
+                f"{call} needs a window with atomic_bytes, but {self._label} has none: allocate "
+                "it with rank.window(..., fill=, atomic_bytes=), or wait for a signal"
+            )
+        return self._part(index)
+
+    def _shaped(self, block: Array | None, part: Region) -> Array:
+        result = np.empty(part.shape, self.dtype) if block is None else block.reshape(part.shape)
+        return result if part.shape else result[()]
 
     def _load(self, peer: int, part: Region, out: Array | None) -> Array:
         if out is not None and not (
@@ -195,7 +310,7 @@ class Window:
     def _outgoing(
         self, index: Index, data: ArrayLike, take: Positions | None
     ) -> tuple[Region, Payload]:
-        part = region(index, self.shape, self._label)
+        part = self._part(index)
         require_distinct(part.rows, "row", self._label)
         array = typed_data(data, self.dtype, self._label)
         if take is not None:
@@ -206,11 +321,26 @@ class Window:
         return part, Payload(broadcast(array, part.shape, self._label).reshape(part.block))
 
     def _put(
-        self, peer: int, part: Region, payload: Payload, queue: int, then: Update | None
+        self,
+        call: str,
+        peer: int,
+        index: Index,
+        data: ArrayLike | Place,
+        take: Positions | None,
+        queue: int | Pipe,
+        then: Update | None,
     ) -> None:
-        peer, queue = peer_number(peer, self._size), whole_number("queue", queue)
+        scope = self._scope
+        if isinstance(data, Place):
+            require_local(scope.backend, data, "data")
+            if take is not None:
+                raise TypeError("take= needs an array as data: give the rows to at() instead")
+            issue_copy(scope, call, self.at(index, peer=peer), [data], None, queue, then)
+            return
+        part, payload = self._outgoing(index, data, take)
+        peer, queue = self._peer(peer), scope.queue(queue)
         if size := part.size:
-            self._profiles[self._backend.phase].bytes_put[peer] += size * self.dtype.itemsize
+            scope.profile.bytes_put[peer] += size * self.dtype.itemsize
             self._memory.put(peer, part, payload, queue, then)
         elif then:
             then.counters.update(peer, then, queue)
