@@ -7,15 +7,22 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ranks._backend import Array, Slots
+from ranks._backend import Array, Slots, Team
 from ranks._site import Site, caller
 
 _REMEMBERED_CALLS = 512
 _NO_SITE = Site("", 0)
 
 
+class SignalName(NamedTuple):
+    """Each team has its own names."""
+
+    team: Team
+    name: str
+
+
 class Address(NamedTuple):
-    signal: str
+    signal: SignalName
     rank: int
     slot: int
 
@@ -39,14 +46,14 @@ class Recollection(NamedTuple):
     """
 
     entries: list[Entry]
-    horizons: dict[str, float]
-    sent_to: set[tuple[str, int]]
+    horizons: dict[SignalName, float]
+    sent_to: set[tuple[SignalName, int]]
 
 
 class Journal:
     """The latest calls on one signal, kept raw: nothing is decoded unless ranks get stuck."""
 
-    def __init__(self, signal: str, rank: int, phase: Callable[[], str]) -> None:
+    def __init__(self, signal: SignalName, rank: int, phase: Callable[[], str]) -> None:
         self.signal = signal
         self._rank = rank
         self._phase = phase
@@ -64,9 +71,6 @@ class Journal:
         self._calls.append(
             (time.perf_counter(), "wait", self._rank, slots.tobytes(), None, _NO_SITE)
         )
-
-    def site(self) -> Site:
-        return caller(self._phase())
 
     def recall(self, addresses: Collection[Address], offset: float, into: Recollection) -> None:
         """Adds the entries about some slots, with `offset` added to their times."""

@@ -2,22 +2,28 @@
 
 A waiting rank joins one non-blocking reduction after another, each time saying whether it has
 entered a new wait since the last. If none has, then every rank flushed before the last round
-and found its condition false after it: nothing is in flight, and nothing can change.
+and found its condition false after it: nothing is in flight, and nothing can change. A rank
+whose wait has a deadline joins none, because it will move by itself.
 """
 
+import contextlib
+import math
 import os
 import time
 from collections.abc import Callable
+from typing import NoReturn, Protocol
 
 import numpy as np
 from mpi4py import MPI
 
+from ranks._mpi.sightings import Sightings
 from ranks._mpi.stuck import Wait
 
 _YIELD_SECONDS = 1e-3  # a wait yields for this long, then sleeps
 _LONGEST_SLEEP_SECONDS = 1e-3
 _GRACE_SECONDS = 0.1  # after another rank's error, time to reach one's own
 _POLLS_BEFORE_YIELDING = 8
+_READS_FOR_A_POLL = 64  # few plain reads belong to a polling loop, so most stay cheap
 _MOST_BYTES_IN_FLIGHT = 1 << 26
 _BYTES_PER_OPERATION = 1 << 16  # charged on top, which bounds their number too
 
@@ -26,9 +32,24 @@ class Stopped(BaseException):
     """Unwinds a program that cannot go on."""
 
 
+class Siblings(Protocol):
+    """The cores of a launch, as the one that is running sees them."""
+
+    def give_way(self) -> None:
+        """Returns after each of the others has had a turn."""
+
+    def block(self, ready: Callable[[], bool], deadline: float) -> bool:
+        """Gives way until `ready()`, or returns False at the deadline."""
+
+
 class Link:
-    def __init__(self, comm: MPI.Intracomm) -> None:
+    def __init__(self, comm: MPI.Intracomm, on_stuck: Callable[[Wait], None]) -> None:
+        """Once all ranks are at rest, each thread that waits calls `on_stuck`."""
         self.comm = comm
+        self.rank = comm.rank
+        self.siblings: Siblings | None = None  # during a launch
+        self.sightings = Sightings()  # the running thread's
+        self._on_stuck = on_stuck
         # Ranks join a round at different points among their other collectives, and MPI
         # requires one order on each communicator.
         self._rounds_comm = comm.Dup()
@@ -37,11 +58,11 @@ class Link:
         self.touched: list[MPI.Win] = []  # data windows read or written since the last release
         self.lent: list[MPI.Win] = []  # those of which the program may be reading a view
         self.stopped: Stopped | None = None
-        self.stuck_in: Wait | None = None  # set only once all ranks are at rest
         self._unflushed: list[MPI.Win] = []
         self._buffers: list[object] = []
         self._bytes_in_flight = 0
         self._polls = 0
+        self._reads = 0
         self._round: MPI.Request | None = None
         self._moved = np.zeros(1, np.intc)
         self._anyone_moved = np.zeros(1, np.intc)
@@ -95,6 +116,21 @@ class Link:
     def poll(self) -> None:
         """Comes before every load that a program might spin on. Also keeps MPI progressing."""
         self.complete()
+        if self.siblings:
+            self.siblings.give_way()
+        else:
+            self.let_ranks_run()
+
+    def poll_seldom(self) -> None:
+        """Comes before a plain read of this rank's own memory."""
+        self._reads += 1
+        if self.stopped or self._reads >= _READS_FOR_A_POLL:
+            self._reads = 0
+            self.poll()
+        else:
+            self.heed_alarm()
+
+    def let_ranks_run(self) -> None:
         self.heed_alarm()
         self._polls += 1
         if self._polls > _POLLS_BEFORE_YIELDING:
@@ -105,20 +141,63 @@ class Link:
             self._stop("was stopped by another rank's error")
 
     def wait(
-        self, ready: Callable[[], bool], describe: Callable[[], Wait], *, may_leave: bool = True
-    ) -> None:
-        """Blocks until `ready()`, or raises Stopped.
+        self,
+        ready: Callable[[], bool],
+        describe: Callable[[], Wait],
+        timeout: float | None = None,
+        *,
+        may_leave: bool = True,
+    ) -> bool:
+        """Blocks the running thread until `ready()`. It gives False on timeout, or raises Stopped.
 
         Unless it `may_leave`, the rank stays in spite of another's error, until all are at rest.
         """
+        deadline = math.inf if timeout is None else time.perf_counter() + timeout
         self.complete()
-        self._polls = 0
+        self._polls = self._reads = 0
         if may_leave:
             self.heed_alarm()
-        if not ready() and not self._block(ready, may_leave):
-            self.stuck_in = describe() if self._at_rest else None
-            self._stop("cannot go on")
+        try:
+            if self.siblings:
+                passed = self.siblings.block(ready, deadline)
+            else:
+                passed = ready() or self.block(ready, deadline, may_leave=may_leave)
+        except Stopped:
+            if self._at_rest:
+                self._on_stuck(describe())
+            raise
         self.acquire()
+        return passed
+
+    def block(self, ready: Callable[[], bool], deadline: float, *, may_leave: bool = True) -> bool:
+        """As `wait`, for the whole rank, which must have nothing in flight."""
+        start = time.perf_counter()
+        moved = True
+        while True:
+            waited = time.perf_counter() - start
+            _pause(waited)
+            if self._alarm_is_due() and may_leave:
+                self._stop("cannot go on")
+            # The order matters: the round's end, then the condition, then the next round.
+            if self._round is not None and self._round.Test():
+                self._round = None
+                if not self._anyone_moved[0]:
+                    self._at_rest = True
+                    self._stop("cannot go on")
+            if ready():
+                return True
+            if start + waited >= deadline:
+                return False
+            if self._round is None and waited >= _YIELD_SECONDS and deadline == math.inf:
+                self._moved[0], moved = moved, False
+                self._round = self._rounds_comm.Iallreduce(self._moved, self._anyone_moved, MPI.MAX)
+
+    def spin(self, ready: Callable[[], bool]) -> None:
+        """Waits for what is sure to come soon. Nothing stops it, and no other core runs."""
+        start = time.perf_counter()
+        while not ready():
+            self.comm.Iprobe()  # whoever is to end this wait may need this rank's progress
+            _pause(time.perf_counter() - start)
 
     def raise_alarm(self) -> None:
         """Tells the others of an error here, since a rank that polls never comes to rest."""
@@ -129,12 +208,14 @@ class Link:
         self.stopped = Stopped("the run has ended")
         self._flush()
         if not self._at_rest:
-            self._block(lambda: False, may_leave=False)
+            with contextlib.suppress(Stopped):
+                self.block(lambda: False, math.inf, may_leave=False)
         # By name: receiving from any source hung MPICH when alarms came from two machines.
         for peer, alarmed in enumerate(self.comm.allgather(bool(self._alarms))):
             if alarmed:
                 self.comm.Recv(bytearray(), peer)
         MPI.Request.Waitall(self._alarms)
+        # Members create a window together, so all ranks' orders fit one order, and so does this.
         for window in reversed(self.windows):
             window.Unlock_all()
             window.Free()
@@ -147,29 +228,6 @@ class Link:
             self._buffers.clear()
             self._bytes_in_flight = 0
 
-    def _block(self, ready: Callable[[], bool], may_leave: bool) -> bool:
-        start = time.perf_counter()
-        moved = True
-        while True:
-            waited = time.perf_counter() - start
-            if waited < _YIELD_SECONDS:
-                os.sched_yield()
-            else:
-                time.sleep(min(waited / 16, _LONGEST_SLEEP_SECONDS))
-            if self._alarm_is_due() and may_leave:
-                return False
-            # The order matters: the round's end, then the condition, then the next round.
-            if self._round is not None and self._round.Test():
-                self._round = None
-                if not self._anyone_moved[0]:
-                    self._at_rest = True
-                    return False
-            if ready():
-                return True
-            if self._round is None and waited >= _YIELD_SECONDS:
-                self._moved[0], moved = moved, False
-                self._round = self._rounds_comm.Iallreduce(self._moved, self._anyone_moved, MPI.MAX)
-
     def _alarm_is_due(self) -> bool:
         if not self.comm.Iprobe():
             return False
@@ -177,6 +235,13 @@ class Link:
             self._alarmed_at = time.perf_counter()
         return time.perf_counter() - self._alarmed_at > _GRACE_SECONDS
 
-    def _stop(self, reason: str) -> None:
+    def _stop(self, reason: str) -> NoReturn:
         self.stopped = Stopped(reason)
         raise self.stopped
+
+
+def _pause(waited: float) -> None:
+    if waited < _YIELD_SECONDS:
+        os.sched_yield()
+    else:
+        time.sleep(min(waited / 16, _LONGEST_SLEEP_SECONDS))

@@ -2,81 +2,52 @@
 
 import contextlib
 from collections.abc import Callable, Iterator
-from typing import Any
 
 import numpy as np
 from mpi4py import MPI
 from numpy.lib.stride_tricks import as_strided
 
-from ranks._backend import Allocation, Array, Memory, Slots, Update
+from ranks._backend import Allocation, Array, Slots, Update
 from ranks._findings import SetupError
+from ranks._mpi.group import Group
 from ranks._mpi.link import Link
+from ranks._mpi.plain import PlainMemory
+from ranks._mpi.segments import as_array, padded
 from ranks._region import Payload, Region
+from ranks._threads import Queue
 
-_CACHE_LINE = 64
 _MOST_BYTES_A_CALL = 1 << 30  # MPI counts in ints, which end at 2 GiB
 
 
-def padded(nbytes: int) -> int:
-    """MPI packs the ranks' segments, so each takes whole cache lines, and at least one."""
-    return max(1, -(-nbytes // _CACHE_LINE)) * _CACHE_LINE
-
-
-def as_array(memory: Any, request: Allocation) -> Array:
-    return np.ndarray(request.shape, request.dtype, memory)
-
-
-class SharedMemory(Memory):
+class SharedMemory(PlainMemory):
     """Creation is collective, and a barrier must follow it."""
 
-    def __init__(
-        self, link: Link, request: Allocation, node: MPI.Intracomm, neighbours: list[int]
-    ) -> None:
-        self._link = link
-        self._rank = link.comm.rank
-        shared = MPI.Win.Allocate_shared(padded(request.nbytes), comm=node)
+    def __init__(self, link: Link, group: Group, request: Allocation) -> None:
+        shared = MPI.Win.Allocate_shared(padded(request.nbytes), comm=group.node)
         self._shared = link.open(shared, data=True)
         self._views: dict[int, Array] = {
             peer: as_array(shared.Shared_query(local)[0], request)
-            for local, peer in enumerate(neighbours)
+            for local, peer in enumerate(group.neighbours)
         }
-        self._own = self._views[self._rank]
-        self._all_ranks = _stacked(self._views, link.comm.size)
+        super().__init__(link, self._views[link.rank], request.fill)
+        self._targets = group.positions
+        # A scatter's peers need no translation if the members are the job's first ranks.
+        members = np.array(list(group.positions))
+        self._members = members if members[-1] >= len(members) else None
+        self._all_ranks = _stacked(list(self._views.values()), group.comm.size)
         self._remote = MPI.WIN_NULL
-        if len(neighbours) < link.comm.size:
-            self._remote = link.open(_expose(shared.tomemory(), link.comm), data=True)
-        if request.fill is not None:
-            self._own[...] = request.fill
+        if len(group.neighbours) < group.comm.size:
+            self._remote = link.open(_expose(shared.tomemory(), group.comm), data=True)
         link.acquire()
 
-    def load(self, peer: int, region: Region, out: Array) -> None:
-        if peer == self._rank:
-            self._link.require_running()
-            self._link.heed_alarm()
-        else:
-            self._link.poll()
-        if (view := self._views.get(peer)) is not None:
-            region.copy_from(view, out)
-            self._note_access()
-            return
-        landing = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
-        self._transfer(self._remote.Get, _as_bytes(landing), peer, region)
-        self._remote.Flush(peer)
-        if landing is not out:
-            out[...] = landing
-
     def view(self, region: Region) -> Array | None:
-        self._link.require_running()
-        self._link.heed_alarm()
+        view = super().view(region)
         if self._shared not in self._link.lent:
             self._link.lent.append(self._shared)
-        return self._own[region.key] if isinstance(region.rows, slice) else None
-
-    def store(self, region: Region, payload: Payload) -> None:
-        self.put(self._rank, region, payload, 0, None)
+        return view
 
     def put(
-        self, peer: int, region: Region, payload: Payload, queue: int, then: Update | None
+        self, peer: int, region: Region, payload: Payload, queue: Queue, then: Update | None
     ) -> None:
         link = self._link
         link.require_running()
@@ -84,12 +55,12 @@ class SharedMemory(Memory):
             payload.copy_to(view, region)
             self._note_access()
         else:
-            data = _as_bytes(payload.snapshot())
-            self._transfer(self._remote.Put, data, peer, region)
+            data, target = _as_bytes(payload.snapshot()), self._targets[peer]
+            self._transfer(self._remote.Put, data, target, region)
             if then is None:
                 link.issued(self._remote, data, data.nbytes)
             else:
-                self._remote.Flush(peer)
+                self._remote.Flush(target)
         if then is not None:
             then.counters.update(peer, then, queue)
 
@@ -97,17 +68,31 @@ class SharedMemory(Memory):
         self._link.require_running()
         if self._all_ranks is None or not data.flags.c_contiguous:
             return False
-        self._all_ranks[peers, rows] = _as_bytes(data).reshape(len(rows), -1)
+        targets = peers if self._members is None else self._members.searchsorted(peers)
+        self._all_ranks[targets, rows] = _as_bytes(data).reshape(len(rows), -1)
         self._note_access()
         return True
 
-    def _transfer(self, call: Callable[..., None], data: Array, peer: int, region: Region) -> None:
-        """Issues a `Put` or `Get` between these bytes and the peer's region."""
+    def _read(self, peer: int, region: Region, out: Array) -> None:
+        if (view := self._views.get(peer)) is not None:
+            region.copy_from(view, out)
+            self._note_access()
+            return
+        landing = out if out.flags.c_contiguous else np.empty(out.shape, out.dtype)
+        self._transfer(self._remote.Get, _as_bytes(landing), self._targets[peer], region)
+        self._remote.Flush(self._targets[peer])
+        if landing is not out:
+            out[...] = landing
+
+    def _transfer(
+        self, call: Callable[..., None], data: Array, target: int, region: Region
+    ) -> None:
+        """Issues a `Put` or `Get` between these bytes and the target's region."""
         start, itemsize = 0, self._own.itemsize
         for piece in _pieces(region, max(1, _MOST_BYTES_A_CALL // itemsize)):
             stop = start + piece.size * itemsize
-            with _layout(self._own, piece) as target:
-                call((data[start:stop], MPI.BYTE), peer, target)
+            with _layout(self._own, piece) as layout:
+                call((data[start:stop], MPI.BYTE), target, layout)
             start = stop
 
     def _note_access(self) -> None:
@@ -115,11 +100,11 @@ class SharedMemory(Memory):
             self._link.touched.append(self._shared)
 
 
-def _stacked(views: dict[int, Array], size: int) -> Array | None:
-    """Every rank's copy as one array of bytes, [ranks, rows, bytes], if they lie evenly apart."""
+def _stacked(views: list[Array], size: int) -> Array | None:
+    """Every member's copy as one array of bytes, [ranks, rows, bytes], if they lie evenly apart."""
     if len(views) < size or not views[0].size:
         return None
-    gaps = set(np.diff([views[rank].ctypes.data for rank in range(size)]).tolist()) or {0}
+    gaps = set(np.diff([view.ctypes.data for view in views]).tolist()) or {0}
     if len(gaps) > 1:
         return None
     first = _as_bytes(views[0]).reshape(len(views[0]), -1)

@@ -12,22 +12,34 @@ from ranks._site import Site
 
 class Unmet(NamedTuple):
     address: Address
-    cmp: str
+    cmp: str | None  # None for a slot that an idle thread watches
     wanted: int
     held: int
     initial: int
 
 
 class Wait(NamedTuple):
-    """Where a rank is stuck."""
+    """What a thread waits for. The fields are as in `_deadlock.Stuck`."""
 
-    verb: str  # "wait", "wait_any", "sync" or "allocate"
-    site: Site
+    verb: str
     unmet: tuple[Unmet, ...] = ()
+    window: str | None = None
+    elements: str | None = None
+    team: tuple[int, ...] | None = None
 
 
-def describe_deadlock(waits: list[Wait | None], recollections: list[Recollection]) -> str:
-    """`waits` has each rank's, or None if it has finished."""
+class Waiter(NamedTuple):
+    """A thread that is stuck. `cores` is the size of its launch."""
+
+    rank: int
+    core: int | None
+    cores: int
+    site: Site
+    wait: Wait
+
+
+def describe_deadlock(waiters: list[Waiter], recollections: list[Recollection]) -> str:
+    """`recollections` has each rank's."""
     entries: defaultdict[Address, list[Entry]] = defaultdict(list)
     for entry in sorted(entry for recollection in recollections for entry in recollection.entries):
         entries[entry.address].append(entry)
@@ -37,14 +49,21 @@ def describe_deadlock(waits: list[Wait | None], recollections: list[Recollection
         horizon = max(each.horizons.get(signal, -math.inf) for each in recollections)
         senders = {r for r, each in enumerate(recollections) if (signal, owner) in each.sent_to}
         history = _history(unmet, entries[unmet.address], horizon, senders)
-        return deadlock.Awaited(signal, owner, slot, unmet.held, history, unmet.cmp, unmet.wanted)
+        return deadlock.Awaited(
+            signal.name, owner, slot, unmet.held, history, unmet.cmp, unmet.wanted
+        )
 
     stuck = [
-        deadlock.Stuck(rank, wait.verb, wait.site, [awaited(unmet) for unmet in wait.unmet])
-        for rank, wait in enumerate(waits)
-        if wait
+        deadlock.Stuck(
+            rank,
+            wait.verb,
+            site,
+            [awaited(unmet) for unmet in wait.unmet],
+            window=wait.window,
+        )
+        for rank, core, cores, site, wait in waiters
     ]
-    return deadlock.describe(stuck, len(waits))
+    return deadlock.describe(stuck, len(recollections))
 
 
 def _history(unmet: Unmet, entries: list[Entry], horizon: float, senders: set[int]) -> SlotHistory:

@@ -1,0 +1,160 @@
+"""Integers on every member of a team: one `Win.Allocate`, touched only by MPI atomics.
+
+Atomics exclude each other only within one window, so on-node peers get no short cut.
+"""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from mpi4py import MPI
+
+from ranks._backend import Allocation, Array, Slots
+from ranks._host.launcher import OPEN_MPI
+from ranks._mpi.group import Group
+from ranks._mpi.link import Link
+from ranks._mpi.segments import as_array, padded
+
+# MPICH 5.0 leaks 128 bytes in each Accumulate to another rank, and none in Fetch_and_op. A call
+# for each slot costs little for a few, and more slots come with rows that dwarf the leak.
+_MOST_SINGLY = 16
+
+# A compare-and-swap may meet an add on one slot. The standard's `accumulate_ops` has no value that
+# allows that: its loosest is "same_op_no_op", and Open MPI refuses any other. So each library is
+# told in its own words: MPICH, which operations must exclude each other; Open MPI, that it may not
+# leave each one to the network's atomics alone.
+_HINTS = {
+    "accumulate_ops": "same_op_no_op",
+    "which_accumulate_ops": "sum,replace,no_op,cswap",
+    "acc_single_intrinsic": "false",
+}
+
+_DATATYPES = {
+    "int8": MPI.INT8_T,
+    "int16": MPI.INT16_T,
+    "int32": MPI.INT32_T,
+    "int64": MPI.INT64_T,
+    "uint8": MPI.UINT8_T,
+    "uint16": MPI.UINT16_T,
+    "uint32": MPI.UINT32_T,
+    "uint64": MPI.UINT64_T,
+}
+
+
+class Atomics:
+    """Creation is collective, and a barrier must follow it. No method lets another core run.
+
+    Peers are the job's rank numbers, and values have the dtype of the request.
+    """
+
+    def __init__(self, link: Link, group: Group, request: Allocation) -> None:
+        self._link = link
+        self._targets = group.positions
+        self._own = group.comm.rank
+        self._dtype = request.dtype
+        self._datatype = _DATATYPES[request.dtype.name]
+        # Open MPI's vector code, used from 16 bytes up, saturates 8- and 16-bit sums.
+        saturates = self._dtype.itemsize <= 2 and MPI.get_vendor()[0] == OPEN_MPI
+        self._most_per_add = 15 // self._dtype.itemsize if saturates else request.shape[0]
+        hints = MPI.Info.Create(_HINTS)
+        window = MPI.Win.Allocate(padded(request.nbytes), self._dtype.itemsize, hints, group.comm)
+        hints.Free()
+        self._window = link.open(window, data=False)
+        as_array(window.tomemory(), request)[:] = 0 if request.fill is None else request.fill
+        window.Sync()
+
+    @classmethod
+    def zeros(cls, link: Link, group: Group, slots: int) -> "Atomics":
+        """Counters of int64 for the backend's own use."""
+        return cls(link, group, Allocation("signal", "", (slots,), np.dtype(np.int64), None))
+
+    def send(self, peer: int, op: str, slots: Slots, values: Array) -> None:
+        """Issues an "add" or a "set" of values that must not change."""
+        self._link.release()
+        target = self._targets[peer]
+        if len(slots) > 1 and not (slots[1:] > slots[:-1]).all():
+            slots, values = _merged(slots, values)
+        if op == "set":
+            self._accumulate(target, slots, values, MPI.REPLACE)
+            return
+        # Adding zero reads and writes back, which could undo the owner's store.
+        if np.count_nonzero(values) < len(values):
+            slots, values = slots[values != 0], values[values != 0]
+        if len(slots) > self._most_per_add:
+            for start in range(0, len(slots), self._most_per_add):
+                part = slice(start, start + self._most_per_add)
+                self._accumulate(target, slots[part], values[part], MPI.SUM)
+        elif len(slots):
+            self._accumulate(target, slots, values, MPI.SUM)
+
+    def store(self, slots: Slots, values: Array) -> None:
+        """Sets this rank's own slots, at once."""
+        self.send(self._link.rank, "set", slots, values)
+        self._window.Flush(self._own)
+
+    def fetch_add(self, peer: int, slots: Slots, values: Array) -> Array:
+        target, old = self._targets[peer], np.empty(len(slots), self._dtype)
+        for i, slot in enumerate(slots.tolist()):
+            op = MPI.SUM if values[i] else MPI.NO_OP
+            self._window.Fetch_and_op(self._one(values, i), self._one(old, i), target, slot, op)
+        self._window.Flush(target)
+        return old
+
+    def fetch_add_one(self, peer: int, slot: int, value: int) -> int:
+        return int(self.fetch_add(peer, np.array([slot]), np.array([value], self._dtype))[0])
+
+    def compare_swap(self, peer: int, slots: Slots, wanted: Array, values: Array) -> Array:
+        target, old = self._targets[peer], np.empty(len(slots), self._dtype)
+        for i, slot in enumerate(slots.tolist()):
+            self._window.Compare_and_swap(
+                self._one(values, i), self._one(wanted, i), self._one(old, i), target, slot
+            )
+        self._window.Flush(target)
+        return old
+
+    def loader(self, peer: int, slots: Slots) -> Callable[[], Array]:
+        """A function that loads slots atomically. It reads their whole span in one call."""
+        single = len(slots) == 1
+        first = int(slots[0] if single else slots.min())
+        span = np.empty(1 if single else int(slots.max()) - first + 1, self._dtype)
+        offsets = None if single else slots - first
+        window, target = self._window, self._targets[peer]
+        nothing, result = (None, 0, self._datatype), (span, self._datatype)
+        layout = (first, len(span), self._datatype)
+
+        def load() -> Array:
+            window.Get_accumulate(nothing, result, target, layout, MPI.NO_OP)
+            window.Flush(target)
+            return span if offsets is None else span[offsets]
+
+        return load
+
+    def _accumulate(self, target: int, slots: Slots, values: Array, op: MPI.Op) -> None:
+        """Touches the named slots only, which must be ascending."""
+        first, origin = int(slots[0]), (values, self._datatype)
+        unused = None
+        if target != self._own and len(slots) <= _MOST_SINGLY:
+            unused = np.empty_like(values)
+            for i, slot in enumerate(slots.tolist()):
+                self._window.Fetch_and_op(
+                    self._one(values, i), self._one(unused, i), target, slot, op
+                )
+        elif int(slots[-1]) - first + 1 == len(slots):
+            self._window.Accumulate(origin, target, (first, len(slots), self._datatype), op)
+        else:
+            scattered = self._datatype.Create_indexed_block(1, slots.tolist()).Commit()
+            self._window.Accumulate(origin, target, (0, 1, scattered), op)
+            scattered.Free()
+        self._link.issued(self._window, (values, unused), values.nbytes)
+
+    def _one(self, values: Array, index: int) -> tuple[Any, MPI.Datatype]:
+        return values[index : index + 1], self._datatype
+
+
+def _merged(slots: Slots, values: Array) -> tuple[Slots, Array]:
+    """Sorts the slots and sums the values of repeats, which one MPI call may not name."""
+    order = slots.argsort()
+    slots, is_first = slots[order], np.ones(len(slots), bool)
+    np.not_equal(slots[1:], slots[:-1], out=is_first[1:])
+    (firsts,) = is_first.nonzero()
+    return slots[firsts], np.add.reduceat(values[order], firsts, dtype=values.dtype)
