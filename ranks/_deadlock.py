@@ -3,12 +3,14 @@
 A report states what is known. It blames a rank or an update, and gives a fix, only on evidence.
 """
 
-from collections.abc import Sequence, Set
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence, Set
+from typing import Any, NamedTuple
+
+from numpy.typing import NDArray
 
 from ranks._comparisons import COMPARISONS
 from ranks._site import Site
-from ranks._wording import numbered
+from ranks._wording import listed, numbered, thread_name
 
 MOST_RANKS = 8  # that a report describes one by one
 _STORES = ("set", "write")
@@ -72,11 +74,14 @@ class Awaited(NamedTuple):
 
 
 class Stuck(NamedTuple):
-    """Where one rank is stuck.
+    """Where one rank is stuck, or one of its cores. A rank in `launch` has no record of its own.
 
     Attributes:
-        verb: "wait", "wait_any", "poll", "sync" or "allocate".
-        window: The name of the window that it polls, if it does.
+        verb: "wait", "wait_any", "poll", "idle", "sync", "allocate", "team" or "sync_cores".
+        window: The name of the window that it polls or waits on, if it does.
+        core: Its index in a launch of `cores` cores.
+        team: The members of a collective call, or None if that is the whole job's.
+        elements: What a wait on a window wants, as in "row 0 != 0".
     """
 
     rank: int
@@ -84,6 +89,14 @@ class Stuck(NamedTuple):
     site: Site
     awaited: Sequence[Awaited] = ()
     window: str | None = None
+    core: int | None = None
+    team: tuple[int, ...] | None = None
+    cores: int = 0
+    elements: str | None = None
+
+    @property
+    def who(self) -> str:
+        return thread_name(self.rank, self.core)
 
     @property
     def most_telling(self) -> Awaited:
@@ -94,8 +107,17 @@ class Stuck(NamedTuple):
         return any(each.lost_at is not None for each in self.awaited)
 
 
+def wanted_elements(rows: Iterable[int], cmp: str, values: NDArray[Any]) -> str:
+    """For `Stuck.elements`."""
+    first = values.flat[:1]
+    alike = values.tobytes() == first.tobytes() * values.size
+    return f"{numbered('row', rows)} {cmp} {first[0] if alike else 'the values given'}"
+
+
 def in_telling_order(stuck: Sequence[Stuck]) -> list[Stuck]:
-    return sorted(stuck, key=lambda s: (not s.knows_why, not (s.awaited or s.window), s.rank))
+    return sorted(
+        stuck, key=lambda s: (not s.knows_why, not (s.awaited or s.window), s.rank, s.core or 0)
+    )
 
 
 def describe(stuck: Sequence[Stuck], size: int) -> str:
@@ -105,12 +127,16 @@ def describe(stuck: Sequence[Stuck], size: int) -> str:
     lines: list[str] = []
     fixes: dict[str, None] = {}
     for each in stuck[:MOST_RANKS]:
-        if each.window is not None:
-            polls = f"polls window {each.window!r}, which stays as it is"
-            lines.append(f"rank {each.rank} {polls} ({each.site})")
+        if each.verb == "sync_cores":
+            lines.append(_in_a_sync_of_cores(each, stuck))
+            if len([other for other in stuck if other.rank == each.rank]) < each.cores:
+                fixes["every core must call each core.sync(), even with nothing to do"] = None
+        elif each.window is not None and not each.awaited:
+            lines.append(f"{each.who} {_on_a_window(each)} ({each.site})")
         elif not each.awaited:
-            lines.append(_in_a_collective(each, stuck, size))
-            if finished:
+            absent = _absent_from(each, stuck, size)
+            lines.append(_in_a_collective(each, absent))
+            if absent & finished:
                 fixes["every rank must join each collective, even with nothing to send"] = None
         else:
             silent = _silent_ranks(each, stuck, finished)
@@ -126,10 +152,47 @@ def describe(stuck: Sequence[Stuck], size: int) -> str:
     return "\n  ".join(lines)
 
 
-def _in_a_collective(waiter: Stuck, stuck: Sequence[Stuck], size: int) -> str:
-    absent = set(range(size)) - {each.rank for each in stuck if each.verb == waiter.verb}
-    what = "sync or barrier" if waiter.verb == "sync" else "a window or signal allocation"
-    return f"rank {waiter.rank} waits in {what} for {numbered('rank', absent)} ({waiter.site})"
+def _absent_from(waiter: Stuck, stuck: Sequence[Stuck], size: int) -> set[int]:
+    members = set(waiter.team or range(size))
+    in_the_same_call = (waiter.verb, waiter.team and members)
+    return members - {s.rank for s in stuck if (s.verb, s.team and set(s.team)) == in_the_same_call}
+
+
+def _in_a_collective(waiter: Stuck, absent: Set[int]) -> str:
+    what = {
+        "sync": "sync or barrier",
+        "allocate": "a window or signal allocation",
+        "team": "the making",
+    }[waiter.verb]
+    if waiter.team:
+        what += f" of the team of {numbered('rank', waiter.team)}{',' if absent else ''}"
+    whom = (
+        f" for {numbered('rank', absent)}"
+        if absent
+        else ", whose others wait in another team of those ranks"
+    )
+    return f"{waiter.who} waits in {what}{whom} ({waiter.site})"
+
+
+def _in_a_sync_of_cores(waiter: Stuck, stuck: Sequence[Stuck]) -> str:
+    own = [each for each in stuck if each.rank == waiter.rank]
+    absent = set(range(waiter.cores)) - {each.core for each in own if each.verb == waiter.verb}
+    returned = absent - {each.core for each in own}
+    remark = f"; {numbered('core', returned)} returned" if returned else ""
+    return (
+        f"{waiter.who} waits in core.sync() for {numbered('core', absent)} ({waiter.site}){remark}"
+    )
+
+
+def _on_a_window(waiter: Stuck) -> str:
+    window = f"window {waiter.window!r}"
+    if waiter.elements:
+        return f"waits for {waiter.elements} in {window}, which stays as it is"
+    return f"{_polls(waiter)} {window}, which stays as it is"
+
+
+def _polls(waiter: Stuck) -> str:
+    return "is idle after polling" if waiter.verb == "idle" else "polls"
 
 
 def _on_a_slot(waiter: Stuck, silent: Set[int], finished: Set[int]) -> list[str]:
@@ -138,11 +201,16 @@ def _on_a_slot(waiter: Stuck, silent: Set[int], finished: Set[int]) -> list[str]
     if awaited.cmp:
         what = f"waits for {slot} {awaited.cmp} {awaited.wanted}, but it is {awaited.held}"
     else:
-        what = f"polls {slot} on rank {awaited.owner}, but it stays {awaited.held}"
+        what = f"{_polls(waiter)} {slot} on rank {awaited.owner}, but it stays {awaited.held}"
     details = []
-    if others := {each.slot for each in waiter.awaited} - {awaited.slot}:
+    alike = [e for e in waiter.awaited if (e.signal, e.owner) == (awaited.signal, awaited.owner)]
+    if others := {each.slot for each in alike} - {awaited.slot}:
         joint = "or any of" if waiter.verb == "wait_any" else "and likewise for"
         details.append(f"{joint} {numbered('slot', others)}")
+    if elsewhere := [each for each in waiter.awaited if each not in alike]:
+        slots = [f"{each.signal}[{each.slot}] on rank {each.owner}" for each in elsewhere]
+        more = [f"{len(slots) - 3} more"] if len(slots) > 3 else []
+        details.append(f"it has also polled {listed([*slots[:3], *more])}")
     if history.changes or history.complete:
         writers = {change.rank for change in history.changes} - {waiter.rank}
         remark = ""
@@ -159,7 +227,7 @@ def _on_a_slot(waiter: Stuck, silent: Set[int], finished: Set[int]) -> list[str]
         details.append("older updates are not remembered")
     if (position := awaited.lost_at) is not None:
         details += _lost_value(awaited, position)
-    return [f"rank {waiter.rank} {what} ({waiter.site})", *(f"  {each}" for each in details)]
+    return [f"{waiter.who} {what} ({waiter.site})", *(f"  {each}" for each in details)]
 
 
 def _silent_ranks(waiter: Stuck, stuck: Sequence[Stuck], finished: Set[int]) -> Set[int]:
@@ -168,6 +236,8 @@ def _silent_ranks(waiter: Stuck, stuck: Sequence[Stuck], finished: Set[int]) -> 
     history = awaited.history
     if not history.complete or waiter.knows_why:
         return set()
+    if waiter.core is not None and not history.senders - {waiter.rank}:
+        return set()  # the signal may be one that the rank's own cores send each other
     recent = {change.rank for change in history.unseen}
     silent = finished - recent
     earlier = {change.rank for change in history.changes if change.verb != "write"} - recent

@@ -172,8 +172,13 @@ class Rank:
             raise ValueError(f"cores is {count:,}, but a launch has at most {_MOST_CORES:,}")
 
         def run() -> Result:
-            result = kernel(Core(self._scope, count), *args)
-            require_a_plain_result(name, result)
+            core = Core(self._scope, count)
+            try:
+                result = kernel(core, *args)
+                require_a_plain_result(name, result)
+            except Exception as error:
+                error.add_note(f"on core {core.index}")
+                raise
             return result
 
         return self._backend.launch(run, count)

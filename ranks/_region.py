@@ -17,6 +17,16 @@ class Region(NamedTuple):
     block: tuple[int, ...]  # the shape of array[key]
     shape: tuple[int, ...]  # the shape that the user's own index selects
 
+    @classmethod
+    def of(cls, elements: NDArray[np.intp]) -> "Region":
+        """These elements of an array with one axis."""
+        return cls(elements, (), elements.shape, elements.shape)
+
+    @classmethod
+    def whole(cls, shape: tuple[int, ...]) -> "Region":
+        rows, *columns = (slice(0, extent, 1) for extent in shape)
+        return cls(rows, tuple(columns), shape, shape)
+
     @property
     def key(self) -> tuple[Any, ...]:
         return (self.rows, *self.columns)

@@ -34,8 +34,14 @@ def numbered(noun: str, numbers: Iterable[int]) -> str:
     return f"{noun}s {listed(parts)}" if len(ordered) > 1 else f"{noun} {listed(parts)}"
 
 
+def thread_name(rank: int, core: int | None) -> str:
+    """'rank 0', 'core 1 of rank 0'"""
+    return f"rank {rank}" if core is None else f"core {core} of rank {rank}"
+
+
 def raised(rank: int, error: BaseException) -> str:
     """A headline that names the rank and the exception, then the user's part of the traceback."""
     detail = f": {error}" if str(error) else ""
     frames = "".join(user_traceback(error).format())
-    return f"rank {rank} raised {type(error).__name__}{detail}\n{frames}".rstrip()
+    notes = "".join(f"  {note}\n" for note in getattr(error, "__notes__", ()))
+    return f"rank {rank} raised {type(error).__name__}{detail}\n{notes}{frames}".rstrip()

@@ -1,136 +1,251 @@
 """Applies the memory model's rules to each event of a run."""
 
-from collections.abc import Hashable
-from typing import NamedTuple
+from collections import defaultdict
+from collections.abc import Collection, Hashable, Sequence
+from weakref import WeakSet
 
 from ranks._checker.causes import Cause, cause_of_race, cause_of_signal_race
-from ranks._checker.event import Context, Event, Past
+from ranks._checker.event import Context, Event, Handover, Past
 from ranks._checker.observations import Observations
 from ranks._checker.order import Order
-from ranks._checker.signals import SlotShadow
+from ranks._checker.signals import LineShadow, Role, SlotShadow, role_of
+from ranks._checker.violation import Violation
 from ranks._checker.windows import Shadow
-from ranks._findings import Kind
+from ranks._region import Region
 from ranks._sim.effects import exact_result
-from ranks._sim.listener import Listener
-from ranks._sim.operation import Buffer, Operation, Slot
+from ranks._sim.listener import Listener, Ordering
+from ranks._sim.operation import Batch, Buffer, Operation, Slot
+from ranks._threads import Flag
 
 
-class Violation(NamedTuple):
-    """A broken rule, before it is put into words."""
+class Checker(Listener, Ordering):
+    """Checks what lands later when it is issued, since nothing can come to precede it after that.
 
-    kind: Kind
-    operations: tuple[Operation, ...]
-    time: int
-    cause: Cause | None = None
-    rows: tuple[int, ...] = ()
-
-    @property
-    def depth_of_cause(self) -> int:
-        return self.cause.depth_of_cause if self.cause else 0
-
-
-class Checker(Listener):
-    """A put is checked when it is issued, since nothing can come to precede it after that."""
+    The exception is a copy from a signal, which observes when it lands. It and all that is behind
+    it are *postponed*, and checked at their landings.
+    """
 
     def __init__(self, size: int) -> None:
         self.violations: dict[Hashable, Violation] = {}
         self._order = Order()
         self._observations = Observations(size)
         self._in_flight: dict[Operation, Event] = {}
+        self._postponed: dict[Event, Context] = {}
+        self._postponed_bits: Past = 0
+        self._marks: WeakSet[Event] = WeakSet()
+        self._flags: defaultdict[int, dict[Flag, Operation]] = defaultdict(dict)  # those set
         self._windows: dict[Buffer, Shadow] = {}
-        self._slots: dict[Slot, SlotShadow] = {}
+        self._slots: defaultdict[Slot, SlotShadow] = defaultdict(SlotShadow)
+        self._lines: defaultdict[Hashable, LineShadow] = defaultdict(LineShadow)
+
+    def mark(self, operation: Operation) -> Event:
+        event = self._event(operation)
+        self._order.act(event)
+        self._marks.add(event)
+        return event
+
+    def mark_landing(self, operation: Operation) -> Event:
+        self._marks.add(self._in_flight[operation])
+        return self._in_flight[operation]
+
+    def knows(self, actor: int, mark: object) -> bool:
+        assert isinstance(mark, Event)
+        return self._order.knows(actor, mark)
 
     def issued(self, operation: Operation) -> None:
         self._in_flight[operation] = event = self._event(operation)
-        past = self._order.issue(event)
-        if operation.does.on == "window":
-            self._access_window(event, past)
+        past, sources = self._order.issue(event), operation.sources
+        if sources or operation.does.on == "window":
+            context = self._observations.contexts[operation.actor]
+            if past & self._postponed_bits or (sources and sources.slots):
+                self._postponed[event] = context
+                self._postponed_bits |= 1 << event.bit
+            else:
+                self._access_windows(event, context, past)
+
+    def joined(self, batch: Batch, parts: Sequence[Batch]) -> None:
+        self._order.join(batch, parts)
 
     def gathered(self, operations: list[Operation]) -> None:
         if operations[0].verb == "sync":
             self._order.gather(operations)
+            if not operations[0].team:
+                cores = [operation.actor for operation in operations]
+                self._observations.hand_over(cores, cores)
+
+    def handed_over(self, sources: Sequence[int], targets: Sequence[int]) -> None:
+        self._order.hand_over(sources, targets)
+        self._observations.hand_over(sources, targets)
+        for actor in sources:  # the flags of abandoned cores are not checked
+            self._flags.pop(actor, None)
 
     def still_reading(self, load: Operation) -> None:
         self.happened(load)
 
     def happened(self, operation: Operation) -> None:
-        order, does = self._order, operation.does
-        for slot in operation.observed:
-            order.observe(operation.actor, slot)
-            self._observations.observe(operation, slot)
+        does = operation.does
         if does.lands_later:
             self._landed(self._in_flight.pop(operation))
+        elif does.on == "signal":
+            self._reach_signal(operation)
         elif does.on == "window":
-            event = self._event(operation)
-            self._access_window(event, order.act(event))
-        elif does.writes:  # a rank's own loads of a slot are in order with its own stores
-            event = self._event(operation)
-            self._access_slot(event, order.act(event))
-        elif operation.verb == "quiet":
-            order.quiet(operation)
-        elif operation.verb == "sync":
-            order.leave_sync(operation)
-            self._observations.sync(operation.actor)
+            self._reach_window(operation)
+        else:
+            self._synchronise(operation)
 
     def _event(self, operation: Operation) -> Event:
         if not self._order.free_bits:
             self._reclaim_bits()
-        context = self._observations.contexts[operation.actor]
-        if operation.does.on == "signal":  # or each update would keep all before it alive
-            context = Context(None, {}, context.syncs)
-        return Event(operation, context)
+        return Event(operation, self._observations.contexts[operation.actor].syncs)
 
     def _landed(self, event: Event) -> None:
-        operation, past = event.operation, self._order.land(event)
+        operation, order = event.operation, self._order
+        if operation.observed:
+            order.observe_at_landing(event)
+        past = order.land(event)
+        if self._postponed and (context := self._postponed.pop(event, None)):
+            self._postponed_bits ^= 1 << event.bit
+            self._access_windows(event, context, past)
+        if operation.sources:
+            for buffer, region in operation.sources.parts:
+                self._require_written(operation, buffer, region)
+            for slot in operation.observed:
+                self._observations.observe(operation, slot)
+                self._access_slot(event, slot, "load", past)
         if operation.does.on == "window":
-            self._shadow(operation.buffer).mark_written(operation.region)
+            self._stored(event, past)
         else:
-            self._access_slot(event, past)
+            self._update_slot(event, past)
 
-    def _access_window(self, event: Event, past: Past) -> None:
-        operation, writes = event.operation, bool(event.operation.does.writes)
-        shadow, now = self._shadow(operation.buffer), max(operation.called, operation.time)
-        rivals = shadow.access(event, operation.region, writes, past)
-        for rival in rivals:
-            relay = self._observations.relay(rival.operation, operation.actor, past)
-            cause: Cause | None = cause_of_race(rival, event, relay)
-            self._report(Violation("race", (rival.operation, operation), now, cause))
-        if not writes and (rows := shadow.unwritten_rows(operation.region)):
+    def _reach_signal(self, operation: Operation) -> None:
+        for slot in operation.observed:
+            self._order.observe(operation.actor, slot)
+            self._observations.observe(operation, slot)
+        if operation.does.writes:
+            event = self._event(operation)
+            self._update_slot(event, self._order.act(event))
+        elif operation.launch or operation.observed[0].rank != operation.rank:
+            # Outside a launch, a rank's own loads are in order with its own writes.
+            event = self._event(operation)
+            past = self._order.act(event)
+            for slot in operation.observed:
+                self._access_slot(event, slot, "load", past)
+
+    def _reach_window(self, operation: Operation) -> None:
+        if operation.does.observes:  # a poll races with nothing
+            self._observations.observe_stores(operation, self._order.observe_stores(operation))
+            return
+        event, writes = self._event(operation), bool(operation.does.writes)
+        context, past = self._observations.contexts[operation.actor], self._order.act(event)
+        rivals = self._access(event, context, operation.buffer, operation.region, writes, past)
+        if writes:
+            self._stored(event, past)
+        else:
+            self._require_written(operation, operation.buffer, operation.region, rivals)
+
+    def _synchronise(self, operation: Operation) -> None:
+        if operation.flag:
+            self._use_flag(operation, operation.flag)
+        if operation.verb == "quiet":
+            self._order.quiet(operation)
+        elif operation.verb == "sync":
+            self._order.leave_sync(operation)
+            if operation.team:
+                self._observations.sync(operation.actor)
+        elif operation.verb == "return":
+            for left in self._flags.pop(operation.actor, {}).values():
+                self._report(Violation("flag", None, (left,), operation.time))
+
+    def _use_flag(self, operation: Operation, flag: Flag) -> None:
+        flags = self._flags[operation.actor]
+        earlier = operation if flag.id is None else flags.pop(flag, None)
+        if operation.verb == "set_flag":
+            flags[flag] = operation
+            if earlier:
+                self._report(Violation("flag", None, (earlier, operation), operation.time))
+        elif earlier:
+            self._observations.wait_flag(operation.actor, Handover(earlier, operation))
+        else:
+            self._report(Violation("flag", None, (operation,), operation.time))
+
+    def _access_windows(self, event: Event, context: Context, past: Past) -> None:
+        """All that an operation reads and writes when it lands."""
+        operation = event.operation
+        for buffer, region in operation.sources.parts if operation.sources else ():
+            self._access(event, context, buffer, region, False, past)
+        if operation.does.on == "window":
+            self._access(event, context, operation.buffer, operation.region, True, past)
+
+    def _access(
+        self,
+        event: Event,
+        context: Context,
+        buffer: Buffer,
+        region: Region,
+        writes: bool,
+        past: Past,
+    ) -> Collection[Event]:
+        operation = event.operation
+        access, rivals = self._shadow(buffer).access(event, context, region, writes, past)
+        for rival in rivals.values():
+            relay = self._observations.relay(rival.event.operation, operation.actor, past)
+            cause = cause_of_race(buffer, rival, access, past, relay)
+            pair, now = (rival.event.operation, operation), max(operation.called, operation.time)
+            self._report(Violation("race", buffer, pair, now, cause))
+        return rivals
+
+    def _stored(self, event: Event, past: Past) -> None:
+        operation = event.operation
+        if operation.buffer.is_flat:
+            self._order.publish_store(event, past)
+        else:
+            self._shadow(operation.buffer).mark_written(operation.region)
+
+    def _require_written(
+        self, read: Operation, buffer: Buffer, region: Region, rivals: Collection[Event] = ()
+    ) -> None:
+        if rows := self._shadow(buffer).unwritten_rows(region):
             late = next((each.operation for each in rivals if each.operation.time < 0), None)
-            cause = Cause("in flight", late, operation) if late else None
-            self._report(Violation("uninitialized", (operation,), now, cause, tuple(rows)))
-        elif writes and not operation.does.lands_later:
-            shadow.mark_written(operation.region)
+            cause = Cause("in flight", late, read) if late else None
+            self._report(Violation("uninitialized", buffer, (read,), read.time, cause, tuple(rows)))
 
-    def _access_slot(self, event: Event, past: Past) -> None:
+    def _update_slot(self, event: Event, past: Past) -> None:
         operation = event.operation
         slot, now = operation.slot, operation.time
-        if slot not in self._slots:
-            self._slots[slot] = SlotShadow()
-        for rival in self._slots[slot].access(event, past):
-            cause = cause_of_signal_race(rival, event)
-            self._report(Violation("signal-race", (rival.operation, operation), now, cause))
-        if operation.changed:
-            self._order.publish(event, past)
-            self._observations.publish(event)
-            if exact_result(operation, operation.before) != slot.value:
-                self._report(Violation("overflow", (operation,), now))
+        self._access_slot(event, slot, role_of(operation), past)
+        if not operation.changed:
+            return
+        self._order.publish(event, past)
+        self._observations.publish(event)
+        if exact_result(operation, operation.before) != slot.value:
+            self._report(Violation("overflow", slot, (operation,), now))
+        for rival in self._lines[slot.line].update(event, past) if slot.line else ():
+            cause = Cause("shared line", rival.operation, operation)
+            self._report(Violation("signal-race", slot, (rival.operation, operation), now, cause))
+
+    def _access_slot(self, event: Event, slot: Slot, role: Role, past: Past) -> None:
+        operation = event.operation
+        for rival in self._slots[slot].access(event, role, past):
+            pair, cause = (rival.operation, operation), cause_of_signal_race(slot, rival, event)
+            self._report(Violation("signal-race", slot, pair, operation.time, cause))
 
     def _report(self, violation: Violation) -> None:
-        """Keeps one violation for each kind, location and set of source lines: the most telling."""
+        """Keeps one violation for each kind, name and set of source lines: the most telling."""
         lines = frozenset(each.site[:2] for each in violation.operations)
-        key = violation.kind, violation.operations[0].locations[0].name, lines
-        if (
-            key not in self.violations
-            or violation.depth_of_cause > self.violations[key].depth_of_cause
-        ):
+        key = violation.kind, violation.location and violation.location.name, lines
+        known = self.violations.get(key)
+        if not known or violation.depth_of_cause > known.depth_of_cause:
             self.violations[key] = violation
 
     def _shadow(self, buffer: Buffer) -> Shadow:
         return self._windows.get(buffer) or self._windows.setdefault(buffer, Shadow(buffer))
 
     def _reclaim_bits(self) -> None:
-        shadows: list[Shadow | SlotShadow] = [*self._windows.values(), *self._slots.values()]
+        shadows: list[Shadow | SlotShadow | LineShadow] = [
+            *self._windows.values(),
+            *self._slots.values(),
+            *self._lines.values(),
+        ]
         effort = len(self._slots) + sum(shadow.size for shadow in self._windows.values()) // 64
         remembered = [event for shadow in shadows for event in shadow.remembered()]
-        self._order.keep_only([*remembered, *self._observations.remembered()], effort)
+        self._order.keep_only([*remembered, *self._observations.remembered(), *self._marks], effort)

@@ -2,44 +2,70 @@
 
 from typing import NamedTuple
 
-from ranks._sim.operation import Operation, Slot
+from ranks._region import Region
+from ranks._sim.operation import Location, Operation
 
 Past = int  # a set of events, as a bit for each
+
+
+class Event:
+    """An access, an update, or a point in an actor's program.
+
+    Attributes:
+        syncs: How many syncs of ranks its actor had passed at the call.
+        bit: Its number in a `Past`.
+        overwrites: Whether it writes where a put has written before.
+    """
+
+    __slots__ = ("__weakref__", "bit", "operation", "overwrites", "syncs")
+
+    def __init__(self, operation: Operation, syncs: int) -> None:
+        self.operation = operation
+        self.syncs = syncs
+        self.bit = -1
+        self.overwrites = False
+
+    def precedes(self, past: Past) -> bool:
+        return bool(past >> self.bit & 1)
 
 
 class Observation(NamedTuple):
     """A wait or a poll, and the updates that it observed: the last issued by each actor."""
 
     observer: Operation
-    slot: Slot
-    updates: "dict[int, Event]"
+    location: Location
+    updates: dict[int, Event]
     stale: dict[int, int]  # the round of each update that had already released the same wait
 
 
+class Handover(NamedTuple):
+    """A flag's set, and the wait for it. For `order` they are one operation."""
+
+    set: Operation
+    wait: Operation
+
+
 class Context(NamedTuple):
-    """What an actor has heard so far: last of all, last from each sender, and how many syncs."""
+    """What an actor has heard and done so far. It decides no verdict, but explains races.
+
+    Attributes:
+        latest: Its last observation.
+        by_sender: Its last observation of each actor.
+        flags: Its last few waits for flags, oldest first.
+    """
 
     latest: Observation | None
     by_sender: dict[int, Observation]
-    syncs: int
+    syncs: int = 0
+    core_syncs: int = 0
+    flags: tuple[Handover, ...] = ()
 
 
-class Event:
-    """An access or an update.
+class Access(NamedTuple):
+    """An event's read or write of part of one window. A copy has several."""
 
-    Attributes:
-        context: What its actor had heard when it made the call.
-        bit: Its number in a `Past`.
-        overwrites: Whether it writes where a put has written before.
-    """
-
-    __slots__ = ("bit", "context", "operation", "overwrites")
-
-    def __init__(self, operation: Operation, context: Context) -> None:
-        self.operation = operation
-        self.context = context
-        self.bit = -1
-        self.overwrites = False
-
-    def precedes(self, past: Past) -> bool:
-        return bool(past >> self.bit & 1)
+    event: Event
+    context: Context
+    region: Region
+    writes: bool
+    columns: tuple[int, ...] | None  # a bit mask for each axis, or None for whole rows

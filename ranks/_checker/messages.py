@@ -2,11 +2,15 @@
 
 import numpy as np
 
+from ranks._checker import names
 from ranks._checker.causes import Cause
-from ranks._checker.checker import Violation
 from ranks._checker.event import Observation
+from ranks._checker.names import by
+from ranks._checker.overtaking import source_rank, why_it_overtakes
+from ranks._checker.violation import Violation
+from ranks._region import Region
 from ranks._sim.effects import exact_result
-from ranks._sim.operation import Operation, Slot
+from ranks._sim.operation import Buffer, Operation, Slot
 from ranks._wording import numbered
 
 
@@ -16,39 +20,63 @@ def message(violation: Violation) -> str:
         "signal-race": _signal_race,
         "uninitialized": _uninitialized,
         "overflow": _overflow,
+        "flag": _flag,
     }[violation.kind]
     return "\n  ".join(describe(violation))
 
 
 def _race(violation: Violation) -> list[str]:
-    assert violation.cause
-    first, second = violation.cause.first, violation.cause.second
-    rows = np.intersect1d(first.region.row_numbers(), second.region.row_numbers()).tolist()
+    cause, buffer = violation.cause, violation.location
+    assert cause and cause.accesses and isinstance(buffer, Buffer)
+    left, right = (access.region for access in cause.accesses)
+    rows = numbered("row", buffer.rows_of(np.intersect1d(left.row_numbers(), right.row_numbers())))
     return [
-        f"{_by(first)} and {_by(second)} touch {numbered('row', rows)}{_columns(first, second)} "
-        f"of window {first.buffer.name!r} on rank {first.peer}, in no fixed order",
-        *_missing_edge(violation.cause),
+        f"{by(cause.first)} and {by(cause.second)} touch {rows}{_columns(buffer, left, right)} "
+        f"of {buffer} on rank {buffer.rank}, in no fixed order",
+        *_harm_of_a_copy(cause, f"{rows} of {buffer.name!r}"),
+        *_missing_edge(cause),
     ]
 
 
+def _harm_of_a_copy(cause: Cause, rows: str) -> list[str]:
+    """A copy both reads and writes, so the headline alone does not say which part races."""
+    first, second = cause.first, cause.second
+    assert cause.accesses
+    if not first.sources or cause.edge != "same rank" or second.verb == "free":
+        return []
+    one, other = f"the {names.call(first)}", f"the {names.call(second)}"
+    if names.call(first) == names.call(second):
+        one, other = f"the first {first.call}", "the second"
+    if not cause.accesses[0].writes:
+        return [f"{other} overwrites {rows} while {one} may still be reading it"]
+    if (source := source_rank(first)) is not None and not cause.accesses[1].writes:
+        return [f"the copy from rank {source} may not have arrived"]
+    return [f"{other} may come before {one} has written {rows}"]
+
+
 def _signal_race(violation: Violation) -> list[str]:
-    assert violation.cause
-    cause, slot = violation.cause, violation.cause.first.slot
+    cause, slot = violation.cause, violation.location
+    assert cause and isinstance(slot, Slot)
+    if cause.edge == "shared line":
+        return _shared_line(cause.first, cause.second)
     pair = cause.first, cause.second
-    meets_a_load = not all(operation.changed for operation in pair)
+    meets_a_load = not all(each.changed and each.slot is slot for each in pair)
     harm = "a plain store meets a load" if meets_a_load else "an update can be lost"
     headline = (
-        f"{_by(cause.first)} and {_by(cause.second)} reach {slot} on rank {slot.rank} "
+        f"{by(cause.first)} and {by(cause.second)} reach {slot} on rank {slot.rank} "
         f"in no fixed order, so {harm}"
     )
     if cause.edge != "none":
         return [headline, *_missing_edge(cause)]
     if meets_a_load:
+        other, sync = (
+            ("core", "core.sync()") if pair[0].rank == pair[1].rank else ("rank", "barrier")
+        )
         return [
             headline,
-            "a write is not atomic, so another rank may not look at the slot while it is made",
+            f"a write is not atomic, so another {other} may not look at the slot while it is made",
             "fix: store with set(), which is atomic, and follow each set with rank.quiet(); "
-            "or put a barrier between the two",
+            f"or put a {sync} between the two",
         ]
     if any(operation.verb == "write" for operation in pair):
         return [
@@ -64,15 +92,57 @@ def _signal_race(violation: Violation) -> list[str]:
     ]
 
 
+def _shared_line(first: Operation, second: Operation) -> list[str]:
+    slot, line = first.slot, first.slot.request.unit_bytes
+    assert line
+    slots = numbered("slot", (slot.index, second.slot.index))
+    stores = [each.verb for each in (first, second) if each.does.writes == "store"]
+    harm = f"the {stores[0]} can undo the other update"
+    if len(stores) == 2:
+        harm = f"either {stores[0] if stores[0] == stores[1] else 'store'} can undo the other"
+    return [
+        f"{by(first)} and {by(second)} reach {slot} and {second.slot} on rank {slot.rank} in no "
+        "fixed order, so an update can be lost",
+        f"{slots} lie in one {line}-byte line, so {harm}",
+        f"fix: space the slots out, {line // slot.dtype.itemsize} apart, or use add for both",
+    ]
+
+
 def _uninitialized(violation: Violation) -> list[str]:
-    (read,) = violation.operations
+    (read,), buffer = violation.operations, violation.location
+    assert isinstance(buffer, Buffer)
     headline = (
-        f"{_by(read)} takes elements that nothing has written, in "
-        f"{numbered('row', violation.rows)} of window {read.buffer.name!r} on rank {read.peer}"
+        f"{by(read)} takes elements that nothing has written, in "
+        f"{numbered('row', violation.rows)} of {buffer} on rank {buffer.rank}"
     )
     if violation.cause:
-        return [headline, f"{_by(violation.cause.first)} is still in flight: mend that race first"]
+        return [headline, f"{by(violation.cause.first)} is still in flight: mend that race first"]
+    if buffer.is_scratch:
+        return [headline, "fix: let a write or a copy to it land first, or allocate with fill="]
     return [headline, "fix: read only what was sent, after waiting for it; or allocate with fill="]
+
+
+def _flag(violation: Violation) -> list[str]:
+    *earlier, last = violation.operations
+    who, flag = names.actor(last), last.flag
+    if earlier:
+        return [
+            f"{who} calls set_flag({flag}) again ({last.site}) before it has waited for the last "
+            f"set ({earlier[0].site})",
+            "a flag is one bit, so one of the two sets is lost",
+            f"fix: call wait_flag({flag}) between them, or give each its own id",
+        ]
+    if last.verb == "set_flag":
+        return [
+            f"{who} returns without a wait for its set_flag({flag}) ({last.site})",
+            "the flag stays set, and would release a wait in the next kernel too soon",
+            f"fix: call wait_flag({flag}) before the kernel returns, or leave out the last set",
+        ]
+    return [
+        f"{who} calls wait_flag({flag}) ({last.site}), but that flag is not set",
+        "the wait orders nothing here, and on a device it would never end",
+        f"fix: call set_flag({flag}) before it, with the same pipes and id",
+    ]
 
 
 def _overflow(violation: Violation) -> list[str]:
@@ -81,7 +151,7 @@ def _overflow(violation: Violation) -> list[str]:
     assert exact is not None
     limits = np.iinfo(slot.dtype)
     return [
-        f"{_by(update)} takes {slot} on rank {slot.rank} from {update.before} to {exact}, "
+        f"{by(update)} takes {slot} on rank {slot.rank} from {update.before} to {exact}, "
         f"which wraps to {slot.wrapped(exact)}",
         f"{slot.dtype} holds {limits.min} to {limits.max}",
         *_overflow_fix(update, exact),
@@ -102,67 +172,92 @@ def _overflow_fix(update: Operation, exact: int) -> list[str]:
 def _missing_edge(cause: Cause) -> list[str]:
     first, second = cause.first, cause.second
     if cause.edge == "same rank":
-        return _why_it_overtakes(first, second)
+        return why_it_overtakes(first, second, cause.flag)
     if cause.edge == "sync":
         return [
             f"only a sync lies between them, and a sync completes nothing: the {first.call} "
             "may still be in flight",
-            f"fix: use barrier() instead, or call {_quiet(first)} before the sync",
+            f"fix: use barrier() instead, or call {names.quiet(first)} before the sync",
+        ]
+    if cause.edge == "two cores":
+        cores = numbered("core", (first.core or 0, second.core or 0))
+        drain = (
+            f"{names.quiet(first)} after the {first.call}, and then "
+            if first.does.lands_later
+            else ""
+        )
+        return [
+            f"{cores} of rank {first.rank} are in no fixed order",
+            f"fix: call {drain}core.sync() between them; or give each core its own rows",
         ]
     if cause.heard:
         return _what_the_wait_lacks(cause, cause.heard)
     return [
         "no signal or barrier orders the two, in either direction",
-        f"fix: follow {_by(first)} with {_announcement(first, second)}, and have rank "
-        f"{second.rank} wait for that; or use separate rows",
+        f"fix: follow {by(first)} with {_announcement(first, second)}, and have "
+        f"{names.actor(second)} wait for that; or use separate rows",
     ]
 
 
 def _what_the_wait_lacks(cause: Cause, heard: Observation) -> list[str]:
     first, second, released = cause.first, cause.second, _released(heard)
+    if cause.edge == "other unit":
+        assert cause.update
+        return [
+            f"the {heard.observer.call} ({heard.observer.site}) saw {_unit(cause.update)} arrive, "
+            f"which says nothing of {_unit(first)}: units land in any order",
+            "fix: put a flag in each unit and wait for them all, or send a signal after the data",
+        ]
+    if cause.edge == "unfinished load":
+        return [
+            f"{by(heard.observer)} observes {heard.location} when it lands, but the "
+            f"{names.call(second)} does not come after that landing",
+            why_it_overtakes(heard.observer, second)[-1],
+        ]
     if cause.edge == "signal overtakes":
-        signal, listener = heard.updates[first.actor].operation, heard.observer.rank
+        assert cause.update
+        listener = heard.observer.rank
         relayed = f", and rank {second.rank} heard of it from there"
         return [
-            f"{released} {_by(signal)}{'' if listener == second.rank else relayed}",
-            *_why_it_overtakes(first, signal),
+            f"{released} {by(cause.update)}{'' if listener == second.rank else relayed}",
+            *why_it_overtakes(first, cause.update),
         ]
     if cause.edge == "stale signal":
         sender = first.actor if first.actor in heard.stale else min(heard.stale)
         return [
-            f"{released} a stale signal: {_by(heard.updates[sender].operation)}. That was "
+            f"{released} a stale signal: {by(heard.updates[sender].operation)}. That was "
             f"its signal for round {heard.stale[sender]}; it had already released the previous "
             "round's wait, and the slot was not reset",
             "fix: count rounds (wait for >= the round's number) or clear the slot, "
             "and acknowledge each read before the rows are sent again",
         ]
     if cause.edge == "incomplete wait":
-        senders = "the slot's first value"
+        senders = "the slot's first value" if isinstance(heard.location, Slot) else "its fill"
         if updates := [event.operation for event in heard.updates.values()]:
             senders = f"{numbered('rank', (each.rank for each in updates))} ({updates[-1].site})"
         return [
             f"{released} {senders}, with no signal that follows this {first.call}",
-            f"fix: wait for every sender, rank {first.rank} included, before reading its rows; "
+            f"fix: wait for every sender, {names.actor(first)} included, before reading its rows; "
             "if a sender that is a round ahead can fill the count, give each round its own slot",
         ]
     if cause.edge == "early signal":
         return [
-            f"{released} {_by(heard.updates[first.actor].operation)}, which was sent before this "
+            f"{released} {by(heard.updates[first.actor].operation)}, which was sent before this "
             f"{first.call} and so says nothing of it",
             f"fix: follow the {first.call} with {_announcement(first, second)}, and wait for that "
             f"signal before the {second.call}",
         ]
     if cause.edge == "early acknowledgement":
         return [
-            f"{released} {_by(heard.updates[first.actor].operation)}, which was sent before this "
+            f"{released} {by(heard.updates[first.actor].operation)}, which was sent before this "
             f"{first.call} was over",
             f"fix: acknowledge after the {first.call}, and wait for that acknowledgement before "
             f"the {second.call}",
         ]
     earlier = heard.updates[second.actor].operation
     return [
-        f"{released} an earlier signal, {_by(earlier)}, which was sent "
-        f"before this {second.call}; and nothing tells rank {second.rank} that the read is over",
+        f"{released} an earlier signal, {by(earlier)}, which was sent "
+        f"before this {second.call}; and nothing tells {names.actor(second)} that the read is over",
         f"fix: if the {second.call} reuses the rows, wait for an acknowledgement of the read or "
         f"use separate regions; if the read is for it, follow the {second.call} with "
         f"{_announcement(second, first)}, and wait for that",
@@ -173,63 +268,37 @@ def _announcement(access: Operation, other: Operation) -> str:
     """What tells the rank of `other` that `access` is complete. A fence serves only one peer."""
     if not access.does.lands_later:
         return "a signal"
-    return f"{_fence(access) if access.peer == other.rank else _quiet(access)} and a signal"
-
-
-def _why_it_overtakes(issued: Operation, later: Operation) -> list[str]:
-    """Why `later`, by the same rank, can take effect before `issued` has landed."""
-    this, that = f"this {issued.call}", f"that {later.call}"
-    if not later.does.lands_later:
-        why = f"{that} acts at once, and no fence orders it after {this}, which may be in flight"
-    elif later.queue != issued.queue:
-        why = (
-            f"{this} is on queue {issued.queue} and {that} on queue {later.queue}, "
-            "but a fence orders only its own queue"
-        )
-    elif later.peer != issued.peer:
-        why = (
-            f"{this} goes to rank {issued.peer} and {that} to rank {later.peer}, "
-            "but a fence orders only what goes to the same peer"
-        )
-    else:
-        queue = f" on queue {issued.queue}" if issued.queue else ""
-        why = f"there is no fence{queue} between {this} and {that}, so either can land first"
-        fix = f"fix: call {_fence(issued)} between them"
-        if later.call == "put_signal" and later.verb != "put":
-            why += ": a put_signal orders only its own data"
-            if issued.call == "put_signal":
-                fix += ", or use a counter for each"
-        return [why, fix]
-    return [why, f"fix: call {_quiet(issued)} between them"]
+    if access.peer != other.rank or source_rank(access) is not None:
+        return f"{names.quiet(access)} and a signal"
+    pipe = names.pipe_of(access)
+    return f"{names.fence(access)} and a signal{f' on {pipe.name}' if pipe else ''}"
 
 
 def _released(heard: Observation) -> str:
-    observer, slot = heard.observer, heard.slot
-    how = "was released by" if observer.conditions else "observed"
-    return f"rank {observer.rank}'s {observer.call} {_on(observer, slot)} ({observer.site}) {how}"
+    observer, location = heard.observer, heard.location
+    wanted = [f"for {c.slot} {c.cmp} {c.wanted}" for c in observer.conditions if c.slot is location]
+    how = "was released by" if observer.does.blocks_until else "observed"
+    return f"{by(observer, wanted[0] if wanted else f'of {location}')} {how}"
 
 
-def _on(observer: Operation, slot: Slot) -> str:
-    wanted = [f"for {slot} {c.cmp} {c.wanted}" for c in observer.conditions if c.slot is slot]
-    return wanted[0] if wanted else f"of {slot}"
+def _unit(store: Operation) -> str:
+    """The bytes of the unit that a store to a flat window lands in."""
+    request = store.buffer.request
+    assert request.unit_bytes
+    offset = int(store.region.row_numbers()[0]) * request.dtype.itemsize
+    start = offset - offset % request.unit_bytes
+    return f"bytes {start} to {min(start + request.unit_bytes, request.nbytes) - 1}"
 
 
-def _by(operation: Operation) -> str:
-    return f"rank {operation.rank}'s {operation.call} ({operation.site})"
-
-
-def _fence(operation: Operation) -> str:
-    return f"rank.fence({f'queue={operation.queue}' if operation.queue else ''})"
-
-
-def _quiet(operation: Operation) -> str:
-    return _fence(operation).replace("fence", "quiet")
-
-
-def _columns(first: Operation, second: Operation) -> str:
-    masks = zip(first.region.column_masks(), second.region.column_masks(), strict=True)
-    for (left, right), extent in zip(masks, first.buffer.request.shape[1:2], strict=False):
-        if (both := left & right).bit_count() < extent:
-            columns = [column for column, bit in enumerate(reversed(f"{both:b}")) if bit == "1"]
-            return f", {numbered('column', columns)},"
-    return ""
+def _columns(buffer: Buffer, first: Region, second: Region) -> str:
+    """The columns that two regions share, unless that is all of them."""
+    shape = buffer.request.shape
+    if len(shape) < 2:
+        return ""
+    if buffer.is_flat:
+        shared = np.intersect1d(first.row_numbers(), second.row_numbers())
+        columns = np.unique(np.unravel_index(shared, shape)[1]).tolist()
+    else:
+        both = first.column_masks()[0] & second.column_masks()[0]
+        columns = [column for column, bit in enumerate(reversed(f"{both:b}")) if bit == "1"]
+    return f", {numbered('column', columns)}," if len(columns) < shape[1] else ""

@@ -1,15 +1,17 @@
 """What each actor has last heard from the others. It decides no verdict, but explains races."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
-from ranks._checker.event import Context, Event, Observation, Past
+from ranks._checker.event import Context, Event, Handover, Observation, Past
 from ranks._sim.operation import Operation, Slot
+
+_REMEMBERED_FLAGS = 8
 
 
 class Observations:
     def __init__(self, size: int) -> None:
-        self.contexts = {actor: Context(None, {}, 0) for actor in range(size)}
+        self.contexts = {actor: Context(None, {}) for actor in range(size)}
         self._updates: defaultdict[Slot, dict[int, Event]] = defaultdict(dict)
         self._rounds: defaultdict[tuple[Slot, int], int] = defaultdict(int)
         self._last_wait: dict[Slot, Observation] = {}
@@ -35,16 +37,44 @@ class Observations:
         heard = Observation(observer, slot, updates, stale)
         if observer.conditions:
             self._last_wait[slot] = heard
-        _, by_sender, syncs = self.contexts[observer.actor]
-        newest = {
-            sender: heard
-            for sender, update in updates.items()
-            if sender not in by_sender or _supersedes(update.operation, by_sender[sender])
-        }
-        self.contexts[observer.actor] = Context(heard, by_sender | newest, syncs)
+        self._hear(heard)
+
+    def observe_stores(self, poll: Operation, stores: list[Event]) -> None:
+        in_order = sorted(stores, key=lambda store: store.operation.key)
+        self._hear(Observation(poll, poll.buffer, {e.operation.actor: e for e in in_order}, {}))
+
+    def wait_flag(self, actor: int, flag: Handover) -> None:
+        context = self.contexts[actor]
+        self.contexts[actor] = context._replace(flags=(*context.flags, flag)[-_REMEMBERED_FLAGS:])
 
     def sync(self, actor: int) -> None:
         self.contexts[actor] = self.contexts[actor]._replace(syncs=self.contexts[actor].syncs + 1)
+
+    def hand_over(self, sources: Sequence[int], targets: Sequence[int]) -> None:
+        """Cores pool what they have heard at a launch, at `core.sync` and at their end."""
+        contexts = [self.contexts[actor] for actor in sources]
+        heard = [
+            (sender, each) for context in contexts for sender, each in context.by_sender.items()
+        ]
+        latest = [context.latest for context in contexts if context.latest]
+        pooled = Context(
+            max(latest, key=lambda each: each.observer.time, default=None),
+            dict(sorted(heard, key=lambda item: item[1].updates[item[0]].operation.key)),
+            max(context.syncs for context in contexts),
+            max(context.core_syncs for context in contexts) + 1,
+        )
+        self.contexts |= dict.fromkeys(targets, pooled)
+
+    def _hear(self, heard: Observation) -> None:
+        _, by_sender, syncs, core_syncs, flags = self.contexts[heard.observer.actor]
+        newest = {
+            sender: heard
+            for sender, update in heard.updates.items()
+            if sender not in by_sender or _supersedes(update.operation, by_sender[sender])
+        }
+        self.contexts[heard.observer.actor] = Context(
+            heard, by_sender | newest, syncs, core_syncs, flags
+        )
 
     def relay(self, issued: Operation, actor: int, past: Past) -> Observation | None:
         """A third party's wait, through which `actor` knows of a signal that followed `issued`."""
@@ -67,4 +97,4 @@ class Observations:
 def _supersedes(update: Operation, earlier: Observation) -> bool:
     """A wait had to see what it saw. A poll may have seen it by chance, so the latest counts."""
     heard = earlier.updates[update.actor].operation
-    return not earlier.observer.conditions or heard.key <= update.key
+    return not earlier.observer.does.blocks_until or heard.key <= update.key

@@ -6,13 +6,14 @@ Bits that nothing will ask about again are reclaimed, so the ints stay small in 
 """
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from operator import or_
 from weakref import WeakKeyDictionary
 
 from ranks._checker.event import Event, Past
-from ranks._sim.operation import Batch, Operation, Slot
+from ranks._checker.units import LastStores
+from ranks._sim.operation import Batch, Buffer, Operation, Slot
 
 _FEWEST_BITS = 1024
 
@@ -24,12 +25,13 @@ class Order:
         # In two parts, because the large one is then shared by all that an actor issues in a row.
         self._in_flight: dict[Event, tuple[Past, Past]] = {}
         self._published: dict[Slot, Past] = {}
+        self._last_stores: dict[Buffer, LastStores] = {}
         self._after_sync: dict[Operation, Past] = {}
         self._bits = _FEWEST_BITS
         self.free_bits = list(reversed(range(self._bits)))
 
     def issue(self, event: Event) -> Past:
-        """Returns all that will precede the landing, which is settled from now on."""
+        """Returns what will precede the landing. Only what a copy observes can add to that."""
         operation = event.operation
         known, ahead = self._known[operation.actor], self._behind(operation)
         so_far = self._of_batch.get(operation.batch, 0)
@@ -40,6 +42,25 @@ class Order:
     def land(self, event: Event) -> Past:
         known, ahead = self._in_flight.pop(event)
         return known | ahead
+
+    def observe_at_landing(self, copy: Event) -> None:
+        """What a copy from a signal observes comes before it, and before all that is behind it."""
+        learnt = reduce(or_, (self._published.get(slot, 0) for slot in copy.operation.observed))
+        if learnt:
+            self._rewrite_what_is_to_land(
+                lambda past: past | learnt if copy.precedes(past) else past
+            )
+            known, ahead = self._in_flight[copy]
+            self._in_flight[copy] = known, ahead | learnt
+
+    def join(self, batch: Batch, parts: Sequence[Batch]) -> None:
+        self._of_batch[batch] = reduce(or_, (self._of_batch[part] for part in parts))
+
+    def hand_over(self, sources: Sequence[int], targets: Sequence[int]) -> None:
+        self._known |= dict.fromkeys(targets, reduce(or_, (self._known[each] for each in sources)))
+
+    def knows(self, actor: int, event: Event) -> bool:
+        return event.precedes(self._known[actor])
 
     def act(self, event: Event) -> Past:
         """Records an access that its actor makes at once, and returns all that precedes it."""
@@ -56,6 +77,20 @@ class Order:
         slot, writes = update.operation.slot, update.operation.does.writes
         earlier = 0 if writes == "store" else self._published.get(slot, 0)
         self._published[slot] = earlier | past | 1 << update.bit
+
+    def publish_store(self, store: Event, past: Past) -> None:
+        """A poll observes the last store to each element that it loads."""
+        buffer = store.operation.buffer
+        if buffer not in self._last_stores:
+            self._last_stores[buffer] = LastStores(buffer)
+        self._last_stores[buffer].record(store, past | 1 << store.bit)
+
+    def observe_stores(self, poll: Operation) -> list[Event]:
+        stores = self._last_stores.get(poll.buffer)
+        observed = stores.of(poll.region) if stores else []
+        for _, past in observed:
+            self._known[poll.actor] |= past
+        return [store for store, _ in observed]
 
     def quiet(self, operation: Operation) -> None:
         self._known[operation.actor] |= self._behind(operation)
@@ -83,6 +118,8 @@ class Order:
         self._rewrite_what_is_to_land(trim)
         self._known.update({actor: trim(past) for actor, past in self._known.items()})
         self._published = {slot: trim(past) for slot, past in self._published.items()}
+        for stores in self._last_stores.values():
+            stores.rewrite(trim)
         self._after_sync = {sync: trim(past) for sync, past in self._after_sync.items()}
 
     def _rewrite_what_is_to_land(self, rewritten: Callable[[Past], Past]) -> None:

@@ -1,17 +1,22 @@
-"""For one slot: the accesses that a later one could lose, or be lost to."""
+"""For one slot, or one line of them: the accesses that a later one could lose, or be lost to."""
+
+from typing import Literal
 
 from ranks._checker.event import Event, Past
 from ranks._sim.operation import Operation
 
+Role = Literal["load", "add", "set", "write"]
 
-def _role(operation: Operation) -> str:
+
+def role_of(operation: Operation) -> Role:
+    """What an operation has done to its own slot."""
     if operation.does.writes == "store":
-        return operation.verb
+        return "set" if operation.does.lands_later else "write"
     return "add" if operation.changed else "load"
 
 
-def _clash(first: Operation, second: Operation) -> bool:
-    roles = {_role(first), _role(second)}
+def _clash(first: Operation, first_role: Role, second: Operation, second_role: Role) -> bool:
+    roles = {first_role, second_role}
     if roles == {"set"}:
         return first.slot.wrapped(first.value) != first.slot.wrapped(second.value)
     return "write" in roles or roles == {"set", "add"}
@@ -21,20 +26,24 @@ class SlotShadow:
     """Keeps the latest access of each role by each route: who knows it, knows those before it."""
 
     def __init__(self) -> None:
-        self._adds_and_loads: dict[object, Event] = {}
-        self._stores: dict[object, Event] = {}
+        self._adds_and_loads: dict[tuple[Role, int, object], Event] = {}
+        self._stores: dict[tuple[Role, int, object], Event] = {}
 
-    def access(self, event: Event, past: Past) -> list[Event]:
+    def access(self, event: Event, role: Role, past: Past) -> list[Event]:
         """Records an access, and returns the earlier ones that it races with."""
-        operation = event.operation
-        role, is_store = _role(operation), operation.does.writes == "store"
-        earlier = self.remembered() if is_store else self._stores.values()
-        rivals = [e for e in earlier if _clash(e.operation, operation) and not e.precedes(past)]
+        operation, is_store = event.operation, role in ("set", "write")
+        rivals = [
+            old
+            for (its_role, _, _), old in (
+                self._stores | self._adds_and_loads if is_store else self._stores
+            ).items()
+            if _clash(old.operation, its_role, operation, role) and not old.precedes(past)
+        ]
         if role == "write":  # it clashes with everything, so it stands in for everything
             self._adds_and_loads.clear()
             self._stores.clear()
-        # Nobody observes an add of 0, so its landing is known only through its own queue.
-        route = operation.actor, operation.queue if operation.does.lands_later else None, role
+        # Nobody observes a load, so its landing is known only through its own queue.
+        route = role, operation.actor, operation.queue if operation.does.lands_later else None
         latest = self._stores if is_store else self._adds_and_loads
         if role != "load" or route not in latest or latest[route].operation.key < operation.key:
             latest[route] = event
@@ -42,3 +51,32 @@ class SlotShadow:
 
     def remembered(self) -> list[Event]:
         return [*self._stores.values(), *self._adds_and_loads.values()]
+
+
+class LineShadow:
+    """The updates of one line. A store rewrites all of it, and so can undo those of other slots."""
+
+    def __init__(self) -> None:
+        self._adds: list[Event] = []
+        self._stores: list[Event] = []
+
+    def update(self, event: Event, past: Past) -> list[Event]:
+        """Records an update, and returns the earlier ones of other slots that it races with."""
+        new, is_store = event.operation, event.operation.does.writes == "store"
+        rivals = [
+            old
+            for old in (self.remembered() if is_store else self._stores)
+            if old.operation.slot is not new.slot
+            and old.operation.call_id != new.call_id
+            and not old.precedes(past)
+        ]
+        if is_store:  # whatever would race with those that it follows will race with it
+            for events in (self._adds, self._stores):
+                events[:] = [
+                    e for e in events if not (e.operation.slot is new.slot and e.precedes(past))
+                ]
+        (self._stores if is_store else self._adds).append(event)
+        return rivals
+
+    def remembered(self) -> list[Event]:
+        return [*self._stores, *self._adds]

@@ -1,77 +1,121 @@
 """Tells a schedule as a few steps: only those that lead to one finding."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
-from ranks._checker.checker import Violation
-from ranks._sim.operation import Operation
-from ranks._wording import numbered
+from ranks._checker import names
+from ranks._checker.violation import Violation
+from ranks._region import Region
+from ranks._sim.effects import exact_result
+from ranks._sim.operation import Buffer, Operation
+from ranks._sim.verbs import MEANINGS, Verb
+from ranks._wording import listed, numbered
 
 
 def story_of(violation: Violation) -> tuple[str, ...]:
     cast, cause = list(violation.operations), violation.cause
     if cause:
-        cast += [cause.first, cause.second]
+        cast += [cause.first, cause.second, *(cause.flag or ())]
     if cause and (heard := cause.heard):
         own = [heard.updates[op.actor] for op in cast if op.actor in heard.updates]
-        updates = own or list(heard.updates.values())[:3]
-        cast += [heard.observer, *(update.operation for update in updates)]
+        updates = [update.operation for update in own or list(heard.updates.values())[:3]]
+        cast += [heard.observer, *updates, *([cause.update] if cause.update else [])]
     return tell(cast)
 
 
 def tell(operations: Iterable[Operation]) -> tuple[str, ...]:
     moments = []  # the time, the operation, and whether this is its landing
     for operation in set(operations):
-        start = (
-            operation.called
-            if operation.does.lands_later
-            else max(operation.called, operation.time)
-        )
+        lands_later = operation.does.lands_later
+        start = operation.called if lands_later else max(operation.called, operation.time)
         moments.append((start, operation, False))
-        if operation.does.lands_later and operation.time >= 0:
+        if lands_later and operation.time >= 0:
             moments.append((operation.time, operation, True))
-    moments.sort(key=lambda moment: moment[0])
+    moments.sort(key=lambda moment: (moment[0], moment[1].key))
     issued_in = {op: step for step, (_, op, lands) in enumerate(moments, 1) if not lands}
     return tuple(
-        f"the {op.verb} of step {issued_in[op]} {_landing(op)}" if lands else _call(op)
+        f"the {_noun(op)} of step {issued_in[op]} {_landing(op)}"
+        if lands
+        else f"{names.actor(op)} {_ACTIONS[op.verb](op)} ({op.site})"
         for _, op, lands in moments
     )
 
 
-def _call(operation: Operation) -> str:
-    return f"rank {operation.rank} {_action(operation)} ({operation.site})"
-
-
-def _action(operation: Operation) -> str:
-    verb, happened = operation.verb, operation.time >= 0
-    where = "" if operation.peer == operation.rank else f" on rank {operation.peer}"
-    if operation.does.on == "window":
-        does = {"put": "issues a put to", "load": "reads", "store": "writes"}[verb]
-        return f"{does} {_rows(operation)}{where}"
-    if operation.conditions:
-        met = [c for c in operation.conditions if c.slot in operation.observed]
-        slot, cmp, wanted = (met or operation.conditions)[0]
-        return f"{'passes its wait' if happened else 'waits'} for {slot} {cmp} {wanted}"
-    if not operation.locations:
-        return f"{'passes' if happened else 'waits in'} its {operation.call}"
-    slot, value = operation.slot, operation.value
-    if operation.does.lands_later:
-        return f"issues {'an add of' if verb == 'add' else 'a set of'} {value} to {slot}{where}"
-    if verb == "write":
-        return f"writes {value} to {slot}, which held {operation.before}"
-    if not happened:
-        return f"keeps polling {slot}{where}"
-    return f"finds {operation.before} in {slot}{where} by {operation.call}"
+def _noun(operation: Operation) -> str:
+    return "copy" if operation.verb == "copy_signal" else operation.verb
 
 
 def _landing(operation: Operation) -> str:
     if operation.does.on == "window":
-        return f"lands in {_rows(operation)}"
+        return f"lands in {_rows(operation.buffer, operation.region)}"
     slot, before = operation.slot, operation.before
-    after = slot.wrapped(before + operation.value if operation.verb == "add" else operation.value)
-    return f"lands: {slot} goes from {before} to {after}"
+    exact = exact_result(operation, before)
+    return f"lands: {slot} goes from {before} to {before if exact is None else slot.wrapped(exact)}"
 
 
-def _rows(operation: Operation) -> str:
-    return (
-        f"{numbered('row', operation.region.row_numbers().tolist())} of {operation.buffer.name!r}"
-    )
+def _rows(buffer: Buffer, region: Region) -> str:
+    return f"{numbered('row', buffer.rows_of(region.row_numbers()))} of {buffer.name!r}"
+
+
+def _on(rank: int, operation: Operation) -> str:
+    return "" if rank == operation.rank else f" on rank {rank}"
+
+
+def _target(operation: Operation) -> str:
+    pipe = names.pipe_of(operation)
+    is_window = operation.does.on == "window"
+    what = _rows(operation.buffer, operation.region) if is_window else str(operation.slot)
+    return f"{what}{_on(operation.peer, operation)}{f', on {pipe.name}' if pipe else ''}"
+
+
+def _data(operation: Operation) -> str:
+    if not (sources := operation.sources):
+        return str(operation.value)
+    parts = [f"{_rows(*part)}{_on(part[0].rank, operation)}" for part in sources.parts]
+    parts += [f"{slot}{_on(slot.rank, operation)}" for slot in sources.slots[:3]]
+    return listed(parts or ["a constant"])
+
+
+def _wait(operation: Operation) -> str:
+    does = "passes its wait" if operation.time >= 0 else "waits"
+    if not operation.conditions:
+        return f"{does} for {_target(operation)}"
+    met = [c for c in operation.conditions if c.slot in operation.observed]
+    slot, cmp, wanted = (met or operation.conditions)[0]
+    return f"{does} for {slot} {cmp} {wanted}"
+
+
+def _load_of_a_slot(operation: Operation) -> str:
+    if operation.time < 0:
+        return f"keeps polling {_target(operation)}"
+    return f"finds {operation.before} in {_target(operation)} by {operation.call}"
+
+
+def _synchronisation(operation: Operation) -> str:
+    if operation.flag:
+        return f"calls {operation.call}({operation.flag})"
+    return f"{'passes' if operation.time >= 0 else 'waits in'} its {operation.call}"
+
+
+def _copy(operation: Operation) -> str:
+    return f"issues a copy of {_data(operation)} to {_target(operation)}"
+
+
+_ACTIONS: dict[Verb, Callable[[Operation], str]] = {
+    "put": lambda op: f"issues a put to {_target(op)}",
+    "copy": _copy,
+    "copy_signal": _copy,
+    "load": lambda op: f"reads {_target(op)}",
+    "store": lambda op: f"writes {_target(op)}",
+    "poll": lambda op: f"polls {_target(op)}",
+    "wait_data": _wait,
+    "free": lambda op: f"returns, which frees {op.buffer}",
+    "add": lambda op: f"issues an add of {_data(op)} to {_target(op)}",
+    "set": lambda op: f"issues a set of {_data(op)} to {_target(op)}",
+    "fetch_add": _load_of_a_slot,
+    "compare_swap": _load_of_a_slot,
+    "read": _load_of_a_slot,
+    "write": lambda op: f"writes {op.value} to {op.slot}, which held {op.before}",
+    "wait": _wait,
+    "wait_any": _wait,
+    **{verb: _synchronisation for verb, meaning in MEANINGS.items() if not meaning.on},
+}

@@ -3,25 +3,18 @@
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ranks._checker.event import Event, Past
+from ranks._checker.event import Access, Context, Event, Past
 from ranks._region import Region
 from ranks._sim.operation import Buffer
 
 _LONGEST_HISTORY = 32
 
-_Rivals = dict[Event, None]
-
-
-class _Access(NamedTuple):
-    event: Event
-    region: Region
-    writes: bool
-    columns: tuple[int, ...] | None  # a bit mask for each axis, or None for whole rows
+_Rivals = dict[Event, Access]
 
 
 class _History:
@@ -29,7 +22,7 @@ class _History:
 
     __slots__ = ("accesses",)
 
-    def __init__(self, accesses: list[_Access]) -> None:
+    def __init__(self, accesses: list[Access]) -> None:
         self.accesses = accesses
 
 
@@ -57,7 +50,7 @@ class _SplitRow:
         self._rows -= rows
         return _SplitRow(self.elements.copy(), rows)
 
-    def extend(self, new: _Access, past: Past, rivals: _Rivals) -> None:
+    def extend(self, new: Access, past: Past, rivals: _Rivals) -> None:
         whole = new._replace(columns=None)
         columns = new.region.columns
         _replace(self.elements, columns, lambda history, _: _extended(history, whole, past, rivals))
@@ -65,16 +58,18 @@ class _SplitRow:
 
 class Shadow:
     def __init__(self, buffer: Buffer) -> None:
-        self._shape = buffer.request.shape
+        self._shape = buffer.shape
         self.size = self._shape[0]  # about how many histories there are
         self._histories = np.full(self.size, _History([]), object)
         self._whole_rows_written = np.full(self.size, buffer.request.fill is not None)
         self._elements_written: NDArray[np.bool_] | None = None
 
-    def access(self, event: Event, region: Region, writes: bool, past: Past) -> list[Event]:
-        """Records an access, and returns the earlier ones that it races with."""
+    def access(
+        self, event: Event, context: Context, region: Region, writes: bool, past: Past
+    ) -> tuple[Access, _Rivals]:
+        """Records an access, and returns it with the earlier ones that it races with."""
         columns = None if self._is_whole_rows(region) else region.column_masks()
-        new = _Access(event, region, writes, columns)
+        new = Access(event, context, region, writes, columns)
         rivals: _Rivals = {}
         rows = region.rows
         if region.block[0] == 1 and type(rows) is slice:  # the common case, made quick
@@ -84,10 +79,10 @@ class Shadow:
         else:
             distinct = rows if isinstance(rows, slice) or new.writes else np.unique(rows)
             _replace(self._histories, distinct, partial(self._after, new, past, rivals))
-        return list(rivals)
+        return new, rivals
 
     def _after(
-        self, new: _Access, past: Past, rivals: _Rivals, history: _History | _SplitRow, rows: int
+        self, new: Access, past: Past, rivals: _Rivals, history: _History | _SplitRow, rows: int
     ) -> _History | _SplitRow:
         """What becomes of a history that `rows` of the accessed rows share."""
         if isinstance(history, _SplitRow):
@@ -138,17 +133,20 @@ def _replace(histories: NDArray[Any], key: Any, replacement: Callable[[Any, int]
         histories[key] = np.array([after[history] for history in flat]).reshape(before.shape)
 
 
-def _appended(access: _Access, history: _History, _: int) -> _History:
+def _appended(access: Access, history: _History, _: int) -> _History:
     return _History([*history.accesses, access])
 
 
-def _extended(history: _History, new: _Access, past: Past, rivals: _Rivals) -> _History:
+def _extended(history: _History, new: Access, past: Past, rivals: _Rivals) -> _History:
     kept = []
     for old in history.accesses:
         if _overlap(old.columns, new.columns):
             ordered = old.event.precedes(past)
             if not ordered and (old.writes or new.writes):
-                rivals[old.event] = None
+                if old.event.operation.call_id == new.event.operation.call_id != 0:
+                    kept.append(old)  # the parts of one copy do not race with each other
+                    continue
+                rivals[old.event] = old
             if new.writes and old.writes and old.event.operation.does.lands_later:
                 new.event.overwrites = True
             # Whatever would race with the old access will race with the new one.

@@ -1,5 +1,6 @@
 """One checked run of a job under one schedule."""
 
+import copy
 from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -15,7 +16,9 @@ from ranks._job import Job
 from ranks._rank import Rank
 from ranks._search.garbage import seldom_collecting
 from ranks._sim import stuck
-from ranks._sim.backend import Heap, SimBackend
+from ranks._sim.actor import Actor
+from ranks._sim.backend import SimBackend
+from ranks._sim.heap import Heap
 from ranks._sim.listener import Listener
 from ranks._sim.machine import Ending, Machine
 from ranks._sim.operation import Operation
@@ -102,10 +105,15 @@ def attempt(
     listeners: Sequence[Listener] = (),
     wrap: Callable[[SimBackend], Backend] = lambda backend: backend,
 ) -> Attempt:
-    checker, digest, heap = Checker(job.size), _Digest(), Heap(job.size)
-    machine = Machine(job, scheduler, [checker, digest, *listeners])
+    checker, digest, heap = Checker(job.size), _Digest(), Heap()
+    machine = Machine(job, scheduler, checker, [checker, digest, *listeners])
+
+    def program_of(rank: int) -> Actor:
+        backend = SimBackend(machine, rank, heap)
+        return backend.actor_for(partial(job.call, Rank(wrap(backend)), copy.deepcopy(job.args)))
+
     try:
-        ending = machine.run(lambda actor: Rank(wrap(SimBackend(machine, actor, heap))))
+        ending = machine.run(map(program_of, range(job.size)))
     finally:
         heap.release()
     faults = {
@@ -121,7 +129,7 @@ def attempt(
     else:
         heap.forget_changes()
     return Attempt(
-        results=[actor.result for actor in machine.actors],
+        results=[machine.actors[rank].result for rank in range(job.size)],
         faults=dict(sorted(faults.items(), key=lambda item: item[1].time)),
         exception=machine.errors[0][2] if machine.errors else None,
         ending=ending,
@@ -145,6 +153,6 @@ def _deadlock(machine: Machine, heap: Heap, ending: Ending) -> dict[Hashable, Fa
     end = machine.now + 1
     if ending == "step limit":
         return {ending: Fault("deadlock", end, 0, partial(stuck.describe_step_limit, machine))}
-    halt = stuck.Standstill(machine, list(heap.slots.values()))
+    halt = stuck.Standstill(machine, heap.every_slot())
     fault = Fault("deadlock", end, halt.depth_of_cause, halt.message, lambda: tell(halt.cast()))
     return {("deadlock", halt.lines): fault}

@@ -5,12 +5,14 @@ and the add that landed just too late for it.
 """
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator, Sequence
+from functools import reduce
+from operator import or_
 from typing import NamedTuple
 
-from ranks._search.conflicts import Steps, Users, uses
+from ranks._search.conflicts import Steps, Touch, Users, touches
 from ranks._sim.listener import Listener
-from ranks._sim.operation import Batch, Location, Operation
+from ranks._sim.operation import Batch, Operation
 
 
 def members(steps: Steps) -> Iterator[int]:
@@ -19,6 +21,11 @@ def members(steps: Steps) -> Iterator[int]:
         position = steps.bit_length() - 1
         steps ^= 1 << position
         yield position
+
+
+def can_block(operation: Operation) -> bool:
+    """Whether it depends on what memory holds, if the operation can happen at all."""
+    return bool(operation.conditions or operation.is_ready or operation.awaited_news)
 
 
 class Step(NamedTuple):
@@ -35,9 +42,11 @@ class Causality(Listener):
         self.steps: list[Step] = []
         self.waiting: dict[Operation, Steps] = {}  # each unfinished operation, and what it needs
         self.closed = False
+        self._cancelled: list[Step] = []
+        self._parts: dict[Batch, Sequence[Batch]] = {}  # of a joined batch, until it is asked for
         self._of_actor: defaultdict[int, Steps] = defaultdict(int)
         self._of_batch: defaultdict[Batch, Steps] = defaultdict(int)  # as far as it has landed
-        self._users: dict[Location, Users] = {}
+        self._users: dict[Hashable, Users] = {}
 
     def blocked(self, operations: list[Operation]) -> None:
         if not self.closed:
@@ -54,29 +63,67 @@ class Causality(Listener):
         if not self.closed:
             self.waiting[operation] = self._of_actor[operation.actor]
 
+    def joined(self, batch: Batch, parts: Sequence[Batch]) -> None:
+        if not self.closed:
+            self._parts[batch] = parts
+
+    def handed_over(self, sources: Sequence[int], targets: Sequence[int]) -> None:
+        steps = reduce(or_, (self._of_actor[actor] for actor in sources))
+        self._of_actor |= dict.fromkeys(targets, steps)
+
+    def cancelled(self, operations: list[Operation]) -> None:
+        if not self.closed:
+            self._cancelled += [self._as_if_now(each) for each in operations if can_block(each)]
+            for operation in operations:
+                if operation.does.blocks_until != "gathered":  # others may yet count its arrival
+                    del self.waiting[operation]
+
     def happened(self, operation: Operation) -> None:
-        if self.closed or operation not in self.waiting:  # a fence is no step
+        if self.closed or not operation.does.is_step:
             return
-        needs = self.waiting.pop(operation)
+        needs, own = self.waiting.pop(operation), 1 << len(self.steps)
         for batch in operation.behind:
-            needs |= self._of_batch[batch]
-        conflicts, own = self.conflicts(operation, needs), 1 << len(self.steps)
-        past = needs | own
+            needs |= self._landed(batch)
+        if operation.verb == "timeout":  # it fires only when all else has happened
+            needs = own - 1
+        touched = touches(operation)
+        conflicts, past = self._conflicts(touched, needs), needs | own
         for position in conflicts:
             past |= self.steps[position].past
         self.steps.append(Step(operation, needs, conflicts, past))
-        for location, use in uses(operation).items():
-            if location not in self._users:
-                self._users[location] = Users(location)
-            self._users[location].add(operation, use, own)
+        for touch in touched:
+            if touch.place not in self._users:
+                self._users[touch.place] = Users(touch.place)
+            self._users[touch.place].add(touch, own)
         if operation.does.lands_later:
             self._of_batch[operation.batch] |= past
         else:
             self._of_actor[operation.actor] |= past
 
-    def conflicts(self, operation: Operation, needs: Steps) -> list[int]:
+    def waits_that_never_ended(self) -> list[Step]:
+        return [*self._cancelled, *map(self._as_if_now, filter(can_block, self.waiting))]
+
+    def _as_if_now(self, wait: Operation) -> Step:
+        needs = self.waiting[wait]
+        return Step(wait, needs, self._conflicts(touches(wait), needs), 0)
+
+    def _conflicts(self, touched: list[Touch], needs: Steps) -> list[int]:
         found = 0
-        for location, use in uses(operation).items():
-            if location in self._users:
-                found |= self._users[location].in_conflict_with(operation, use)
+        for touch in touched:
+            if touch.place in self._users:
+                found |= self._users[touch.place].in_conflict_with(touch)
         return list(members(found & ~needs))
+
+    def _landed(self, batch: Batch) -> Steps:
+        """All that a batch depends on. Joined batches form chains too long for recursion."""
+        stack = [batch] if batch in self._parts else []
+        while stack:
+            parts = self._parts.get(stack[-1], ())
+            if unknown := [part for part in parts if part in self._parts]:
+                stack += unknown
+                continue
+            joined = stack.pop()
+            self._parts.pop(joined, None)
+            for part in parts:
+                self._of_batch[joined] |= self._of_batch[part]
+        return self._of_batch[batch]

@@ -1,43 +1,72 @@
 """Which steps conflict: they touch one location, and their order can change what happens."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from functools import reduce
 from operator import or_
-from typing import Literal
+from typing import Literal, NamedTuple
 
 import numpy as np
 
-from ranks._sim.effects import exact_result
-from ranks._sim.operation import Buffer, Location, Operation
+from ranks._region import Region
+from ranks._sim.effects import exact_result, fetch
+from ranks._sim.operation import Buffer, Operation
 
 Steps = int  # a set of steps, as a bit for each position in the run
 Use = Literal["load", "add", "subtract", "store"]
 
 
-def uses(operation: Operation) -> dict[Location, Use]:
-    """How a step touches each location, if it has just happened or is about to."""
-    touched: dict[Location, Use] = {location: "load" for location, _ in operation.awaited_news}
+class Touch(NamedTuple):
+    """How a step uses a slot, a buffer or a launch. No `region` means all of it."""
+
+    place: Hashable
+    use: Use
+    region: Region | None = None
+
+
+def touches(operation: Operation) -> list[Touch]:
+    """What a step touches, if it has just happened or is about to."""
     does = operation.does
-    if does.on == "window" and does.writes:
-        touched[operation.buffer] = "store"
-    elif does.writes == "add" and not does.reads:
-        # Adds of opposite sign are kept apart, because their order decides an overflow.
-        if operation.value:
-            touched[operation.slot] = "add" if operation.value > 0 else "subtract"
+    touched = [Touch(location, "load") for location, _ in operation.awaited_news]
+    if does.on == "window":
+        touched.append(
+            Touch(operation.buffer, "store" if does.writes else "load", operation.region)
+        )
     elif does.writes:
-        held = operation.before if operation.time >= 0 else operation.slot.value
-        touched[operation.slot] = "load" if exact_result(operation, held) is None else "store"
+        touched += _of_an_update(operation)
+    elif does.on == "signal":
+        touched += [Touch(slot, "load") for slot in operation.locations]
     else:
-        touched |= dict.fromkeys(operation.locations, "load")
+        touched += [Touch(location, "load", region) for location, region in operation.watched]
+    if sources := operation.sources:
+        touched += [Touch(buffer, "load", region) for buffer, region in sources.parts]
+        touched += [Touch(slot, "load") for slot in sources.slots]
+    if operation.launch and not does.lands_later:  # an abort ends the other cores where they stand
+        touched.append(Touch(operation.launch, "store" if operation.verb == "abort" else "load"))
     return touched
 
 
+def _of_an_update(update: Operation) -> list[Touch]:
+    has_happened = update.time >= 0
+    if update.sources and not has_happened:
+        fetch(update)
+    if update.does.writes == "add" and not update.does.reads:
+        # Adds of opposite sign are kept apart, because their order decides an overflow.
+        return (
+            [Touch(update.slot, "add" if update.value > 0 else "subtract")] if update.value else []
+        )
+    held = update.before if has_happened else update.slot.value
+    return [Touch(update.slot, "load" if exact_result(update, held) is None else "store")]
+
+
 def conflict(first: Operation, second: Operation) -> bool:
-    ours, theirs = uses(first), uses(second)
+    if "timeout" in (first.verb, second.verb):  # it fires only when all else has happened
+        return True
+    theirs = touches(second)
     return any(
-        _clash(ours[location], theirs[location]) and _meet(first, second, location)
-        for location in ours.keys() & theirs.keys()
+        one.place is other.place and _clash(one.use, other.use) and _meet(one.region, other.region)
+        for one in touches(first)
+        for other in theirs
     )
 
 
@@ -45,10 +74,9 @@ def _clash(first: Use, second: Use) -> bool:
     return first != second or first == "store"
 
 
-def _meet(first: Operation, second: Operation, location: Location) -> bool:
-    if not isinstance(location, Buffer) or first.awaited_news or second.awaited_news:
+def _meet(left: Region | None, right: Region | None) -> bool:
+    if left is None or right is None:
         return True
-    left, right = first.region, second.region
     masks = zip(left.column_masks(), right.column_masks(), strict=True)
     return all(a & b for a, b in masks) and bool(
         np.isin(left.row_numbers(), right.row_numbers()).any()
@@ -81,29 +109,38 @@ class _Axis:
 class Users:
     """The steps that have used one location, indexed so that finding a conflict scans none."""
 
-    def __init__(self, location: Location) -> None:
-        self._by_use: defaultdict[Use, Steps] = defaultdict(int)
-        self._shape = location.request.shape if isinstance(location, Buffer) else ()
-        self._axes = [_Axis(extent) for extent in self._shape]
+    def __init__(self, place: Hashable) -> None:
+        self._shape = place.shape if isinstance(place, Buffer) else ()
+        # Apart for each use, since a copy may read one part of a window and write another.
+        self._steps: defaultdict[Use, Steps] = defaultdict(int)
+        self._axes: dict[Use, list[_Axis]] = {}
 
-    def add(self, operation: Operation, use: Use, step: Steps) -> None:
-        self._by_use[use] |= step
-        for axis, positions in zip(self._axes, self._positions(operation), strict=True):
-            axis.add(positions, step)
+    def add(self, touch: Touch, step: Steps) -> None:
+        self._steps[touch.use] |= step
+        if self._shape:
+            if touch.use not in self._axes:
+                self._axes[touch.use] = [_Axis(extent) for extent in self._shape]
+            for axis, positions in zip(self._axes[touch.use], self._positions(touch), strict=True):
+                axis.add(positions, step)
 
-    def in_conflict_with(self, operation: Operation, use: Use) -> Steps:
-        steps = reduce(or_, (s for other, s in self._by_use.items() if _clash(use, other)), 0)
-        if steps:
-            for axis, positions in zip(self._axes, self._positions(operation), strict=True):
-                steps &= axis.touching(positions)
-        return steps
+    def in_conflict_with(self, touch: Touch) -> Steps:
+        found = 0
+        for use, steps in self._steps.items():
+            if _clash(touch.use, use):
+                if self._shape:
+                    for axis, positions in zip(
+                        self._axes[use], self._positions(touch), strict=True
+                    ):
+                        steps &= axis.touching(positions)
+                found |= steps
+        return found
 
-    def _positions(self, operation: Operation) -> list[Sequence[int]]:
-        if not self._shape or operation.awaited_news:  # any write to a window is news
+    def _positions(self, touch: Touch) -> list[Sequence[int]]:
+        if touch.region is None:
             return [range(extent) for extent in self._shape]
         return [
             range(part.start, part.stop, part.step)
             if isinstance(part, slice)
             else np.unique(part).tolist()
-            for part in operation.region.key
+            for part in touch.region.key
         ]

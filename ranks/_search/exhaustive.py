@@ -20,11 +20,14 @@ from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
+import numpy as np
+
 from ranks._job import Job
 from ranks._search.attempt import Attempt, attempt
-from ranks._search.causality import Causality, Step, members
+from ranks._search.causality import Causality, Step, can_block, members
 from ranks._search.conflicts import Steps, conflict
 from ranks._search.spin_loops import SpinLoopPoller
+from ranks._sim.effects import compares_true
 from ranks._sim.listener import Listener
 from ranks._sim.operation import Condition, Key, Operation
 from ranks._sim.policies import Scheduler
@@ -93,13 +96,8 @@ class Exploration:
         """Earlier runs have dealt with the steps before `first_new`."""
         steps = causality.steps
         # A wait that never ended here might have, had it been taken before some update.
-        unfinished = [
-            Step(operation, needs, causality.conflicts(operation, needs), 0)
-            for operation, needs in causality.waiting.items()
-            if _can_block(operation)
-        ]
-        for step in (*steps[first_new:], *unfinished):
-            if _can_block(step.operation):
+        for step in (*steps[first_new:], *causality.waits_that_never_ended()):
+            if can_block(step.operation):
                 self._reverse_wait(step, steps)
             else:
                 self._reverse(step, steps)
@@ -123,6 +121,8 @@ class Exploration:
         least = most = 0  # what the updates after `early` can add to the slot
         for later, early in enumerate(wait.conflicts):
             update, condition = steps[early].operation, _only_condition(wait.operation)
+            if _fails_without(wait.operation, update):
+                continue
             if not condition or _might_hold(condition, update.before + least, update.before + most):
                 # The later updates that could land without `early`, and so might stand in for it.
                 others = [p for p in wait.conflicts[:later] if not steps[p].past >> early & 1]
@@ -141,18 +141,24 @@ class Exploration:
         later = [p + early for p in members(before_it >> early)]
         # A step can go first if, from `early` on, its past holds nothing but itself.
         keys = [steps[p].operation.key for p in later if steps[p].past >> early == 1 << p - early]
-        if not later or (_can_block(goal.operation) and not goal.needs >> early):
+        if not later or (can_block(goal.operation) and not goal.needs >> early):
             keys.append(goal.operation.key)
         return [key for key in keys if self._walk.was_possible(key, early)]
-
-
-def _can_block(operation: Operation) -> bool:
-    return bool(operation.conditions or operation.awaited_news)
 
 
 def _only_condition(wait: Operation) -> Condition | None:
     """None if there are several ways for the wait to end, so that any update might be needless."""
     return wait.conditions[0] if len(wait.conditions) == 1 and not wait.awaited_news else None
+
+
+def _fails_without(wait: Operation, store: Operation) -> bool:
+    """Whether a wait on a window needs this store. A later one to those elements follows it."""
+    if wait.verb != "wait_data" or wait.awaited_news or store.overwritten is None:
+        return False
+    _, ours, theirs = np.intersect1d(
+        wait.region.row_numbers(), store.region.row_numbers(), return_indices=True
+    )
+    return not compares_true(wait, store.overwritten[theirs], wait.wanted[ours])
 
 
 def _might_hold(condition: Condition, least: int, most: int) -> bool:
@@ -197,8 +203,11 @@ class _Walk(Scheduler, Listener):
                 "depend only on its rank, its args and what operations return"
             )
         if loop := next((poller.open_loop for poller in self.pollers if poller.open_loop), None):
-            what, fix = "polling loop", "use wait() or wait_any(), or a plainer `while` loop"
-            if loop.poll.does.on == "window":
+            what, fix = (
+                "polling loop",
+                "end each turn that finds nothing with rank.idle(), or use wait() or wait_any()",
+            )
+            if loop.poll.verb == "load":
                 what, fix = (
                     "loop that reads one row again and again",
                     "read it once, before the loop",
@@ -221,7 +230,7 @@ class _Walk(Scheduler, Listener):
     def was_possible(self, key: Key, depth: int) -> bool:
         return bisect_right(self._changes.get(key, ()), depth) % 2 == 1
 
-    def poller(self) -> SpinLoopPoller:
+    def poller(self, actor: int) -> SpinLoopPoller:
         self.pollers.append(SpinLoopPoller(self.patience))
         return self.pollers[-1]
 
@@ -247,6 +256,9 @@ class _Walk(Scheduler, Listener):
             return None
         self._picked = picked = enabled[choice.taken]
         self._toggle(picked.key, depth + 1)
+        if picked.verb in ("abort", "timeout") and depth == len(self._path) - 1:
+            # What such a step cancels or delays leaves no conflict in this run to be reversed.
+            choice.to_try += [key for key in enabled if not choice.covers(key)]
         if depth == len(self._path) - 1:
             self._asleep = {key for key in choice.asleep if not conflict(enabled[key], picked)}
         return picked

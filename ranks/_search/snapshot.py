@@ -20,11 +20,15 @@ from typing import Any, Generic
 
 import numpy as np
 
+from ranks._core import Core
+from ranks._place import Place
 from ranks._rank import Rank
 from ranks._signal import Signal
+from ranks._threads import Pipe
 from ranks._window import Window
 
 _UNSET = object()
+_HANDLES = (Rank, Window, Signal, Core, Pipe, Place)  # two may differ in what no name shows
 _IMMUTABLE = (bool, int, float, complex, str, bytes, range, slice, type(None), type(...))
 _MAPPINGS = (OrderedDict, defaultdict, dict)
 _COLLECTIONS = (list, tuple, set, frozenset, deque, bytearray)
@@ -171,7 +175,7 @@ class Snapshot:
             return (kind, getattr(value, "__name__", "")), parts
         elif _is_transparent(kind):
             items = [(name, item) for item in _items(value)]
-            identity = id(value) if kind in (Rank, Window, Signal) else kind
+            identity = id(value) if kind in _HANDLES else kind
             return identity, [*items, *self._of_instance(value), (name, kind)]
         raise UnprovenError(f"it uses {name!r}, whose state cannot be seen")
 

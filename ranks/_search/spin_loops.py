@@ -65,7 +65,7 @@ class SpinLoopPoller(Poller):
         if isinstance(self.observer, Execution):
             try:
                 if news := self._news_to_leave_the_loop(self.observer, asked):
-                    self.proved_a_loop = True
+                    self.proved_a_loop = poll.repeats_for_ever = True
                     return news
             except UnprovenError as doubt:
                 self._doubt = str(doubt)
@@ -77,7 +77,7 @@ class SpinLoopPoller(Poller):
 
     def record(self, operation: Operation) -> None:
         super().record(operation)
-        if operation.does.reads and not operation.changed:
+        if operation.does.reads and not (operation.changed or operation.does.lands_later):
             self._answers_in_a_row.append(sighting(operation))
         elif self._asked:
             self._forget_the_loop()

@@ -1,244 +1,191 @@
 """Turns a rank's calls into the simulator's operations."""
 
 import time
-from collections.abc import Iterator
-
-import numpy as np
+from collections import Counter
+from collections.abc import Callable, Hashable
+from functools import partial
+from typing import Any
 
 from ranks._backend import (
     Allocation,
-    Array,
     Backend,
     Counters,
-    Loan,
     Memory,
-    Slots,
-    Update,
-    Values,
+    Team,
     require_agreement,
+    require_one_order,
 )
-from ranks._findings import SetupError
-from ranks._region import Payload, Region
 from ranks._sim.actor import Actor
-from ranks._sim.loans import SimLoan
-from ranks._sim.machine import Machine
-from ranks._sim.operation import Batch, Buffer, Condition, Operation, Slot
-from ranks._sim.verbs import Verb
-from ranks._site import Site, caller
-
-
-class Heap:
-    """The windows and signals of all ranks. Slots come into being when first named."""
-
-    def __init__(self, size: int) -> None:
-        self.size = size
-        self.requests: list[dict[int, Allocation]] = []  # for each allocation, by rank
-        self.agreed: set[int] = set()
-        self.buffers: dict[str, list[Buffer]] = {}
-        self.slots: dict[tuple[str, int, int], Slot] = {}
-
-    def release(self) -> None:
-        """Frees the windows now, though findings and reference cycles still reach their buffers."""
-        for buffers in self.buffers.values():
-            for buffer in buffers:
-                del buffer.array
-
-    def forget_changes(self) -> None:
-        """Only a deadlock's report needs them, and they form cycles that are slow to collect."""
-        for slot in self.slots.values():
-            slot.changes.clear()
-
-    def make_buffers(self, request: Allocation) -> list[Buffer]:
-        if request.name not in self.buffers:
-            try:
-                arrays = [np.zeros(request.shape, request.dtype) for _ in range(self.size)]
-            except (MemoryError, ValueError):
-                raise SetupError(
-                    f"window {request.name!r} needs {request.nbytes * self.size:,} bytes on "
-                    f"{self.size} ranks, more than this machine can give: make it smaller"
-                ) from None
-            if request.fill is not None and any(request.fill.tobytes()):
-                for array in arrays:
-                    array[...] = request.fill
-            self.buffers[request.name] = [Buffer(request, *each) for each in enumerate(arrays)]
-        return self.buffers[request.name]
+from ranks._sim.heap import Heap, new_buffers
+from ranks._sim.launch import Launch
+from ranks._sim.machine import NOT_THE_PROGRAMS, Machine
+from ranks._sim.memory import SimCounters, SimMemory
+from ranks._sim.operation import Batch, Operation
+from ranks._sim.process import Process
+from ranks._sim.sightings import Sightings
+from ranks._threads import Flag, Queue
 
 
 class SimBackend(Backend):
-    def __init__(self, machine: Machine, actor: Actor, heap: Heap) -> None:
-        per_node = machine.job.ranks_per_node or heap.size
-        super().__init__(actor.rank, tuple(rank // per_node for rank in range(heap.size)))
+    def __init__(self, machine: Machine, rank: int, heap: Heap) -> None:
+        size = machine.job.size
+        per_node = machine.job.ranks_per_node or size
+        super().__init__(rank, tuple(each // per_node for each in range(size)))
         self.machine = machine
-        self.actor = actor
-        self.heap = heap
-        self._allocations = 0
+        self._heap = heap
+        self._process = Process(machine, rank)
+        self._meetings: Counter[Hashable] = Counter()  # how many of each kind it has come to
+
+    def actor_for(self, program: Callable[[], Any]) -> Actor:
+        body = partial(self._live, program)
+        return self.machine.new_actor(self.rank, self.rank, self.running, body, self._switch_to)
 
     def clock(self) -> float:
-        return self.actor.seconds + time.perf_counter() - self.actor.resumed_at
+        actor = self._process.actor
+        return actor.seconds + time.perf_counter() - actor.resumed_at
 
-    def window(self, request: Allocation) -> Memory:
-        self._agree_on(request)
-        return _SimMemory(self, self.heap.make_buffers(request))
+    def team(self, members: tuple[int, ...]) -> Team:
+        call = self._process.operation("allocate", self._process.enter())
+        call.call, call.team = "team", Team(members, number=1)
+        meeting = self._next_meeting(frozenset(members))
+        self._heap.orders[meeting][self.rank] = members
+        self.machine.gather(self._process.actor, call, meeting, len(members))
+        require_one_order(self._heap.orders[meeting])
+        return Team(members, number=meeting[1])
 
-    def signal(self, request: Allocation) -> Counters:
-        self._agree_on(request)
-        return _SimCounters(self, request)
+    def window(self, team: Team, request: Allocation) -> Memory:
+        self._agree_on(team, request)
+        return SimMemory(self._process, self._heap.buffers(team, request))
 
-    def fence(self, queue: int) -> None:
-        operation = self.operation("fence", self.enter())
-        self.actor.queues[queue].fence()
+    def signal(self, team: Team, request: Allocation) -> Counters:
+        self._agree_on(team, request)
+        return SimCounters(self._process, request, team, self._heap.slots[team, request.name])
+
+    def fence(self, queue: Queue) -> None:
+        process = self._process
+        fence = process.operation("fence", process.enter())
+        fence.queue, fenced = queue, process.lanes(queue).fence()
+        self.machine.announce(fence)
+        if process.launch and fenced and isinstance(queue, int):
+            process.launch.note(fence, queue, fenced, fenced=True)
+
+    def quiet(self, queue: Queue | None) -> None:
+        process = self._process
+        quiet, queues = process.operation("quiet", process.enter()), process.actor.queues
+        if process.launch:
+            process.launch.catch_up(process.actor)
+        drained = [each for each in queues if queue in (each, None)]
+        quiet.queue = queue
+        quiet.behind = [batch for each in drained for batch in queues[each].everything()]
+        process.perform(quiet)
+        for each in drained:  # only now, since a core that is abandoned meanwhile must be drained
+            del queues[each]
+
+    def sync(self, team: Team) -> None:
+        process = self._process
+        sync = process.operation("sync", process.enter())
+        sync.team = team
+        if process.launch:
+            process.launch.require_its_turn(sync, team)
+        meeting = self._next_meeting(("sync", team))
+        self.machine.gather(process.actor, sync, meeting, len(team.members))
+
+    def idle(self) -> None:
+        process, ordering = self._process, self.machine.ordering
+        site, actor = process.enter(), process.actor
+        seen, actor.sightings = actor.sightings, Sightings()
+        copies = seen.copies.values()
+        incomplete = [batch for mark, batch in copies if not ordering.knows(actor.number, mark)]
+        idle = process.operation("stall" if incomplete else "idle", site)
+        idle.call, idle.behind = "idle", incomplete
+        if seen and not (incomplete or seen.is_outdated):
+            idle.is_ready, idle.watched = seen.has_news, seen.watched()
+        process.perform(idle)
+
+    def launch(self, kernel: Callable[[], Any], cores: int) -> list[Any]:
+        process = self._process
+        process.launch = launch = Launch(self.machine, process.actor, process.enter())
+        try:
+            return launch.run(kernel, cores)
+        finally:
+            process.launch = None
+
+    def scratch(self, request: Allocation) -> Memory:
+        self._process.enter()
+        buffers = new_buffers(request, (self.rank,))
+        self._launch.scratch[self._process.actor.number].append(buffers[self.rank])
+        return SimMemory(self._process, buffers)
+
+    def set_flag(self, flag: Flag) -> None:
+        process = self._process
+        operation = process.operation("set_flag", process.enter())
+        operation.flag = flag
+        self._launch.flags[operation.actor][flag] = self._covered_by(flag)
         self.machine.announce(operation)
 
-    def quiet(self, queue: int | None) -> None:
-        operation, queues = self.operation("quiet", self.enter()), self.actor.queues
-        drained = [queues.pop(each) for each in list(queues) if queue in (each, None)]
-        operation.behind = [batch for each in drained for batch in each.everything()]
-        self.perform(operation)
+    def wait_flag(self, flag: Flag) -> None:
+        wait = self._process.operation("wait_flag" if flag.dst else "quiet", self._process.enter())
+        wait.call = "wait_flag"
+        self._wait_for(wait, flag, self._launch.flags[wait.actor].pop(flag, None))
 
-    def sync(self) -> None:
-        self.perform(self.operation("sync", self.enter()))
+    def order(self, flag: Flag) -> None:
+        wait = self._process.operation("wait_flag" if flag.dst else "quiet", self._process.enter())
+        wait.call = "order"
+        self._wait_for(wait, flag, self._covered_by(flag))
 
-    def enter(self) -> Site:
-        """Begins a call."""
-        site = caller(self.phase, ours=3)  # this, a backend's method, and the public one
-        self.machine.count_call(self.actor, site)
-        return site
+    def sync_cores(self) -> None:
+        process, launch = self._process, self._launch
+        sync = process.operation("sync", process.enter())
+        sync.call = "core.sync"
+        self.machine.gather(process.actor, sync, launch, len(launch.cores))
 
-    def operation(self, verb: Verb, site: Site) -> Operation:
-        return self.machine.operation(self.actor, verb, site)
+    @property
+    def _launch(self) -> Launch:
+        assert self._process.launch
+        return self._process.launch
 
-    def issue(
-        self, operation: Operation, queue: int, after: Batch | None = None, own: Batch | None = None
-    ) -> None:
-        """A `put_signal`'s put has a batch of its `own`, which its signal lands `after`."""
-        line = self.actor.queues[queue]
-        operation.queue = queue
-        operation.behind = (after,) if after else line.ahead_of(operation.peer)
-        self.machine.issue(self.actor, operation, own or line.batch_for(operation.peer))
+    def _covered_by(self, flag: Flag) -> Batch | None:
+        """What the core does at once comes before all that it issues later, with no flag."""
+        return self._process.lanes(flag.src).set_flag() if flag.src else None
 
-    def perform(self, *operations: Operation) -> None:
-        self.machine.perform(self.actor, list(operations))
+    def _wait_for(self, wait: Operation, flag: Flag, covered: Batch | None) -> None:
+        wait.flag = flag
+        if flag.dst:
+            self._process.lanes(flag.dst).wait_flag(covered)
+            self.machine.announce(wait)
+        else:
+            wait.behind = (covered,) if covered else ()
+            self._process.perform(wait)
 
-    def _agree_on(self, request: Allocation) -> None:
-        number, heap = self._allocations, self.heap
-        self._allocations += 1
-        if number == len(heap.requests):
-            heap.requests.append({})
-        heap.requests[number][self.rank] = request
-        self.perform(self.operation("allocate", self.enter()))
-        if number not in heap.agreed:
-            require_agreement([heap.requests[number][rank] for rank in range(heap.size)])
-            heap.agreed.add(number)
+    def _next_meeting(self, kind: Hashable) -> tuple[Hashable, int]:
+        self._meetings[kind] += 1
+        return kind, self._meetings[kind]
 
+    def _agree_on(self, team: Team, request: Allocation) -> None:
+        process, requests = self._process, self._heap.requests
+        call = process.operation("allocate", process.enter())
+        call.team, meeting = team, self._next_meeting(("allocate", team))
+        requests[meeting][self.rank] = request
+        self.machine.gather(process.actor, call, meeting, len(team.members))
+        if meeting in requests:
+            require_agreement(team, [requests[meeting][rank] for rank in team.members])
+            del requests[meeting]
 
-class _SimMemory(Memory):
-    def __init__(self, backend: SimBackend, buffers: list[Buffer]) -> None:
-        self._backend = backend
-        self._buffers = buffers
+    def _switch_to(self, actor: Actor) -> None:
+        self._process.actor, self.running = actor, actor.thread
 
-    def load(self, peer: int, region: Region, out: Array) -> None:
-        load = self._access("load", peer, region, out)
-        load.call = "read" if peer == load.rank else "get"
-        self._backend.perform(load)
-
-    def lend(self, region: Region, rows: Array) -> Loan:
-        backend = self._backend
-        return SimLoan(backend.machine, backend.actor, self._buffers[backend.rank], region, rows)
-
-    def store(self, region: Region, payload: Payload) -> None:
-        store = self._access("store", self._backend.rank, region, payload.snapshot())
-        store.call = "write"
-        self._backend.perform(store)
-
-    def put(
-        self, peer: int, region: Region, payload: Payload, queue: int, then: Update | None
-    ) -> None:
-        put = self._access("put", peer, region, payload.snapshot())
-        put.call = "put_signal" if then else "put"
-        data = Batch() if then else None
-        self._backend.issue(put, queue, own=data)
-        if then:
-            assert isinstance(then.counters, _SimCounters)
-            then.counters.issue(put.site, peer, then, queue, data)
-
-    def _access(self, verb: Verb, peer: int, region: Region, data: Array) -> Operation:
-        operation = self._backend.operation(verb, self._backend.enter())
-        operation.peer = peer
-        operation.buffer = self._buffers[peer]
-        operation.region = region
-        operation.data = data
-        return operation
-
-
-class _SimCounters(Counters):
-    def __init__(self, backend: SimBackend, request: Allocation) -> None:
-        assert request.fill is not None
-        self._backend = backend
-        self._request = request
-        self._initial = np.broadcast_to(request.fill, request.shape)
-
-    def update(self, peer: int, update: Update, queue: int) -> None:
-        self.issue(self._backend.enter(), peer, update, queue, None)
-
-    def issue(self, site: Site, peer: int, update: Update, queue: int, data: Batch | None) -> None:
-        for operation in self._operations(update.op, site, peer, update.slots, update.values):
-            if data:
-                operation.call = "put_signal"
-            self._backend.issue(operation, queue, after=data)
-
-    def fetch_add(self, peer: int, slots: Slots, values: Values) -> Array:
-        return self._in_turn("fetch_add", peer, slots, values)
-
-    def compare_swap(self, peer: int, slots: Slots, expected: Values, values: Values) -> Array:
-        return self._in_turn("compare_swap", peer, slots, values, expected)
-
-    def read(self, slots: Slots) -> Array:
-        return self._in_turn("read", self._backend.rank, slots, np.zeros_like(slots))
-
-    def write(self, slots: Slots, values: Values) -> None:
-        self._in_turn("write", self._backend.rank, slots, values)
-
-    def wait(self, slots: Slots, cmp: str, values: Values) -> Array:
-        site = self._backend.enter()
-        waits = list(self._operations("wait", site, self._backend.rank, slots, values))
-        for wait in waits:
-            wait.conditions = (Condition(wait.slot, cmp, wait.value),)
-        self._backend.perform(*waits)
-        return np.array([wait.before for wait in waits], self._request.dtype)
-
-    def wait_any(self, slots: Slots, cmp: str, values: Values) -> Slots:
-        wait = self._backend.operation("wait_any", self._backend.enter())
-        wait.conditions = tuple(
-            Condition(self._slot(wait.rank, index), cmp, value)
-            for index, value in zip(slots.tolist(), values.tolist(), strict=True)
-        )
-        self._backend.perform(wait)
-        return np.array(sorted(slot.index for slot in wait.observed), np.intp)
-
-    def _in_turn(
-        self, verb: Verb, peer: int, slots: Slots, values: Values, expected: Values | None = None
-    ) -> Array:
-        seen: list[int] = []
-        for operation in self._operations(verb, self._backend.enter(), peer, slots, values):
-            if expected is not None:
-                operation.expected = int(expected[len(seen)])
-            operation.slots_in_call = len(slots)
-            self._backend.perform(operation)
-            seen.append(operation.before)
-        return np.array(seen, self._request.dtype)
-
-    def _operations(
-        self, verb: Verb, site: Site, peer: int, slots: Slots, values: Values
-    ) -> Iterator[Operation]:
-        for index, value in zip(slots.tolist(), values.tolist()):  # noqa: B905  (strict is slow)
-            operation = self._backend.operation(verb, site)
-            operation.peer = peer
-            operation.slot = self._slot(peer, index)
-            operation.value = value
-            yield operation
-
-    def _slot(self, rank: int, index: int) -> Slot:
-        slots, address = self._backend.heap.slots, (self._request.name, rank, index)
-        if not (slot := slots.get(address)):
-            slot = slots[address] = Slot(self._request, rank, index, int(self._initial[index]))
-        return slot
+    def _live(self, program: Callable[[], Any]) -> None:
+        machine, actor = self.machine, self._process.actor
+        try:
+            actor.result = program()
+        except NOT_THE_PROGRAMS:
+            raise
+        except BaseException as error:
+            if not machine.over:
+                actor.error = error
+                machine.fail(actor.rank, error)
+        else:
+            actor.finished = not machine.over
+        finally:
+            actor.stop_observing()
+        actor.end_loans()

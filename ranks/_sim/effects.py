@@ -1,6 +1,29 @@
 """What each operation does to memory."""
 
+import numpy as np
+
+from ranks._backend import Array
+from ranks._comparisons import COMPARISONS
 from ranks._sim.operation import Change, Location, Operation
+
+
+def fetch(operation: Operation) -> None:
+    """Gives an operation its data or value, from its sources as they are now."""
+    assert operation.sources
+    operation.observed = operation.sources.slots
+    result = operation.sources.evaluate()
+    if operation.selection is not None:
+        result = result.reshape(-1)[operation.selection]
+    if operation.does.on == "signal":
+        operation.value = int(result)
+    else:
+        operation.data = result
+
+
+def compares_true(wait: Operation, values: Array, wanted: Array) -> bool:
+    """Whether these values of a window would satisfy a wait that wants those."""
+    with np.errstate(all="ignore"):  # NaN is a usual fill
+        return bool(COMPARISONS[wait.cmp](values, wanted).all())
 
 
 def apply(operation: Operation) -> Location | None:
@@ -36,12 +59,20 @@ def _pass_wait(wait: Operation) -> None:
 
 
 def _apply_to_window(operation: Operation) -> Location | None:
-    buffer = operation.buffer
-    assert operation.data is not None
-    if not operation.does.writes:
-        operation.region.copy_from(buffer.array, operation.data)
+    buffer, data, key = operation.buffer, operation.data, operation.region.key
+    if data is None:  # its `via` has raised
         return None
-    buffer.array[operation.region.key] = operation.data
+    if not operation.does.writes:
+        operation.region.copy_from(buffer.array, data)
+        return None
+    if operation.sources or buffer.is_flat or buffer.is_scratch:
+        # A polling loop may store the same bytes in each turn, and that is no news.
+        before = buffer.array[key]
+        if buffer.is_flat:
+            operation.overwritten = before
+        if before.tobytes() == data.tobytes():
+            return None
+    buffer.array[key] = data
     buffer.value += 1
     return buffer
 
@@ -51,7 +82,7 @@ def _apply_to_slot(operation: Operation) -> Location | None:
     operation.before = slot.value
     if operation.does.observes:
         operation.observed = (slot,)
-    if not operation.does.writes:
+    if not operation.does.writes and operation.rank == slot.rank:
         slot.polled_at = operation.time
     result = exact_result(operation, slot.value)
     if result is None:

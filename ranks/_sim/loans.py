@@ -40,7 +40,8 @@ class SimLoan(Loan):
             self._buffer,
             self._region,
         )
+        read.core = actor.thread.core
         machine.still_reading(read)
         if self._buffer.array[self._region.key].tobytes() != self._bytes:
             error = changed_on_loan(self._buffer.name)
-            machine.fail(actor, RuntimeError(f"{error} ({self._site})"))
+            machine.fail(actor.rank, RuntimeError(f"{error} ({self._site})"))

@@ -1,8 +1,7 @@
 """One run of a program: the loop that lets a scheduler choose each step."""
 
-import copy
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, Literal
 
 import greenlet
@@ -11,53 +10,80 @@ from ranks._findings import SetupError
 from ranks._job import Job
 from ranks._sim import effects, queues
 from ranks._sim.actor import Actor
-from ranks._sim.listener import Listener
-from ranks._sim.operation import Batch, Key, Location, Operation
+from ranks._sim.agenda import Agenda
+from ranks._sim.listener import Listener, Ordering
+from ranks._sim.operation import Batch, Operation
 from ranks._sim.policies import Scheduler
 from ranks._sim.polling import weight_of
 from ranks._sim.verbs import Verb
 from ranks._site import Site
+from ranks._threads import Thread
 
 MOST_FUTILE_LOADS = 1000
 _CALLS_AFTER_AN_ERROR = 20_000  # the verdict is in, so the rest need not run to the step limit
 
 Ending = Literal["finished", "stuck", "step limit", "abandoned"]
+# These end the run itself, and are no error of the program's.
+NOT_THE_PROGRAMS = (KeyboardInterrupt, SetupError, greenlet.GreenletExit)
 
 
 class Machine:
-    """Runs every rank of a job to the end under one scheduler, and tells the listeners."""
+    """Runs every actor of a job to the end under one scheduler, and tells the listeners."""
 
-    def __init__(self, job: Job, scheduler: Scheduler, listeners: Sequence[Listener]) -> None:
+    def __init__(
+        self, job: Job, scheduler: Scheduler, ordering: Ordering, listeners: Sequence[Listener]
+    ) -> None:
         self.job = job
-        self.actors = [Actor(rank, rank, scheduler.poller()) for rank in range(job.size)]
+        self.ordering = ordering
+        self.listeners = listeners
+        self.actors: dict[int, Actor] = {}
+        self.agenda = Agenda(scheduler)
         self.max_steps = job.max_steps
         self.calls = 0
         self.now = 0
         self.errors: list[tuple[int, int, BaseException]] = []  # rank, time and exception
+        self.over = False
         self._scheduler = scheduler
-        self._listeners = listeners
-        self._enabled: dict[Key, Operation] = {}
-        self._parked: dict[Operation, None] = {}  # polls that are held back for want of news
-        self._gathering: dict[str, list[Operation]] = {"sync": [], "allocate": []}
+        self._gathering: dict[Hashable, list[Operation]] = {}
         self._loop = greenlet.getcurrent()
-        self._over = False
 
-    def run(self, start: Callable[[Actor], Any]) -> Ending:
-        """`start` makes the first argument of the program for one rank."""
+    def run(self, programs: Iterable[Actor]) -> Ending:
+        """Each of `programs` is started before the next is asked for."""
         try:
-            for actor in self.actors:
-                actor.greenlet = greenlet.greenlet(self._live)
-                self._resume(actor, actor, start(actor), copy.deepcopy(self.job.args))
+            for actor in programs:
+                self._resume(actor)
             return self._take_steps()
         finally:
-            self._unwind()
+            self.over = True
+            for actor in reversed(self.actors.values()):  # cores before the programs they are in
+                self.unwind(actor)
 
-    # Called by ranks.
+    def new_actor(
+        self,
+        number: int,
+        rank: int,
+        thread: Thread,
+        body: Callable[[], Any],
+        resumed: Callable[[Actor], None],
+    ) -> Actor:
+        """`resumed` is called whenever the actor is about to run."""
+        actor = Actor(number, rank, self._scheduler.poller(number), thread, resumed)
+        actor.greenlet = greenlet.greenlet(body, self._loop)
+        if earlier := self.actors.get(number):
+            actor.operations = earlier.operations
+            actor.in_flight, actor.bytes_in_flight = earlier.in_flight, earlier.bytes_in_flight
+        self.actors[number] = actor
+        return actor
+
+    # Called by actors.
 
     def operation(self, actor: Actor, verb: Verb, site: Site) -> Operation:
         actor.operations += 1
         self.now += 1
-        return Operation(verb, (actor.number, actor.operations), actor.rank, site, self.now)
+        operation = Operation(verb, (actor.number, actor.operations), actor.rank, site, self.now)
+        if actor.launch:
+            operation.core, operation.launch = actor.thread.core, actor.launch
+        return operation
 
     def count_call(self, actor: Actor, site: Site) -> None:
         if greenlet.getcurrent() is not actor.greenlet:
@@ -65,13 +91,12 @@ class Machine:
                 f"rank {actor.rank}'s handle was used outside that rank: "
                 "a rank is one thread of control, and ends when its program returns"
             )
-        if self._over:
-            self._loop.switch()  # it caught the exception that was to end it; never come back
+        if self.over or actor.thread.ended:
+            self.suspend(actor)  # it caught the exception that was to end it; never come back
         actor.last_site = site
         self.calls += 1
         if self.calls > self.max_steps:
-            actor.stop_observing()
-            self._loop.switch()
+            self.suspend(actor)
         elif actor.must_stall:
             stall = self.operation(actor, "stall", site)
             stall.behind = [batch for each in actor.queues.values() for batch in each.everything()]
@@ -82,71 +107,141 @@ class Machine:
         operation.batch = batch
         batch.obstacles += 1
         actor.count_in_flight(operation, 1)
-        actor.poller.record(operation)
-        actor.polls_alone = actor.futile_loads = 0
-        for listener in self._listeners:
+        if operation.does.reads:
+            operation.awaited_news = actor.poller.before_a_copy(operation)
+        else:
+            actor.poller.record(operation)
+            if not operation.is_private:
+                actor.polls_alone = actor.futile_loads = 0
+        for listener in self.listeners:
             listener.issued(operation)
-        queues.hold_back(operation)
-        if not operation.obstacles:
-            self._enable(operation)
+        self.agenda.add(operation)
+
+    def join(self, batches: Iterable[Batch | None]) -> Batch | None:
+        """One batch that lands when all of these have."""
+        parts = [batch for batch in dict.fromkeys(batches) if batch]
+        if len(parts) < 2:
+            return parts[0] if parts else None
+        joined = Batch()
+        queues.hold_back(joined, parts)
+        for listener in self.listeners:
+            listener.joined(joined, parts)
+        return joined
 
     def announce(self, operation: Operation) -> None:
-        """Tells of an operation that touches no memory and never blocks, and so is no step."""
+        """Tells of an operation that is no step."""
         operation.time = self.now
-        for listener in self._listeners:
+        for listener in self.listeners:
             listener.happened(operation)
 
     def still_reading(self, load: Operation) -> None:
         self.now += 1
         load.time = self.now
-        for listener in self._listeners:
+        for listener in self.listeners:
             listener.still_reading(load)
 
     def is_running(self, actor: Actor) -> bool:
-        """False if a rank's clean-up is run by another's garbage collection, or after the end."""
-        return greenlet.getcurrent() is actor.greenlet and not self._over
+        """False if its clean-up is run by another's garbage collection, or after its end."""
+        return greenlet.getcurrent() is actor.greenlet and not (self.over or actor.thread.ended)
 
-    def fail(self, actor: Actor, error: BaseException) -> None:
-        self.errors.append((actor.rank, self.now, error))
+    def fail(self, rank: int, error: BaseException) -> None:
+        self.errors.append((rank, self.now, error))
         self.max_steps = min(self.max_steps, self.calls + _CALLS_AFTER_AN_ERROR)
 
     def perform(self, actor: Actor, operations: list[Operation]) -> None:
-        """Blocks the calling rank until all the operations have happened, in any order."""
+        """Blocks the calling actor until all the operations have happened, in any order."""
         poller = actor.poller
         if poller.observer:
             poller.observer.pause()
-        for listener in self._listeners:
-            listener.blocked(operations)
-        for operation in operations:
-            actor.pending[operation] = None
-            if operation.does.blocks_until == "gathered":
-                self._gather(operation)
-                continue
-            if len(operations) == 1 and operation.does.reads:
-                operation.awaited_news = poller.awaited_news(operation)
-            queues.hold_back(operation)
-            for location in _watched_by(operation):
-                location.watchers[operation] = None
-            self._reconsider(operation)
+        first = operations[0]
+        if first.does.reads and len(operations) == 1 and not first.is_private:
+            first.awaited_news = poller.awaited_news(first)
+        self.submit(actor, operations)
         self._loop.switch()
         if poller.observer:
             poller.observer.resume()
 
+    def perform_within(self, actor: Actor, waits: list[Operation], timeout: float | None) -> bool:
+        """As `perform`, but returns False if the time runs out first."""
+        if timeout is None:
+            self.perform(actor, waits)
+            return True
+        alarm = self.operation(actor, "timeout", waits[0].site)
+        actor.alarm = alarm
+        self.agenda.set_alarm(alarm, timeout)
+        self.perform(actor, waits)
+        self.agenda.clear_alarm(alarm)
+        actor.alarm = None
+        return alarm.time < 0
+
+    def gather(self, actor: Actor, operation: Operation, meeting: Hashable, size: int) -> None:
+        """Blocks until `size` actors have come to the same meeting."""
+        arrived = self._gathering.setdefault(meeting, [])
+        arrived.append(operation)
+        actor.stop_observing()
+        actor.pending[operation] = None
+        for listener in self.listeners:
+            listener.blocked([operation])
+        if len(arrived) == size:
+            del self._gathering[meeting]
+            for listener in self.listeners:
+                listener.gathered(arrived)
+            for each in arrived:
+                if each in self.actors[each.actor].pending:  # its core may have been abandoned
+                    self.agenda.add(each)
+        self._loop.switch()
+
+    def submit(self, actor: Actor, operations: list[Operation]) -> None:
+        """The actor is to go on once all the operations have happened."""
+        for listener in self.listeners:
+            listener.blocked(operations)
+        for operation in operations:
+            actor.pending[operation] = None
+            self.agenda.add(operation)
+
+    def cancel(self, actor: Actor) -> None:
+        """Drops all that the actor is blocked on."""
+        operations = list(actor.pending)
+        actor.pending.clear()
+        for operation in operations:
+            self.agenda.remove(operation)
+        if actor.alarm:
+            self.agenda.clear_alarm(actor.alarm)
+        for listener in self.listeners:
+            listener.cancelled(operations)
+
+    def suspend(self, actor: Actor) -> None:
+        """Stops the calling actor until something is submitted for it, if ever."""
+        actor.stop_observing()
+        assert actor.greenlet.parent is not None
+        actor.greenlet.parent.switch()
+
+    def unwind(self, actor: Actor) -> None:
+        """Ends an actor where it stands, and lets its `finally` blocks run."""
+        if actor.greenlet:  # true while it is started and unfinished
+            actor.resumed(actor)
+            actor.greenlet.parent = greenlet.getcurrent()
+            actor.greenlet.throw()
+
     # The loop.
 
     def _take_steps(self) -> Ending:
+        agenda, enabled = self.agenda, self.agenda.enabled
         while self.calls <= self.max_steps:
-            if self._enabled:
-                operation = self._scheduler.pick(self._enabled)
+            if enabled:
+                operation = self._scheduler.pick(enabled)
                 if operation is None:
                     return "abandoned"
-                del self._enabled[operation.key]
-                if operation.verb != "quiet":  # whatever it completes has counted already
+                del enabled[operation.key]
+                # Whatever a quiet completes has counted already.
+                if operation.verb != "quiet" and not operation.is_private:
                     actor = self.actors[operation.actor]
                     actor.polls_alone = actor.futile_loads = 0
-            elif not (operation := self._futile_poll()):
-                return "finished" if all(t.finished for t in self.actors) else "stuck"
-            self._step(operation)
+                self._step(operation)
+            elif poll := self._futile_poll():
+                self._step(poll)
+            elif not agenda.ring_alarms():
+                return "finished" if all(a.finished for a in self.actors.values()) else "stuck"
         return "step limit"
 
     def _futile_poll(self) -> Operation | None:
@@ -155,107 +250,70 @@ class Machine:
         All get their thousand polls first. Only then do those go on whose polls changed a counter,
         as when a lock is taken again and again.
         """
-        actors, most = self.actors, MOST_FUTILE_LOADS
-        poll = next((p for p in self._parked if actors[p.actor].polls_alone < most), None)
+        actors, most, parked = self.actors, MOST_FUTILE_LOADS, self.agenda.worth_a_poll()
+        poll = next((p for p in parked if actors[p.actor].polls_alone < most), None)
         if not poll:
-            poll = next((p for p in self._parked if actors[p.actor].futile_loads < most), None)
-            if not poll:
+            poll = next((p for p in parked if actors[p.actor].futile_loads < most), None)
+            if not poll or self.agenda.has_alarms:
                 return None
-            for listener in self._listeners:
+            for listener in self.listeners:
                 listener.prolonged()
         actors[poll.actor].polls_alone += weight_of(poll)
         actors[poll.actor].futile_loads += weight_of(poll)
-        del self._parked[poll]
+        del self.agenda.parked[poll]
         return poll
 
     def _step(self, operation: Operation) -> None:
-        actor = self.actors[operation.actor]
+        actor, agenda, does = self.actors[operation.actor], self.agenda, operation.does
         self.now += 1
         operation.time = self.now
-        if operation.conditions or operation.awaited_news:
-            for location in _watched_by(operation):
-                location.watchers.pop(operation, None)
+        if does.blocks_until or operation.awaited_news:
+            agenda.stop_watching(operation)
+        elif operation is actor.alarm:
+            agenda.silence_alarms()
+            self.cancel(actor)
+            actor.pending[operation] = None
+            for listener in self.listeners:
+                listener.blocked([operation])
+        if does.lands_later:
+            actor.count_in_flight(operation, -1)
+        if operation.sources:
+            self._fetch(operation)
         changed = effects.apply(operation)
-        for listener in self._listeners:
+        if does.observes:
+            actor.note_sightings(operation)
+        for listener in self.listeners:
             listener.happened(operation)
         if changed:
             for watcher in changed.watchers:
-                self._reconsider(watcher)
-        if operation.does.lands_later:
-            actor.count_in_flight(operation, -1)
-            for released in queues.land(operation):
-                self._enable(released)
-        else:
+                agenda.reconsider(watcher)
+            if operation.is_private:
+                actor.polls_alone = actor.futile_loads = 0
+        if does.reads or not does.lands_later:
             actor.poller.record(operation)
-            if operation.alters_its_slot:
-                actor.futile_loads = 0
-            del actor.pending[operation]
         operation.data, operation.behind = None, ()
-        if not operation.does.lands_later and not actor.pending:
+        if does.lands_later:
+            for released in queues.land(operation):
+                agenda.release(released)
+            return
+        if operation.alters_its_slot:
+            actor.futile_loads = 0
+        del actor.pending[operation]
+        if not actor.pending:
             self._resume(actor)
 
-    def _reconsider(self, operation: Operation) -> None:
-        """Files an actor's pending operation as enabled, parked or blocked."""
-        conditions = operation.conditions
-        possible = not operation.obstacles and (
-            not conditions or any(c.holds_for(c.slot.value) for c in conditions)
-        )
-        news = operation.awaited_news
-        worthwhile = not news or any(location.value != seen for location, seen in news)
-        if possible and not worthwhile:
-            self._parked[operation] = None
-        else:
-            self._parked.pop(operation, None)
-        if not (possible and worthwhile):
-            if self._enabled.pop(operation.key, None):
-                self._scheduler.withdraw(operation)
-        elif operation.key not in self._enabled:
-            self._enable(operation)
-
-    def _enable(self, operation: Operation) -> None:
-        self._enabled[operation.key] = operation
-        self._scheduler.offer(operation)
-
-    def _gather(self, operation: Operation) -> None:
-        arrived = self._gathering[operation.verb]
-        arrived.append(operation)
-        if len(arrived) == self.job.size:
-            self._gathering[operation.verb] = []
-            for listener in self._listeners:
-                listener.gathered(arrived)
-            for each in arrived:
-                self._enable(each)
-
-    # Greenlets.
-
-    def _live(self, actor: Actor, rank: Any, args: Sequence[Any]) -> None:
+    def _fetch(self, operation: Operation) -> None:
+        """The program is not running when a copy lands, so an error of `via` is the run's."""
         try:
-            actor.result = self.job.call(rank, args)
-        except (KeyboardInterrupt, SetupError, greenlet.GreenletExit):
+            effects.fetch(operation)
+        except NOT_THE_PROGRAMS:
             raise
         except BaseException as error:
-            if not self._over:
-                actor.error = error
-                self.fail(actor, error)
-        else:
-            actor.finished = not self._over
-        finally:
-            actor.stop_observing()
-        for loan in list(actor.loans):
-            loan.break_off()
+            error.add_note(f"when the {operation.call} at {operation.site} landed")
+            self.fail(operation.rank, error)
 
-    def _resume(self, actor: Actor, *arguments: Any) -> None:
+    def _resume(self, actor: Actor) -> None:
+        actor.resumed(actor)
         actor.resumed_at = time.perf_counter()
-        actor.greenlet.switch(*arguments)
+        actor.greenlet.switch()
         actor.seconds += time.perf_counter() - actor.resumed_at
-
-    def _unwind(self) -> None:
-        self._over = True
-        for actor in self.actors:
-            if getattr(actor, "greenlet", None):  # true while it is started and unfinished
-                actor.greenlet.throw()
-
-
-def _watched_by(operation: Operation) -> list[Location]:
-    locations: list[Location] = [condition.slot for condition in operation.conditions]
-    return locations + [location for location, _ in operation.awaited_news]

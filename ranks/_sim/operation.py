@@ -1,16 +1,18 @@
 """The simulator's nouns: operations, and the memory that they act on."""
 
+import math
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from ranks._backend import Allocation, Array
+from ranks._backend import Allocation, Array, Slots, Team
 from ranks._comparisons import COMPARISONS
 from ranks._region import Region
 from ranks._sim.verbs import MEANINGS, Verb
 from ranks._site import Site
+from ranks._threads import Flag, Queue
 
 # Names an operation across runs of one program: the number of its actor, and its number there.
 Key = tuple[int, int]
@@ -19,15 +21,30 @@ _REMEMBERED_CHANGES = 64
 
 
 class Buffer:
-    """One rank's copy of a window."""
+    """One rank's copy of a window, or a core's scratch.
+
+    A unit of `atomic_bytes` may end within a row, so such a window is kept flat, and its regions
+    list elements where those of other windows list rows.
+    """
 
     def __init__(self, request: Allocation, rank: int, array: Array) -> None:
         self.request = request
         self.name = request.name
         self.rank = rank
-        self.array = array
+        self.is_flat = bool(request.unit_bytes)
+        self.is_scratch = request.kind == "scratch"
+        self.array = array.reshape(-1) if self.is_flat else array
+        self.shape = self.array.shape
         self.value = 0  # the number of writes so far, by which a poller notices news
         self.watchers: dict[Operation, None] = {}
+
+    def __str__(self) -> str:
+        return f"{self.request.kind} {self.name!r}"
+
+    def rows_of(self, positions: Slots) -> list[int]:
+        """The user's rows, for the row numbers of a region."""
+        per_row = math.prod(self.request.shape[1:]) if self.is_flat else 1
+        return list((positions // per_row).tolist())
 
 
 class Change(NamedTuple):
@@ -40,6 +57,7 @@ class Slot:
     """One counter on one rank."""
 
     def __init__(self, request: Allocation, rank: int, index: int, value: int) -> None:
+        self.request = request
         self.name = request.name
         self.dtype: np.dtype[Any] = request.dtype
         self._values = 1 << 8 * self.dtype.itemsize
@@ -51,6 +69,7 @@ class Slot:
         self.senders: set[int] = set()
         self.seen_at = 0  # when a wait on it last returned
         self.polled_at = 0  # when its own rank last read it
+        self.line: Hashable = None  # what it shares with the other slots of its line, if it has one
         self.watchers: dict[Operation, None] = {}
 
     def __str__(self) -> str:
@@ -72,6 +91,18 @@ class Condition(NamedTuple):
         return bool(COMPARISONS[self.cmp](value, self.wanted))
 
 
+class Sources(NamedTuple):
+    """What an operation reads when it lands. `evaluate` gives its data, from memory as it is."""
+
+    parts: tuple[tuple[Buffer, Region], ...]
+    slots: tuple[Slot, ...]
+    evaluate: Callable[[], Array]
+
+    def remote_rank(self, own: int) -> int | None:
+        ranks = [buffer.rank for buffer, _ in self.parts] + [slot.rank for slot in self.slots]
+        return next((rank for rank in ranks if rank != own), None)
+
+
 class Batch:
     """Operations in flight that others wait for together, such as those before a fence.
 
@@ -82,8 +113,8 @@ class Batch:
     __slots__ = ("__weakref__", "obstacles", "waiters")
 
     def __init__(self) -> None:
-        self.obstacles = 0  # its operations that have not landed
-        self.waiters: list[Operation] = []
+        self.obstacles = 0  # its operations, or the batches that it joins, yet to land
+        self.waiters: list[Operation | Batch] = []
 
 
 class Operation:
@@ -95,7 +126,13 @@ class Operation:
     peer: int = -1
     time: int = -1  # the step at which it happened or landed; -1 until then
 
-    queue: int | None = 0  # None: a `quiet` on every queue
+    core: int | None = None  # its actor's index in a launch
+    launch: Hashable = None  # that launch
+    call_id: int = 0  # the same for the operations of one call, where their order does not matter
+
+    queue: Queue | None = 0  # None: a `quiet` on every queue
+    flag: Flag | None = None
+    team: Team | None = None  # of a collective call; None for `core.sync`
     batch: Batch  # the one that it belongs to, until it lands
     behind: Sequence[Batch] = ()  # what must land before it
     obstacles: int = 0  # how many of those have not
@@ -103,6 +140,10 @@ class Operation:
     buffer: Buffer
     region: Region
     data: Array | None = None  # what a put or store carries, or what a load fills
+    sources: Sources | None = None
+    selection: Slots | int | None = None  # its own part of what `sources` gives, once flattened
+    overwritten: Array | None = None  # what a store to a flat window found there
+    is_private: bool = False  # whether it touches only scratch
 
     slot: Slot
     value: int = 0
@@ -113,8 +154,15 @@ class Operation:
     conditions: tuple[Condition, ...] = ()
     observed: tuple[Slot, ...] = ()
 
+    cmp: str = ""  # of a wait on a window, which compares with `wanted`
+    wanted: Array
+    # Such a wait, or an `idle`, is blocked until `is_ready` gives true. It looks at `watched`.
+    is_ready: Callable[[], bool] | None = None
+    watched: tuple[tuple[Location, Region | None], ...] = ()
+
     # A repeated poll is parked until one of these no longer has the value beside it.
     awaited_news: tuple[tuple[Location, int], ...] = ()
+    repeats_for_ever: bool = False  # whether that is proved, unless news comes
 
     def __init__(self, verb: Verb, key: Key, rank: int, site: Site, time: int) -> None:
         self.verb = verb
@@ -133,8 +181,13 @@ class Operation:
 
     @property
     def locations(self) -> tuple[Location, ...]:
+        """What it polls, or else what it acts on."""
         if self.conditions:
             return tuple(condition.slot for condition in self.conditions)
+        if self.sources and self.does.reads:
+            return self.sources.slots
         if self.does.on == "window":
             return (self.buffer,)
-        return (self.slot,) if self.does.on == "signal" else ()
+        if self.does.on == "signal":
+            return (self.slot,)
+        return tuple(location for location, _ in self.watched)

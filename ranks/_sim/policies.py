@@ -19,7 +19,7 @@ class Scheduler(ABC):
     long_spins = 0
     updates_are_news = False
 
-    def poller(self) -> Poller:
+    def poller(self, actor: int) -> Poller:
         return Poller(
             self.patience, long_spins=self.long_spins, updates_are_news=self.updates_are_news
         )

@@ -24,11 +24,17 @@ def weight_of(poll: Operation) -> float:
 def question(operation: Operation) -> Hashable:
     """What a poll asks. Two polls with the same question and answer are the same poll."""
     site = operation.site.innermost  # so that hiding a helper changes no schedule
+    if operation.sources:
+        return site, operation.sources.slots, _where(operation)
     if operation.does.on == "window":
-        rows, columns = operation.region.rows, operation.region.columns
-        where = str(rows) if isinstance(rows, slice) else rows.tobytes()
-        return site, operation.buffer, where, *(part.start for part in columns)
+        return site, _where(operation)
     return site, operation.conditions or operation.slot, operation.value
+
+
+def _where(operation: Operation) -> Hashable:
+    rows, columns = operation.region.rows, operation.region.columns
+    where = str(rows) if isinstance(rows, slice) else rows.tobytes()
+    return operation.buffer, where, *(part.start for part in columns)
 
 
 def sighting(operation: Operation) -> Sighting:
@@ -70,9 +76,22 @@ class Poller:
             return ()
         return tuple((dict(last) | self._watched).items())
 
+    def before_a_copy(self, copy: Operation) -> Sighting:
+        """As `awaited_news`, for a copy from a signal, which its actor does not wait for."""
+        if self.observer:
+            self.observer.pause()
+        news = self.awaited_news(copy)
+        if self.observer:
+            self.observer.resume()
+        return news
+
     def record(self, operation: Operation) -> None:
         """Takes note of whatever the rank has just done or issued."""
-        if not operation.does.reads:
+        if not operation.does.reads or operation.is_private:
+            if operation.watched:  # an `idle` has given way itself, and has had its news
+                self._answers.clear()
+                self._watched.clear()
+                self._stale_polls = 0
             return
         asked, answer = question(operation), sighting(operation)
         is_news = self._updates_are_news and operation.alters_its_slot

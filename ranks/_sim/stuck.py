@@ -4,20 +4,32 @@ from collections import defaultdict
 
 from ranks import _deadlock as deadlock
 from ranks._sim.actor import Actor
+from ranks._sim.launch import Launch
 from ranks._sim.machine import MOST_FUTILE_LOADS, Machine
-from ranks._sim.operation import Change, Operation, Slot
+from ranks._sim.operation import Buffer, Change, Operation, Slot
+from ranks._wording import thread_name
 
 
 class Standstill:
     """A run in which no rank can move."""
 
     def __init__(self, machine: Machine, slots: list[Slot]) -> None:
-        self._actors = machine.actors
+        self._size = machine.job.size
         self._senders: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
         for slot in slots:
             self._senders[slot.name, slot.rank] |= slot.senders
-        unfinished = [actor for actor in self._actors if not actor.finished]
-        self._stuck = deadlock.in_telling_order([self._record(actor) for actor in unfinished])
+        # A core that polls by a copy is blocked in the flag behind it.
+        copies = {poll.actor: [poll] for poll in machine.agenda.parked if poll.does.lands_later}
+        actors = [actor for actor in machine.actors.values() if actor.pending]
+        self._blockers: dict[tuple[int, int | None], list[Operation]] = {}
+        stuck = []
+        for actor in actors:
+            blockers = list(actor.pending)
+            if blockers[0].does.blocks_until == "landed":
+                blockers = copies.get(actor.number) or next(iter(copies.values()))
+            self._blockers[actor.rank, actor.thread.core] = blockers
+            stuck.append(self._record(actor, blockers))
+        self._stuck = deadlock.in_telling_order(stuck)
 
     @property
     def lines(self) -> frozenset[object]:
@@ -33,12 +45,12 @@ class Standstill:
         return self._stuck[0].knows_why
 
     def message(self) -> str:
-        return deadlock.describe(self._stuck, len(self._actors))
+        return deadlock.describe(self._stuck, self._size)
 
     def cast(self) -> list[Operation]:
         """The operations that tell how the first rank got stuck."""
         first = self._stuck[0]
-        pending = list(self._actors[first.rank].pending)
+        pending = self._blockers[first.rank, first.core]
         if not first.awaited:
             return pending[:1]
         index = first.most_telling.slot
@@ -50,17 +62,32 @@ class Standstill:
         )
         return [blocker, *(change.operation for change in list(slot.changes)[-3:])]
 
-    def _record(self, actor: Actor) -> deadlock.Stuck:
-        blocker = next(iter(actor.pending))
-        where = deadlock.Stuck(actor.rank, blocker.verb, blocker.site)
-        if not blocker.locations:
-            return where
-        if actor.futile_loads < MOST_FUTILE_LOADS:
-            conditions = [condition for wait in actor.pending for condition in wait.conditions]
-            return where._replace(awaited=[self._awaited(*each) for each in conditions])
-        if isinstance(location := blocker.locations[0], Slot):
-            return where._replace(verb="poll", awaited=[self._awaited(location)])
-        return where._replace(verb="poll", window=location.name)
+    def _record(self, actor: Actor, blockers: list[Operation]) -> deadlock.Stuck:
+        blocker = blockers[0]
+        where = deadlock.Stuck(actor.rank, blocker.verb, blocker.site, core=actor.thread.core)
+        if blocker.does.blocks_until == "gathered":
+            return self._in_a_collective(where, actor, blocker)
+        slots = [self._awaited(each) for each in blocker.locations if isinstance(each, Slot)]
+        window = next((each.name for each in blocker.locations if isinstance(each, Buffer)), None)
+        if blocker.verb == "idle":
+            return where._replace(awaited=slots, window=window)
+        if actor.futile_loads >= MOST_FUTILE_LOADS or not blocker.does.blocks_until:
+            return where._replace(verb="poll", awaited=slots[:1], window=window)
+        if window:
+            rows = blocker.buffer.rows_of(blocker.region.row_numbers())
+            elements = deadlock.wanted_elements(rows, blocker.cmp, blocker.wanted)
+            return where._replace(verb="wait", window=window, elements=elements)
+        conditions = [condition for wait in blockers for condition in wait.conditions]
+        return where._replace(awaited=[self._awaited(*each) for each in conditions])
+
+    def _in_a_collective(
+        self, where: deadlock.Stuck, actor: Actor, call: Operation
+    ) -> deadlock.Stuck:
+        if not call.team:
+            assert isinstance(actor.launch, Launch)
+            return where._replace(verb="sync_cores", cores=len(actor.launch.cores))
+        team = call.team.members if call.team.number else None
+        return where._replace(verb="team" if call.call == "team" else call.verb, team=team)
 
     def _awaited(self, slot: Slot, cmp: str | None = None, wanted: int = 0) -> deadlock.Awaited:
         looked = slot.seen_at if cmp is None else max(slot.seen_at, slot.polled_at)
@@ -75,13 +102,13 @@ class Standstill:
 
 
 def describe_step_limit(machine: Machine) -> str:
-    running = [actor for actor in machine.actors if not actor.finished and not actor.error]
+    running = [actor for actor in machine.actors.values() if not (actor.finished or actor.error)]
     running.sort(key=lambda actor: -actor.operations)
     return "\n  ".join(
         [
             f"the program has not ended after {machine.max_steps:,} steps, the step limit",
             *(
-                f"rank {each.rank} is at {each.last_site}"
+                f"{thread_name(each.rank, each.thread.core)} is at {each.last_site}"
                 for each in running[: deadlock.MOST_RANKS]
             ),
             "fix: look for a loop that never ends; if the program is just long, raise max_steps",

@@ -1,0 +1,65 @@
+"""One simulated rank: whichever of its actors is running, and how that issues operations."""
+
+from ranks._sim.actor import Actor
+from ranks._sim.launch import Launch
+from ranks._sim.machine import Machine
+from ranks._sim.operation import Batch, Operation
+from ranks._sim.queues import FROM_AFAR, Lanes
+from ranks._sim.verbs import Verb
+from ranks._site import Site, caller
+from ranks._threads import Queue
+
+
+class Process:
+    def __init__(self, machine: Machine, rank: int) -> None:
+        self.machine = machine
+        self.rank = rank
+        self.actor: Actor
+        self.launch: Launch | None = None
+
+    def enter(self) -> Site:
+        """Begins a call."""
+        actor = self.actor
+        site = caller(actor.thread.phase, ours=3)  # this, a backend's method, and the public one
+        self.machine.count_call(actor, site)
+        return site
+
+    def operation(self, verb: Verb, site: Site) -> Operation:
+        return self.machine.operation(self.actor, verb, site)
+
+    def perform(self, operation: Operation) -> None:
+        self.machine.perform(self.actor, [operation])
+
+    def lanes(self, queue: Queue) -> Lanes:
+        queues = self.actor.queues
+        if self.launch and type(queue) is int:
+            self.launch.catch_up(self.actor)
+        return queues.get(queue) or queues.setdefault(queue, Lanes(self.machine.join))
+
+    def issue(
+        self,
+        operation: Operation,
+        queue: Queue,
+        after: Batch | None = None,
+        own: Batch | None = None,
+    ) -> None:
+        """A `put_signal`'s data has a batch of its `own`, which its signal lands `after`."""
+        lanes, lane, actor = self.lanes(queue), operation.peer, self.actor
+        sources = operation.sources
+        if sources and sources.remote_rank(self.rank) is not None:
+            lane = FROM_AFAR
+        operation.queue = queue
+        operation.behind = (after,) if after else lanes.ahead_of(lane)
+        is_shared = self.launch and type(queue) is int
+        if not (is_shared or operation.does.reads):
+            self.machine.issue(actor, operation, own or lanes.batch_for(lane))
+            return
+        # An `idle` or another core may have to wait for this operation, and not for the next.
+        batch = own or Batch()
+        self.machine.issue(actor, operation, batch)
+        if operation.does.reads:
+            actor.sightings.copies[operation] = self.machine.ordering.mark_landing(operation), batch
+        if not own:
+            lanes.include(lane, batch)
+            if self.launch and type(queue) is int:
+                self.launch.note(operation, queue, {lane: batch}, fenced=False)

@@ -1,0 +1,49 @@
+"""What an actor has loaded atomically since its last `idle`, and so what would be news to it."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from ranks._backend import Array
+from ranks._region import Region
+from ranks._sim.operation import Batch, Buffer, Location, Operation, Slot
+
+
+class _Elements(NamedTuple):
+    loaded: Array  # a mask over a flat window
+    values: Array
+
+
+class Sightings:
+    def __init__(self) -> None:
+        self.is_outdated = False  # whether it has seen two values in one place
+        # Its copies from signals: the checker's mark of each landing, and the copy's own batch.
+        self.copies: dict[Operation, tuple[object, Batch]] = {}
+        self._slots: dict[Slot, int] = {}
+        self._windows: dict[Buffer, _Elements] = {}
+
+    def __bool__(self) -> bool:
+        return bool(self._slots or self._windows or self.copies)
+
+    def saw_slot(self, slot: Slot, value: int) -> None:
+        if self._slots.setdefault(slot, value) != value:
+            self.is_outdated = True
+
+    def saw_elements(self, buffer: Buffer, region: Region) -> None:
+        if buffer not in self._windows:
+            loaded = np.zeros(buffer.shape, bool)
+            self._windows[buffer] = _Elements(loaded, np.empty_like(buffer.array))
+        loaded, values = self._windows[buffer]
+        again = region.row_numbers()[loaded[region.rows]]
+        self.is_outdated |= values[again].tobytes() != buffer.array[again].tobytes()
+        loaded[region.rows], values[region.rows] = True, buffer.array[region.rows]
+
+    def watched(self) -> tuple[tuple[Location, Region | None], ...]:
+        regions = {b: Region.of(np.flatnonzero(each.loaded)) for b, each in self._windows.items()}
+        return (*((slot, None) for slot in self._slots), *regions.items())
+
+    def has_news(self) -> bool:
+        return any(slot.value != seen for slot, seen in self._slots.items()) or any(
+            buffer.array[loaded].tobytes() != values[loaded].tobytes()
+            for buffer, (loaded, values) in self._windows.items()
+        )
