@@ -21,7 +21,9 @@ def launch(tmp_path_factory):
     def launch(setup):
         folder = tmp_path_factory.mktemp(setup)
         how = TWO_HOSTS if setup == "mpi-two-hosts" else {}
-        job = under_mpiexec(SIZE, "-m", "tests.ranks.conformance", setup, folder, timeout=60, **how)
+        job = under_mpiexec(
+            SIZE, "-m", "tests.ranks.conformance", setup, folder, timeout=240, **how
+        )
         logs = [dict(map(json.loads, log.read_text().splitlines())) for log in folder.iterdir()]
         return logs, job.stdout + job.stderr
 
@@ -38,6 +40,7 @@ def test_sim_splits_nodes_as_mpi_does():
 
 
 @pytest.mark.mpi
+@pytest.mark.timeout(300)  # the first case of a set-up waits for all of them
 @pytest.mark.parametrize("case", CASES)
 @pytest.mark.parametrize("setup", ["mpi", "mpi-split", "mpi-two-hosts"])
 def test_mpi(launch, setup, case):
