@@ -127,7 +127,7 @@ class Link:
         if self.stopped or self._reads >= _READS_FOR_A_POLL:
             self._reads = 0
             self.poll()
-        else:
+        elif self.comm.Iprobe():
             self.heed_alarm()
 
     def let_ranks_run(self) -> None:
@@ -137,7 +137,7 @@ class Link:
             os.sched_yield()
 
     def heed_alarm(self) -> None:
-        if self._alarm_is_due():
+        if self.comm.Iprobe() and self._grace_is_over():
             self._stop("was stopped by another rank's error")
 
     def wait(
@@ -176,7 +176,7 @@ class Link:
         while True:
             waited = time.perf_counter() - start
             _pause(waited)
-            if self._alarm_is_due() and may_leave:
+            if self.comm.Iprobe() and self._grace_is_over() and may_leave:
                 self._stop("cannot go on")
             # The order matters: the round's end, then the condition, then the next round.
             if self._round is not None and self._round.Test():
@@ -228,9 +228,8 @@ class Link:
             self._buffers.clear()
             self._bytes_in_flight = 0
 
-    def _alarm_is_due(self) -> bool:
-        if not self.comm.Iprobe():
-            return False
+    def _grace_is_over(self) -> bool:
+        """An alarm has come."""
         if self._alarmed_at is None:
             self._alarmed_at = time.perf_counter()
         return time.perf_counter() - self._alarmed_at > _GRACE_SECONDS
