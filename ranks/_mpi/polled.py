@@ -6,6 +6,7 @@ import numpy as np
 
 from ranks._backend import Allocation, Array, Slots, Update
 from ranks._comparisons import COMPARISONS
+from ranks._deadlock import wanted_elements
 from ranks._mpi.group import Group
 from ranks._mpi.link import Link
 from ranks._mpi.memory import SharedMemory
@@ -57,7 +58,8 @@ class PolledMemory(SharedMemory):
             return bool(compare(seen, values).all())
 
         def describe() -> Wait:
-            return Wait("wait", window=self.name, elements=f"rows {cmp}")
+            elements = wanted_elements(region.row_numbers().tolist(), cmp, values)
+            return Wait("wait", window=self.name, elements=elements)
 
         if not self._link.wait(ready, describe, timeout):
             return None

@@ -60,6 +60,10 @@ def describe_deadlock(waiters: list[Waiter], recollections: list[Recollection]) 
             site,
             [awaited(unmet) for unmet in wait.unmet],
             window=wait.window,
+            core=core,
+            team=wait.team,
+            cores=cores,
+            elements=wait.elements,
         )
         for rank, core, cores, site, wait in waiters
     ]
