@@ -7,9 +7,23 @@ from typing import Any
 
 import numpy as np
 
-from ranks._backend import Allocation, Array, Backend, Counters, Loan, Memory, Slots, Update, Values
+from ranks._backend import (
+    Allocation,
+    Area,
+    Array,
+    Backend,
+    Counters,
+    Formula,
+    Loan,
+    Memory,
+    Slots,
+    Team,
+    Update,
+    Values,
+)
 from ranks._region import Payload, Region
 from ranks._site import caller
+from ranks._threads import Flag, Queue, Thread
 from ranks._trace.timeline import SHORTEST, Access, Category, Counter, Span, Track
 
 _MOST_LISTED = 16
@@ -17,53 +31,82 @@ _MOST_LISTED = 16
 
 class Recorder(Backend):
     def __init__(self, inner: Backend, now: Callable[[], float]) -> None:
-        super().__init__(inner.rank, inner.nodes)
+        self.rank, self.nodes = inner.rank, inner.nodes
         self.track = Track(inner.rank, inner.nodes[inner.rank])
         self._inner = inner
         self._now = now
         self._latest = self._phase_ended = -math.inf
         self._phases: list[Span] = []
 
+    @property
+    def running(self) -> Thread:  # type: ignore[override]
+        return self._inner.running
+
     def clock(self) -> float:
         return self._inner.clock()
 
     def begin_phase(self, path: str) -> None:
-        name = path.removeprefix(f"{self.phase}/") if self.phase else path
+        outer = self.running.phase
+        name = path.removeprefix(f"{outer}/") if outer else path
         self._phases.append(self._begin("phase", name, {"phase": path}))
-        super().begin_phase(path)
         self._inner.begin_phase(path)
 
     def end_phase(self, outer: str) -> None:
         self._phase_ended = self._end(self._phases.pop())
-        super().end_phase(outer)
         self._inner.end_phase(outer)
 
-    def window(self, request: Allocation) -> Memory:
+    def window(self, team: Team, request: Allocation) -> Memory:
         with self.call("wait", f"allocate {request.name}", call=str(request)):
-            return _Memory(self, self._inner.window(request), request)
+            return _Memory(self, self._inner.window(team, request), request)
 
-    def signal(self, request: Allocation) -> Counters:
+    def signal(self, team: Team, request: Allocation) -> Counters:
         assert request.fill is not None
         limits = np.iinfo(request.dtype)
         counter = Counter(request.fill.ravel().tolist(), limits.min, limits.max)
         self.track.signals[request.name] = counter
         with self.call("wait", f"allocate {request.name}", call=str(request)):
-            return _Counters(self, self._inner.signal(request), request.name)
+            return _Counters(self, self._inner.signal(team, request), request.name)
 
-    def fence(self, queue: int) -> None:
-        with self.call("op", "fence", queue=queue):
+    def fence(self, queue: Queue) -> None:
+        with self.call("op", "fence", queue=_named(queue)):
             self._inner.fence(queue)
 
-    def quiet(self, queue: int | None) -> None:
-        with self.call("wait", "quiet", queue="all" if queue is None else queue):
+    def quiet(self, queue: Queue | None) -> None:
+        with self.call("wait", "quiet", queue="all" if queue is None else _named(queue)):
             self._inner.quiet(queue)
 
-    def sync(self) -> None:
+    def sync(self, team: Team) -> None:
         with self.call("wait", "sync"):
-            self._inner.sync()
+            self._inner.sync(team)
+
+    def team(self, members: tuple[int, ...]) -> Team:
+        with self.call("wait", "team"):
+            return self._inner.team(members)
+
+    def idle(self) -> None:
+        with self.call("wait", "idle"):
+            self._inner.idle()
+
+    def launch(self, kernel: Callable[[], Any], cores: int) -> list[Any]:
+        return self._inner.launch(kernel, cores)
+
+    def scratch(self, request: Allocation) -> Memory:
+        return _Memory(self, self._inner.scratch(request), request)
+
+    def set_flag(self, flag: Flag) -> None:
+        self._inner.set_flag(flag)
+
+    def wait_flag(self, flag: Flag) -> None:
+        self._inner.wait_flag(flag)
+
+    def order(self, flag: Flag) -> None:
+        self._inner.order(flag)
+
+    def sync_cores(self) -> None:
+        self._inner.sync_cores()
 
     def call(self, category: Category, name: str, **details: Any) -> AbstractContextManager[Span]:
-        details |= {"source": caller("").source_line, "phase": self.phase}
+        details |= {"source": caller("").source_line, "phase": self.running.phase}
         return self._ending(self._begin(category, name, details))
 
     @contextmanager
@@ -140,14 +183,31 @@ class _Memory(Memory):
             self._inner.store(region, payload)
 
     def put(
-        self, peer: int, region: Region, payload: Payload, queue: int, then: Update | None
+        self, peer: int, region: Region, payload: Payload, queue: Queue, then: Update | None
     ) -> None:
         with self._call("put_signal" if then else "put", peer, region) as span:
-            span.details["queue"] = queue
+            span.details["queue"] = _named(queue)
             if then:
                 assert isinstance(then.counters, _Counters)
                 then = then.counters.issuing(span, peer, then)
             self._inner.put(peer, region, payload, queue, then)
+
+    def copy(
+        self, call: str, peer: int, region: Region, data: Formula, queue: Queue, then: Update | None
+    ) -> None:
+        with self._call(call, peer, region) as span:
+            if then:
+                assert isinstance(then.counters, _Counters)
+                then = then.counters.issuing(span, peer, then)
+            self._inner.copy(call, peer, region, _unwrapped(data), queue, then)
+
+    def poll(self, region: Region) -> Array:
+        with self._call("poll", self._recorder.rank, region):
+            return self._inner.poll(region)
+
+    def wait(self, region: Region, cmp: str, values: Array, timeout: float | None) -> Array | None:
+        with self._call("wait", self._recorder.rank, region):
+            return self._inner.wait(region, cmp, values, timeout)
 
     def _call(self, verb: str, peer: int, region: Region) -> AbstractContextManager[Span]:
         name, nbytes = self._request.name, region.size * self._request.dtype.itemsize
@@ -163,12 +223,14 @@ class _Counters(Counters):
         self._name = name
         self._rank = recorder.rank
 
-    def update(self, peer: int, update: Update, queue: int) -> None:
-        with self._call("op", update.op, update.slots, peer=peer, queue=queue) as span:
+    def update(self, peer: int, update: Update, queue: Queue) -> None:
+        with self._call("op", update.op, update.slots, peer=peer, queue=_named(queue)) as span:
             self._inner.update(peer, self.issuing(span, peer, update), queue)
 
     def issuing(self, span: Span, peer: int, update: Update) -> Update:
         """Notes an update, and returns it as the inner backend knows it."""
+        if isinstance(update.values, Formula):
+            return update._replace(counters=self._inner, values=_unwrapped(update.values))
         span.details |= {
             "signal": self._name,
             "slot": _brief(update.slots),
@@ -189,9 +251,9 @@ class _Counters(Counters):
         steps = values.astype(object) - old.astype(object)
         return self._fetched(span, peer, slots, old, steps, old == expected)
 
-    def read(self, slots: Slots) -> Array:
+    def read(self, peer: int, slots: Slots) -> Array:
         with self._call("op", "read", slots) as span:
-            held = self._inner.read(slots)
+            held = self._inner.read(peer, slots)
         span.details["saw"] = _brief(held)
         self._recorder.fold_repeat()
         return held
@@ -201,16 +263,22 @@ class _Counters(Counters):
             self._note(span, self._rank, "write", slots, values)
             self._inner.write(slots, values)
 
-    def wait(self, slots: Slots, cmp: str, values: Values) -> Array:
+    def wait(self, slots: Slots, cmp: str, values: Values, timeout: float | None) -> Array | None:
         with self._call("wait", "wait", slots, condition=_condition(cmp, values)) as span:
-            seen = self._inner.wait(slots, cmp, values)
+            seen = self._inner.wait(slots, cmp, values, timeout)
+        if seen is None:
+            return None
         span.details["saw"] = _brief(seen)
         self._note(span, self._rank, cmp, slots, values, seen.tolist())
         return seen
 
-    def wait_any(self, slots: Slots, cmp: str, values: Values) -> Slots:
+    def wait_any(
+        self, slots: Slots, cmp: str, values: Values, timeout: float | None
+    ) -> Slots | None:
         with self._call("wait", "wait_any", slots, condition=_condition(cmp, values)) as span:
-            met = self._inner.wait_any(slots, cmp, values)
+            met = self._inner.wait_any(slots, cmp, values, timeout)
+        if met is None:
+            return None
         span.details["met"] = _brief(met)
         observed = np.isin(slots, met)
         self._note(span, self._rank, cmp, slots[observed], values[observed])
@@ -256,3 +324,19 @@ def _brief(numbers: Array) -> int | str:
 
 def _condition(cmp: str, values: Values) -> str:
     return f"{cmp} {_brief(values[:1] if (values == values[0]).all() else values)}"
+
+
+def _named(queue: Queue) -> int | str:
+    return queue if isinstance(queue, int) else queue.name
+
+
+def _unwrapped(formula: Formula) -> Formula:
+    sources: list[Any] = []
+    for each in formula.sources:
+        if isinstance(each, Area):
+            assert isinstance(each.memory, _Memory)
+            sources.append(each._replace(memory=each.memory._inner))
+        else:
+            assert isinstance(each.counters, _Counters)
+            sources.append(each._replace(counters=each.counters._inner))
+    return formula._replace(sources=tuple(sources))
