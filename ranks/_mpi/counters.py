@@ -74,11 +74,13 @@ class AtomicCounters(Counters):
         def describe() -> Wait:
             return self._describe("wait", slots[unmet], cmp, values[unmet], seen[unmet])
 
-        if not self._link.wait(ready, describe, timeout):
-            self._passed(slots[~unmet], seen[~unmet])
-            return None
-        self._passed(slots, seen)
-        return seen
+        if not (passed := self._link.wait(ready, describe, timeout)):
+            if unmet.all():
+                return None
+            slots, seen = slots[~unmet], seen[~unmet]
+        self._journal.note_wait(slots)
+        self._link.sightings.note(self, self._rank, slots, seen)
+        return seen if passed else None
 
     def wait_any(
         self, slots: Slots, cmp: str, values: Values, timeout: float | None
@@ -97,9 +99,10 @@ class AtomicCounters(Counters):
 
         if not self._link.wait(ready, describe, timeout):
             return None
-        observed = slots[met]
-        self._passed(observed, seen[met])
-        return np.unique(observed)
+        observed = np.unique(slots[met])
+        self._journal.note_wait(observed)
+        self._link.sightings.note(self, self._rank, slots, seen)  # it has loaded the others too
+        return observed
 
     def loader(self, peer: int, positions: Slots) -> Callable[[], Array]:
         return self._atomics.loader(peer, positions)
@@ -112,11 +115,6 @@ class AtomicCounters(Counters):
         self._link.acquire()
         self._link.sightings.note(self, peer, slots, held)
         return held
-
-    def _passed(self, slots: Slots, seen: Array) -> None:
-        if len(slots):
-            self._journal.note_wait(slots)
-            self._link.sightings.note(self, self._rank, slots, seen)
 
     def _wrapped(self, values: Values) -> Array:
         """A copy in the signal's dtype."""

@@ -4,7 +4,9 @@ import time
 
 import ml_dtypes
 import numpy as np
+import pytest
 
+import ranks
 from tests.ranks.conformance.setups import Cases, neighbours
 from tests.ranks.conformance.windows import ALL, INDEXES, SHAPE, numbers, same
 
@@ -241,3 +243,35 @@ def idle_watches_every_slot_that_was_loaded(rank):
         polled.wait(0, "==", 1)
         time.sleep(0.01)
         flags.add(3, 5)
+
+
+def idle_awaits_news_after(rank, load):
+    """`load` sees 0 in slot 1, which another core changes only when nothing else can move."""
+    flag, loaded = rank.signal("flag", 3, initial=[1, 0, 0]), rank.signal("loaded", 1)
+
+    def kernel(core):
+        if core.index:
+            loaded.wait(0, "==", 1)
+            with pytest.raises(ranks.Timeout):
+                loaded.wait(0, "==", 2, timeout=0.01)
+            return flag.add(rank.id, 1)
+        load(rank, flag)
+        rank.quiet()
+        loaded.add(rank.id, 0)
+        rank.idle()
+        return flag.read(1)
+
+    assert rank.launch(kernel, 2) == [1, None]
+
+
+def a_wait_that_times_out(rank, flag):
+    with pytest.raises(ranks.Timeout):
+        flag.wait([1, 2], "==", [0, 9], timeout=0)
+
+
+for name, load in {
+    "a_wait_any_that_another_slot_met": lambda rank, flag: flag.wait_any([0, 1], "==", 1),
+    "a_wait_that_times_out": a_wait_that_times_out,
+    "an_update_from_a_signal": lambda rank, flag: flag.add(rank.id, 2, flag.at(1)),
+}.items():
+    cases.program(idle_awaits_news_after, load, name=f"idle_awaits_news_after_{name}")

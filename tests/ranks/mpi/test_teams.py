@@ -37,10 +37,10 @@ import ranks
 
 def program(rank):
     team, refused = rank.team([rank.id]), []
-    for turn, megabytes in [(0, 30), (1, 30), (1, 10)]:
+    for turn, megabytes in [(0, 36), (1, 36), (1, 10)]:
         if rank.id == turn:
             try:
-                team.window(f"{len(refused)}", megabytes << 20, "int8")
+                team.window(f"{megabytes} MB", megabytes << 20, "int8")
             except ranks.SetupError:
                 refused.append(megabytes)
         rank.sync()
@@ -52,4 +52,4 @@ print(ranks.run(program, 2, backend="mpi"))
 
 def test_another_teams_untouched_window_counts_against_shared_memory():
     job = in_small_shared_memory(sys.executable, "-c", TWO_TEAMS)
-    assert job.stdout == "[[], [30]]\n", job.stderr
+    assert job.stdout == "[[], [36]]\n", job.stderr
