@@ -3,11 +3,11 @@
 import inspect
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, get_args
 
 import pytest
 
-_OPTIONS = ("schedules", "seed", "exhaustive", "ranks_per_node", "max_steps")
+_OPTIONS = ("schedules", "seed", "exhaustive", "ranks_per_node", "max_steps", "expect")
 
 
 @dataclass(frozen=True)
@@ -15,7 +15,8 @@ class Plan:
     """Stands in for the `rank` argument until the test is run on its ranks."""
 
     size: int
-    options: dict[str, Any]
+    expect: str | None
+    options: dict[str, Any]  # of the search
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -42,7 +43,9 @@ def pytest_generate_tests(metafunc: pytest.Metafunc) -> None:
         return
     if problem := next(_problems(marker, metafunc), None):
         pytest.fail(f"{test.name} is marked with ranks, but {problem}", pytrace=False)
-    plans = [Plan(size, dict(marker.kwargs)) for size in marker.args]
+    options = dict(marker.kwargs)
+    expect = options.pop("expect", None)
+    plans = [Plan(size, expect, options) for size in marker.args]
     metafunc.parametrize("rank", plans, ids=[f"ranks{size}" for size in marker.args])
 
 
@@ -64,11 +67,12 @@ def pytest_pyfunc_call(pyfuncitem: pytest.Function) -> bool | None:
 
     from ranks._pytest_runner import run_test
 
-    run_test(pyfuncitem, plan.size, plan.options)
+    run_test(pyfuncitem, plan.size, plan.expect, plan.options)
     return True
 
 
 def _problems(marker: pytest.Mark, metafunc: pytest.Metafunc) -> Iterator[str]:
+    from ranks._findings import Kind
     from ranks._job import is_async_or_generator
 
     if "rank" not in metafunc.fixturenames:
@@ -78,5 +82,8 @@ def _problems(marker: pytest.Mark, metafunc: pytest.Metafunc) -> Iterator[str]:
     for name in marker.kwargs:
         if name not in _OPTIONS:
             yield f"the option {name!r} is not known: use one of {', '.join(_OPTIONS)}"
+    expect, kinds = marker.kwargs.get("expect"), get_args(Kind)
+    if expect is not None and not (isinstance(expect, str) and expect in kinds):
+        yield f"expect is {expect!r}, which is no kind of finding: use one of {', '.join(kinds)}"
     if is_async_or_generator(inspect.unwrap(metafunc.function)):
         yield "is async or a generator, so calling it would run nothing: write a plain function"

@@ -9,7 +9,7 @@ import shlex
 import sys
 import traceback
 from collections.abc import Callable, Iterator
-from typing import Any
+from typing import Any, NoReturn
 
 import cloudpickle
 import pytest
@@ -26,33 +26,56 @@ from ranks._findings import (
 from ranks._job import require_a_plain_result
 from ranks._launch.launch import job_size
 from ranks._rank import Rank
+from ranks._wording import listed
 
 
 class _TimedOut(KeyboardInterrupt):
     """Carries pytest-timeout's failure out of a search, which would take it for a finding."""
 
 
-def run_test(item: pytest.Function, size: int, options: dict[str, Any]) -> None:
+def run_test(item: pytest.Function, size: int, expect: str | None, options: dict[str, Any]) -> None:
     names = inspect.signature(item.obj).parameters.keys() - {"rank"}
     fixtures = {name: value for name, value in item.funcargs.items() if name in names}
+    on_mpi = item.config.getoption("ranks_mpi")
+    # MPI sees no race, and would never end a deadlock in which a rank keeps polling.
+    if on_mpi and expect not in (None, "error"):
+        _skip(f"it expects a finding of kind {expect!r}, which only the simulator is sure to show")
     try:
-        if item.config.getoption("ranks_mpi"):
+        if on_mpi:
             findings, verdict = _on_mpi(item, fixtures, size, options), "on the mpi backend"
         else:
-            findings, verdict = _simulated(item, fixtures, size, options)
+            findings, verdict = _simulated(item, fixtures, size, expect, options)
     except (ReplayError, SetupError, _TimedOut) as error:
         raise pytest.fail.Exception(str(error), pytrace=False) from None
-    if faults := [finding for finding in findings if not isinstance(finding, EarlyEnd)]:
-        told = [_with_replay_command(finding, item) for finding in faults]
-        pytest.fail("\n\n".join([*told, verdict]), pytrace=False)
-    if findings and isinstance(end := findings[0], EarlyEnd):
+    faults = [finding for finding in findings if not isinstance(finding, EarlyEnd)]
+    told = "\n\n".join([*(_with_replay_command(fault, item) for fault in faults), verdict])
+    if any(fault.kind == expect for fault in faults):
+        item.add_report_section("call", "findings", told)
+        return
+    if not faults and findings and isinstance(end := findings[0], EarlyEnd):
         if end.expected_failure:
             pytest.xfail(end.message)
-        raise pytest.skip.Exception(end.message, _use_item_location=True)
+        _skip(end.message)
+    if expect and on_mpi and not faults:
+        _skip("it expects an error, but the one schedule that MPI ran showed none")
+    if expect:
+        kinds = [*dict.fromkeys(repr(fault.kind) for fault in faults)]
+        found = f"only {listed(kinds)}" if kinds else "no fault"
+        told = f"expected a finding of kind {expect!r}, but found {found}\n\n{told}"
+    if expect or faults:
+        pytest.fail(told, pytrace=False)
+
+
+def _skip(reason: str) -> NoReturn:
+    raise pytest.skip.Exception(reason, _use_item_location=True)
 
 
 def _simulated(
-    item: pytest.Function, fixtures: dict[str, Any], size: int, options: dict[str, Any]
+    item: pytest.Function,
+    fixtures: dict[str, Any],
+    size: int,
+    expect: str | None,
+    options: dict[str, Any],
 ) -> tuple[list[Finding], str]:
     own = {name: value for name, value in fixtures.items() if _can_be_copied(value)}
     program = _program(item.obj, item.originalname, shared=fixtures)
@@ -60,7 +83,7 @@ def _simulated(
         nodes = options.get("ranks_per_node")
         return replay(program, size, token, args=(own,), ranks_per_node=nodes).findings, "replayed"
     report = check(program, size, args=(own,), **options)
-    if report.ok and options.get("exhaustive") and not report.exhaustive:
+    if report.ok and not expect and options.get("exhaustive") and not report.exhaustive:
         pytest.fail(
             f"no fault in {report.schedules:,} schedules, but the proof was cut short, because "
             f"{report.cut_short}",

@@ -132,6 +132,8 @@ def test_asserts_skips_and_xfails_behave(run, flags):
         ("@pytest.mark.ranks(0)\ndef test(rank): pass", "give whole numbers from 1"),
         ("@pytest.mark.ranks(2)\ndef test(): pass", "takes no `rank`"),
         ("@pytest.mark.ranks(2, tries=1)\ndef test(rank): pass", "'tries' is not known"),
+        ("@pytest.mark.ranks(2, expect='racy')\ndef test(rank): pass", "use one of race, signal-"),
+        ("@pytest.mark.ranks(2, expect=['race'])\ndef test(rank): pass", "is no kind of finding"),
         ("@pytest.mark.ranks(2)\nasync def test(rank): pass", "would run nothing"),
         (
             "@pytest.fixture\ndef box(rank): pass\n@pytest.mark.ranks(2)\ndef test(box): pass",
@@ -148,6 +150,88 @@ def test_misuse_fails_with_the_reason(run, source, message):
     result = run(source)
     assert result.ret != 0
     assert message in result.stdout.str()
+
+
+def test_an_expected_fault_passes_and_nothing_else_does(run):
+    result = run(
+        """
+        @pytest.mark.ranks(2, schedules=8, expect="race")
+        def test_beside_its_after_effect(rank):
+            assert ring(rank, fence=False) == 1 - rank.id
+
+        @pytest.mark.ranks(2, schedules=1, exhaustive=True, expect="race")
+        def test_found_by_a_search_that_is_cut_short(rank):
+            rank.signal("next", 1).fetch_add(0, 0, 1)
+            ring(rank, fence=False)
+
+        @pytest.mark.ranks(2, schedules=8, expect=None)
+        def test_nothing_expected(rank):
+            ring(rank)
+
+        @pytest.mark.ranks(2, schedules=8, expect="deadlock")
+        def test_another_kind(rank):
+            ring(rank, fence=False)
+
+        @pytest.mark.ranks(2, schedules=8, expect="race")
+        def test_sampled(rank):
+            ring(rank)
+
+        @pytest.mark.ranks(2, exhaustive=True, expect="race")
+        def test_proved(rank):
+            ring(rank)
+
+        @pytest.mark.ranks(3, exhaustive=True, schedules=1, expect="race")
+        def test_cut_short(rank):
+            rank.signal("next", 1).fetch_add(0, 0, 1)
+
+        @pytest.mark.ranks(2, schedules=2, expect="error")
+        def test_a_skip_is_no_error(rank):
+            pytest.skip("not today")
+        """
+    )
+    result.assert_outcomes(passed=3, failed=4, skipped=1)
+    clean = "expected a finding of kind 'race', but found no fault"
+    result.stdout.fnmatch_lines(
+        [
+            *("*'deadlock', but found only 'race'", "race: *", "  replay: pytest *"),
+            *(clean, "sampled 8 schedules, which is not a proof*"),
+            *(clean, "proved for every behaviour*"),
+            *(clean, "*cut short because it reached the bound on schedules*"),
+        ]
+    )
+
+
+def test_an_expected_fault_is_shown_on_request_and_replays(run):
+    source = "@pytest.mark.ranks(2, expect={!r})\ndef test_ring(rank): ring(rank, fence=False)"
+    found = run(source.format("race"), "-rP")
+    [line] = [line for line in found.outlines if line.startswith("  replay: pytest ")]
+    run(source.format("race"), *shlex.split(line)[2:]).assert_outcomes(passed=1)
+    other = run(source.format("flag"), *shlex.split(line)[2:])
+    other.stdout.fnmatch_lines(["*'flag', but found only 'race'", "replayed"])
+
+
+@pytest.mark.mpi
+def test_on_mpi_only_an_expected_error_is_run(run):
+    result = run(
+        """
+        @pytest.mark.ranks(2, expect="deadlock")
+        def test_polls_for_ever(rank):
+            never = rank.signal("never", 1)
+            while not never.read(0):
+                pass
+
+        @pytest.mark.ranks(2, expect="error")
+        def test_raises(rank):
+            assert ring(rank) == 7
+
+        @pytest.mark.ranks(2, expect="error")
+        def test_does_not_raise(rank):
+            ring(rank)
+        """,
+        "--ranks-mpi",
+    )
+    result.assert_outcomes(passed=1, skipped=2)
+    result.stdout.fnmatch_lines(["SKIP*'deadlock', which only the simulator*", "SKIP*showed none"])
 
 
 def test_a_time_limit_ends_the_whole_search(run):
