@@ -97,16 +97,13 @@ def check(
             or a clean one if there is no finding.
     """
     job, path = Job(program, size, args, ranks_per_node, max_steps), destination(trace)
-    found = search.Search(job, progress or _nothing)
-    seed, count = whole_number("seed", seed), whole_number("schedules", schedules, least=1)
-    if exhaustive and schedules is not _DEFAULT_SCHEDULES:
-        found.explore(count)
-    elif not (exhaustive and found.explore(None)):
-        found.sample(seed, count)
+    effort, advance = _effort(seed, schedules, exhaustive), progress or _nothing
+    found = search.Search(job, lambda _: advance())
+    found.cover(effort)
     report = found.report()
     if path:
         token = report.findings[0].replay if report.findings else None
-        schedule = tokens.decode(job, token).schedule if token else Sampled(seed, 0)
+        schedule = tokens.decode(job, token).schedule if token else Sampled(effort.seed, 0)
         traced_attempt(job, schedule.scheduler(), path)
     return report
 
@@ -135,6 +132,11 @@ def replay(
             is not deterministic.
     """
     return search.replay(Job(program, size, args, ranks_per_node), token, destination(trace))
+
+
+def _effort(seed: int, schedules: int, exhaustive: bool) -> search.Effort:
+    seed, count = whole_number("seed", seed), whole_number("schedules", schedules, least=1)
+    return search.Effort(seed, count, exhaustive, is_bound=schedules is not _DEFAULT_SCHEDULES)
 
 
 def _nothing() -> None:

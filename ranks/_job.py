@@ -19,6 +19,7 @@ class Job:
     ranks_per_node: int | None = None
     max_steps: int = DEFAULT_MAX_STEPS
     traced: bool = False  # whether MPI ranks record their calls
+    simulator: Callable[..., Any] | None = None  # makes each rank's backend, in SimBackend's place
 
     def __post_init__(self) -> None:
         require_a_plain_function("program", self.program, "rank", self.args)

@@ -109,7 +109,7 @@ def attempt(
     machine = Machine(job, scheduler, checker, [checker, digest, *listeners])
 
     def program_of(rank: int) -> Actor:
-        backend = SimBackend(machine, rank, heap)
+        backend: SimBackend = (job.simulator or SimBackend)(machine, rank, heap)
         return backend.actor_for(partial(job.call, Rank(wrap(backend)), copy.deepcopy(job.args)))
 
     try:

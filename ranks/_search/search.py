@@ -3,6 +3,7 @@
 import dataclasses
 from collections.abc import Callable, Hashable, Sequence
 from pathlib import Path
+from typing import NamedTuple
 
 from ranks._findings import Finding, ReplayError, Report
 from ranks._job import Job
@@ -19,17 +20,32 @@ _STEPS_AFTER_A_FAULT = 200_000
 _STEPS_FOR_A_PROOF = 1_500_000
 
 
+class Effort(NamedTuple):
+    """How far to search. `is_bound` says that `schedules` limits an exhaustive search."""
+
+    seed: int
+    schedules: int
+    exhaustive: bool
+    is_bound: bool
+
+
 class Search:
     """Gathers the faults of many runs of one job."""
 
-    def __init__(self, job: Job, progress: Callable[[], None]) -> None:
+    def __init__(self, job: Job, after_each: Callable[[Attempt], None]) -> None:
         self._job = job
-        self._progress = progress
+        self._after_each = after_each
         self._witnesses: dict[Hashable, Witness] = {}
         self._schedules = 0
         self._steps_since_a_fault = 0
         self._exhaustive = False
         self._cut_short: str | None = None
+
+    def cover(self, effort: Effort) -> None:
+        if effort.exhaustive and effort.is_bound:
+            self.explore(effort.schedules)
+        elif not (effort.exhaustive and self.explore(None)):
+            self.sample(effort.seed, effort.schedules)
 
     def sample(self, seed: int, schedules: int) -> None:
         for number in range(schedules):
@@ -98,7 +114,7 @@ class Search:
                 self._witnesses[key] = Witness(schedule, fault, run.digest, max(run.steps, 1))
         if self._witnesses:
             self._steps_since_a_fault += run.steps
-        self._progress()
+        self._after_each(run)
 
 
 def findings_of(job: Job, schedule: Schedule, run: Attempt) -> list[Finding]:
