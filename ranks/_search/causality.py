@@ -5,7 +5,7 @@ and the add that landed just too late for it.
 """
 
 from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import reduce
 from operator import or_
 from typing import NamedTuple
@@ -21,11 +21,6 @@ def members(steps: Steps) -> Iterator[int]:
         position = steps.bit_length() - 1
         steps ^= 1 << position
         yield position
-
-
-def can_block(operation: Operation) -> bool:
-    """Whether it depends on what memory holds, if the operation can happen at all."""
-    return bool(operation.conditions or operation.is_ready or operation.awaited_news)
 
 
 class Step(NamedTuple):
@@ -73,7 +68,7 @@ class Causality(Listener):
 
     def cancelled(self, operations: list[Operation]) -> None:
         if not self.closed:
-            self._cancelled += [self._as_if_now(each) for each in operations if can_block(each)]
+            self._cancelled += [self._as_if_now(each) for each in operations]
             for operation in operations:
                 if operation.does.blocks_until != "gathered":  # others may yet count its arrival
                     del self.waiting[operation]
@@ -100,11 +95,25 @@ class Causality(Listener):
         else:
             self._of_actor[operation.actor] |= past
 
-    def waits_that_never_ended(self) -> list[Step]:
-        return [*self._cancelled, *map(self._as_if_now, filter(can_block, self.waiting))]
+    def position_of(self, operation: Operation) -> int:
+        return next(
+            p for p in reversed(range(len(self.steps))) if self.steps[p].operation is operation
+        )
+
+    def completes(self, load: Operation, reads: list[Operation]) -> bool:
+        """Whether the load's actor has waited for it, and has made these reads in no race."""
+        is_known = self._of_actor[load.actor] >> self.position_of(load) & 1
+        return bool(is_known) and not any(self.steps[self.position_of(r)].conflicts for r in reads)
+
+    def never_taken(self, is_a_wait: Callable[[Operation], bool]) -> list[Step]:
+        """The waits that did not end, as steps at the end of the run or at their cancellation."""
+        pending = [self._as_if_now(each) for each in self.waiting if is_a_wait(each)]
+        return [*(step for step in self._cancelled if is_a_wait(step.operation)), *pending]
 
     def _as_if_now(self, wait: Operation) -> Step:
         needs = self.waiting[wait]
+        for batch in wait.behind:
+            needs |= self._landed(batch) if not batch.obstacles else 0
         return Step(wait, needs, self._conflicts(touches(wait), needs), 0)
 
     def _conflicts(self, touched: list[Touch], needs: Steps) -> list[int]:

@@ -24,6 +24,7 @@ from ranks._site import PLUMBING
 
 _LONGEST_LAP = 10_000  # instructions
 _TRUSTED = (*PLUMBING, f"{Path(np.__file__).parent}{os.sep}")  # these keep no count of calls
+_OUR_BOOKKEEPING = ("weakref", "_weakrefset")  # the checker runs these when a copy is issued
 _START_LOOP, _NEXT_ITEM = dis.opmap["GET_ITER"], dis.opmap["FOR_ITER"]
 _IMPORT, _MATCH_CLASS = dis.opmap["IMPORT_NAME"], dis.opmap["MATCH_CLASS"]
 _CONTROL = frozenset([*dis.hasjrel, *dis.hasjabs, dis.opmap["NOP"], dis.opmap.get("NOT_TAKEN")])
@@ -32,7 +33,7 @@ _GLOBAL = frozenset(n for n in dis.hasname if dis.opname[n].endswith(("_GLOBAL",
 _ATTRIBUTE = frozenset(dis.hasname) - _GLOBAL
 
 
-class _Call:
+class Call:
     """One call of a function, or one resumption of a generator. It is the frame's trace function.
 
     It does not hold the frame, whose variables must be freed when they otherwise would be.
@@ -41,7 +42,7 @@ class _Call:
     def __init__(self, execution: "Execution", frame: FrameType) -> None:
         self.code, self.globals = frame.f_code, frame.f_globals
         self.earlier_trace: tuple[Any, bool] = frame.f_trace, frame.f_trace_opcodes
-        if isinstance(frame.f_trace, _Call):  # a generator that was followed before
+        if isinstance(frame.f_trace, Call):  # a generator that was followed before
             self.earlier_trace = frame.f_trace.earlier_trace
         self._execution = execution
 
@@ -49,7 +50,7 @@ class _Call:
     def instructions(self) -> dict[int, dis.Instruction]:
         return _instructions(self.code)
 
-    def __call__(self, frame: FrameType, event: str, _: object) -> "_Call":
+    def __call__(self, frame: FrameType, event: str, _: object) -> "Call":
         if event == "opcode":
             self._execution.note(self, frame.f_lasti)
         return self
@@ -58,7 +59,7 @@ class _Call:
 class Position(NamedTuple):
     """A moment at which the rank polls. `calls` and `path` are its stack, innermost first."""
 
-    calls: tuple[_Call, ...]
+    calls: tuple[Call, ...]
     path: Hashable
     instructions_so_far: int
 
@@ -67,7 +68,7 @@ class Position(NamedTuple):
 class Lap:
     """The instructions that led from a poll back to it. Laps are equal if they ran the same."""
 
-    steps: list[tuple[_Call, int]]
+    steps: list[tuple[Call, int]]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Lap) and self._path() == other._path()
@@ -82,11 +83,11 @@ class Lap:
 
     def overwrites_what_it_uses(self) -> bool:
         """Whether it stores to an object, a global, or a variable that it has already loaded."""
-        loaded: set[tuple[_Call, object]] = set()
+        loaded: set[tuple[Call, object]] = set()
         for call, offset in self.steps:
             instruction = call.instructions[offset]
             stores = "STORE" in instruction.opname or "DELETE" in instruction.opname
-            names = [(call, name) for name in _variables_in(instruction)]
+            names = [(call, name) for name in variables_in(instruction)]
             if stores and (instruction.opcode not in dis.haslocal or loaded.intersection(names)):
                 return True
             if "LOAD" in instruction.opname:
@@ -98,7 +99,7 @@ class Lap:
         for call, offset in self.steps:
             instruction = call.instructions[offset]
             value = instruction.argval
-            names.add_variables(call.code, _variables_in(instruction))
+            names.add_variables(call.code, variables_in(instruction))
             if instruction.opcode == _MATCH_CLASS:
                 raise UnprovenError("it matches a class pattern, whose attributes cannot be seen")
             if instruction.opcode == _IMPORT:
@@ -114,16 +115,16 @@ class Execution(Observer):
     """Made by the running rank, which then resumes and pauses it around each of its turns."""
 
     def __init__(self) -> None:
-        self._steps: list[tuple[_Call, int]] = []
+        self._steps: list[tuple[Call, int]] = []
         self._steps_at_last_poll = 0
         self._lost_track_at = -1
-        self._stack: dict[FrameType, _Call] = {}  # while paused
+        self._stack: dict[FrameType, Call] = {}  # while paused
         self._earlier_trace: Any = None
         self._running = False
 
     def resume(self) -> None:
         for frame in _user_frames():
-            frame.f_trace = self._stack.get(frame) or _Call(self, frame)
+            frame.f_trace = self._stack.get(frame) or Call(self, frame)
             frame.f_trace_opcodes = True
         self._stack.clear()
         self._earlier_trace, self._running = sys.gettrace(), True
@@ -134,11 +135,11 @@ class Execution(Observer):
             sys.settrace(self._earlier_trace)
             self._running = False
         for frame in _user_frames():
-            if isinstance(call := frame.f_trace, _Call):
+            if isinstance(call := frame.f_trace, Call):
                 self._stack[frame] = call
                 frame.f_trace, frame.f_trace_opcodes = call.earlier_trace
 
-    def note(self, call: _Call, offset: int) -> None:
+    def note(self, call: Call, offset: int) -> None:
         if len(self._steps) - self._steps_at_last_poll <= _LONGEST_LAP:
             self._steps.append((call, offset))
         else:
@@ -152,7 +153,7 @@ class Execution(Observer):
         frames = self.frames()
         for frame in frames:
             if frame not in self._stack:
-                self._stack[frame] = _Call(self, frame)
+                self._stack[frame] = Call(self, frame)
         self._steps_at_last_poll = len(self._steps)
         return Position(
             tuple(self._stack[frame] for frame in frames),
@@ -175,20 +176,23 @@ class Execution(Observer):
         _require_fresh_iterators(steps, {id(call.code) for call in start.calls})
         return Lap(steps)
 
-    def _enter(self, frame: FrameType, event: str, _: object) -> _Call | None:
+    def _enter(self, frame: FrameType, event: str, _: object) -> Call | None:
         if frame.f_code is Rank.profile.__code__:
             self._lost_track_at = len(self._steps)
         if frame.f_code.co_filename.startswith(_TRUSTED):
             return None
-        frame.f_trace = call = _Call(self, frame)
+        is_called_by_us = frame.f_back and not isinstance(frame.f_back.f_trace, Call)
+        if is_called_by_us and frame.f_globals.get("__name__") in _OUR_BOOKKEEPING:
+            return None
+        frame.f_trace = call = Call(self, frame)
         frame.f_trace_opcodes = True
         return call
 
 
-def _require_fresh_iterators(steps: list[tuple[_Call, int]], on_the_stack: set[int]) -> None:
+def _require_fresh_iterators(steps: list[tuple[Call, int]], on_the_stack: set[int]) -> None:
     """A `for` loop in a function that the poll is called from must have begun within the lap."""
-    begun: set[tuple[_Call, dis.Positions | None]] = set()  # by their place in the source
-    fresh: set[tuple[_Call, int]] = set()
+    begun: set[tuple[Call, dis.Positions | None]] = set()  # by their place in the source
+    fresh: set[tuple[Call, int]] = set()
     for call, offset in steps:
         if id(call.code) not in on_the_stack or (call, offset) in fresh:
             continue
@@ -205,7 +209,7 @@ def _require_fresh_iterators(steps: list[tuple[_Call, int]], on_the_stack: set[i
             fresh.add((call, offset))
 
 
-def _variables_in(instruction: dis.Instruction) -> tuple[str, ...]:
+def variables_in(instruction: dis.Instruction) -> tuple[str, ...]:
     if instruction.opcode not in _VARIABLE:
         return ()
     return instruction.argval if isinstance(instruction.argval, tuple) else (instruction.argval,)

@@ -12,41 +12,24 @@ Two ideas keep it from making more runs than that (Abdulla and others, "Source S
   that conflicts with it is taken. Taking it sooner would repeat a run with two steps swapped.
 
 A wait is special, since it cannot always be taken sooner. It is reversed with an update only if it
-could be satisfied without that update, so a wait for all of N adds costs one run.
+could be satisfied without that update, so a wait for all of N adds costs one run. The load of
+a polling loop counts as a wait once it has been found futile for some answer.
 """
 
-from bisect import bisect_right
-from collections import defaultdict
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
 
 import numpy as np
 
 from ranks._job import Job
 from ranks._search.attempt import Attempt, attempt
-from ranks._search.causality import Causality, Step, can_block, members
-from ranks._search.conflicts import Steps, conflict
-from ranks._search.spin_loops import SpinLoopPoller
+from ranks._search.causality import Step, members
+from ranks._search.conflicts import Steps
+from ranks._search.futile_turns import Lessons
+from ranks._search.walk import Choice, Walk
 from ranks._sim.effects import compares_true
-from ranks._sim.listener import Listener
-from ranks._sim.operation import Condition, Key, Operation
-from ranks._sim.policies import Scheduler
+from ranks._sim.operation import Condition, Key, Operation, Slot
 
-_DEEPEST = 20_000  # steps in one run
 _MOST_SUMS = 1024
-
-
-@dataclass
-class _Choice:
-    """One point of the current run, at which one of the possible steps was `taken`."""
-
-    options: int  # a hash of those steps, which the next run must find again
-    taken: Key
-    asleep: set[Key]  # tried here already, or covered by a run that branched off earlier
-    to_try: list[Key] = field(default_factory=list)
-
-    def covers(self, key: Key) -> bool:
-        return key == self.taken or key in self.asleep or key in self.to_try
 
 
 class Exploration:
@@ -60,8 +43,9 @@ class Exploration:
 
     def __init__(self, job: Job) -> None:
         self._job = job
-        self._path: list[_Choice] = []
-        self._walk: _Walk
+        self._path: list[Choice] = []
+        self._lessons: Lessons | None = Lessons()
+        self._walk: Walk
         self.finished = False
         self.gap: str | None = None
         self.proved_a_loop = False
@@ -71,16 +55,29 @@ class Exploration:
         return self.finished and not self.gap
 
     def __iter__(self) -> Iterator[tuple[Attempt, list[Key]]]:
+        first_new = 0  # earlier runs have dealt with the steps before this
         while not self.finished:
-            first_new = max(len(self._path) - 1, 0)
-            self._walk = walk = _Walk(self._path, Causality())
+            planned = len(self._path)
+            self._walk = walk = Walk(self._path, self._lessons)
             run = attempt(self._job, walk, [walk, walk.causality])
-            walk.diverged |= len(walk.causality.steps) < len(self._path)  # it ended too soon
-            self.gap = self.gap or walk.gap(run, self._job)
-            self.proved_a_loop |= any(poller.proved_a_loop for poller in walk.pollers)
-            self._note_alternatives(walk.causality, first_new)
-            self.finished = walk.diverged or not self._advance()
-            yield run, [step.operation.key for step in walk.causality.steps]
+            steps = walk.causality.steps
+            self.proved_a_loop |= walk.retry or any(each.proved_a_loop for each in walk.pollers)
+            if self._must_unlearn(run):
+                self._path, self._lessons, first_new = [], None, 0
+            elif walk.retry:
+                first_new = min(first_new, len(self._path) - 1)
+            else:
+                walk.diverged |= len(steps) < min(planned, len(self._path))  # it ended too soon
+                self.gap = self.gap or walk.gap(run, self._job)
+                self._note_alternatives(steps, first_new)
+                self.finished = walk.diverged or not self._advance()
+                first_new = len(self._path) - 1
+            yield run, [step.operation.key for step in steps]
+
+    def _must_unlearn(self, run: Attempt) -> bool:
+        if self._lessons and run.ending != "abandoned" and not self._walk.retry:
+            self._lessons.kept_an_idle |= self._walk.actors_that_kept_an_idle()
+        return self._lessons is not None and not self._lessons.sound
 
     def _advance(self) -> bool:
         """Turns the path to the deepest branch that is still to try, if there is one."""
@@ -88,19 +85,24 @@ class Exploration:
             self._path.pop()
         if self._path:
             choice = self._path[-1]
+            assert choice.taken
             choice.asleep.add(choice.taken)
-            choice.taken = choice.to_try.pop()
+            choice.taken, choice.is_forced = choice.to_try.pop(), False
         return bool(self._path)
 
-    def _note_alternatives(self, causality: Causality, first_new: int) -> None:
-        """Earlier runs have dealt with the steps before `first_new`."""
-        steps = causality.steps
+    def _note_alternatives(self, steps: list[Step], first_new: int) -> None:
         # A wait that never ended here might have, had it been taken before some update.
-        for step in (*steps[first_new:], *causality.waits_that_never_ended()):
-            if can_block(step.operation):
+        for step in (*steps[first_new:], *self._walk.causality.never_taken(self._is_a_wait)):
+            if self._is_a_wait(step.operation):
                 self._reverse_wait(step, steps)
             else:
                 self._reverse(step, steps)
+
+    def _is_a_wait(self, operation: Operation) -> bool:
+        """Whether it depends on what memory holds, if the step is taken at all."""
+        if operation.conditions or operation.is_ready or operation.awaited_news:
+            return True
+        return operation.does.observes and self._walk.futile(operation) is not None
 
     def _reverse(self, late: Step, steps: list[Step]) -> None:
         """Plans to take `late` before each step that it directly follows by chance."""
@@ -118,158 +120,75 @@ class Exploration:
 
     def _reverse_wait(self, wait: Step, steps: list[Step]) -> None:
         """Plans to end `wait` without each update that it might not need."""
+        operation = wait.operation
         least = most = 0  # what the updates after `early` can add to the slot
         for later, early in enumerate(wait.conflicts):
-            update, condition = steps[early].operation, _only_condition(wait.operation)
-            if _fails_without(wait.operation, update):
-                continue
-            if not condition or _might_hold(condition, update.before + least, update.before + most):
+            update = steps[early].operation
+            if not _needs(operation, update, least, most):
                 # The later updates that could land without `early`, and so might stand in for it.
                 others = [p for p in wait.conflicts[:later] if not steps[p].past >> early & 1]
-                if not condition or _some_sum_holds(condition, update, [steps[p] for p in others]):
+                passes = self._test_of(operation, update)
+                if not passes or _some_sum(passes, update, [steps[p] for p in others]):
                     useful = wait.needs
                     for other in others:
                         useful |= steps[other].past
-                    choice = self._path[early]
                     ways = self._ways_to(wait, useful, early, steps)
+                    if passes and not passes(update.before):
+                        ways = [key for key in ways if key != operation.key]
                     # Every way, since any one of them may lead past the value that the wait needs.
+                    choice = self._path[early]
                     choice.to_try += [key for key in ways if not choice.covers(key)]
             least, most = least + min(update.value, 0), most + max(update.value, 0)
+
+    def _test_of(self, wait: Operation, update: Operation) -> Callable[[int], bool] | None:
+        """Which values of the slot that `update` touched would end a wait on that slot alone."""
+        slot, *more = wait.locations
+        is_on_it = update.does.on == "signal" and update.locations == (slot,)
+        if more or wait.awaited_news or not is_on_it or not isinstance(slot, Slot):
+            return None
+        if wait.conditions:
+            return lambda value: wait.conditions[0].holds_for(slot.wrapped(value))
+        if futile := self._walk.futile(wait):
+            return lambda value: (slot.wrapped(value),) not in futile.answers
+        return None
 
     def _ways_to(self, goal: Step, before_it: Steps, early: int, steps: list[Step]) -> list[Key]:
         """The steps possible just before `early` that lead to `goal` without it."""
         later = [p + early for p in members(before_it >> early)]
         # A step can go first if, from `early` on, its past holds nothing but itself.
         keys = [steps[p].operation.key for p in later if steps[p].past >> early == 1 << p - early]
-        if not later or (can_block(goal.operation) and not goal.needs >> early):
+        if not later or (self._is_a_wait(goal.operation) and not goal.needs >> early):
             keys.append(goal.operation.key)
         return [key for key in keys if self._walk.was_possible(key, early)]
 
 
-def _only_condition(wait: Operation) -> Condition | None:
-    """None if there are several ways for the wait to end, so that any update might be needless."""
-    return wait.conditions[0] if len(wait.conditions) == 1 and not wait.awaited_news else None
-
-
-def _fails_without(wait: Operation, store: Operation) -> bool:
-    """Whether a wait on a window needs this store. A later one to those elements follows it."""
-    if wait.verb != "wait_data" or wait.awaited_news or store.overwritten is None:
+def _needs(wait: Operation, update: Operation, least: int, most: int) -> bool:
+    """Whether a wait plainly cannot end without an update. This is quick for N adds too."""
+    if wait.awaited_news:
         return False
+    if len(wait.conditions) == 1 and update.does.on == "signal":
+        return not _might_hold(wait.conditions[0], update.before + least, update.before + most)
+    if wait.verb != "wait_data" or update.overwritten is None:
+        return False
+    # Any later store to the same elements follows this one, and so cannot stand in for it.
     _, ours, theirs = np.intersect1d(
-        wait.region.row_numbers(), store.region.row_numbers(), return_indices=True
+        wait.region.row_numbers(), update.region.row_numbers(), return_indices=True
     )
-    return not compares_true(wait, store.overwritten[theirs], wait.wanted[ours])
+    return not compares_true(wait, update.overwritten[theirs], wait.wanted[ours])
 
 
 def _might_hold(condition: Condition, least: int, most: int) -> bool:
-    """Whether a value in a range satisfies a wait. This settles a wait for all N adds at once."""
+    """Whether a value in a range satisfies a wait."""
     if condition.slot.wrapped(least) != least or condition.slot.wrapped(most) != most:
         return True
     return least <= condition.wanted <= most or any(map(condition.holds_for, (least, most)))
 
 
-def _some_sum_holds(condition: Condition, update: Operation, adds: list[Step]) -> bool:
-    """Whether what the slot held before `update`, plus some of `adds`, satisfies the wait."""
+def _some_sum(passes: Callable[[int], bool], update: Operation, adds: list[Step]) -> bool:
+    """Whether what the slot held before `update`, plus some of `adds`, passes a test."""
     values = {update.before}
     for add in adds:
-        values |= {condition.slot.wrapped(value + add.operation.value) for value in values}
+        values |= {value + add.operation.value for value in values}
         if len(values) > _MOST_SUMS:
             return True
-    return any(map(condition.holds_for, values))
-
-
-class _Walk(Scheduler, Listener):
-    """Follows the path to its end, then extends it with whatever is oldest and awake."""
-
-    def __init__(self, path: list[_Choice], causality: Causality) -> None:
-        self.causality = causality
-        self.diverged = False
-        self._path = path
-        self.pollers: list[SpinLoopPoller] = []
-        self._asleep: set[Key] = set()
-        self._picked: Operation | None = None
-        self._poll_made_alone: Operation | None = None
-        self._went_on_unrecorded = False
-        # The depths at which each step became possible or stopped being so, and a hash of those
-        # that now are. A set of them at every depth would grow as the square of the run.
-        self._changes: defaultdict[Key, list[int]] = defaultdict(list)
-        self._options = 0
-
-    def gap(self, run: Attempt, job: Job) -> str | None:
-        """What this run did that the search cannot account for, and what to do about it."""
-        if self.diverged:
-            return (
-                "the program is not deterministic, as two runs of one schedule differed: let it "
-                "depend only on its rank, its args and what operations return"
-            )
-        if loop := next((poller.open_loop for poller in self.pollers if poller.open_loop), None):
-            what, fix = (
-                "polling loop",
-                "end each turn that finds nothing with rank.idle(), or use wait() or wait_any()",
-            )
-            if loop.poll.verb == "load":
-                what, fix = (
-                    "loop that reads one row again and again",
-                    "read it once, before the loop",
-                )
-            return (
-                f"the {what} at {loop.poll.site.source_line} cannot be shown to repeat itself, "
-                f"since {loop.reason}: {fix}"
-            )
-        if run.ending == "step limit":
-            return f"a run passed max_steps, {job.max_steps:,}: end its loop, or raise max_steps"
-        if self._went_on_unrecorded and (poll := self._poll_made_alone):
-            return (
-                f"the polling loop at {poll.site.source_line} went on although no answer had "
-                "changed: let it depend only on what operations return"
-            )
-        if self._went_on_unrecorded:
-            return f"a run is longer than the limit of {_DEEPEST:,} steps: use a shorter program"
-        return None
-
-    def was_possible(self, key: Key, depth: int) -> bool:
-        return bisect_right(self._changes.get(key, ()), depth) % 2 == 1
-
-    def poller(self, actor: int) -> SpinLoopPoller:
-        self.pollers.append(SpinLoopPoller(self.patience))
-        return self.pollers[-1]
-
-    def offer(self, operation: Operation) -> None:
-        self._toggle(operation.key, len(self.causality.steps))
-
-    def withdraw(self, operation: Operation) -> None:
-        self._toggle(operation.key, len(self.causality.steps))
-
-    def pick(self, enabled: dict[Key, Operation]) -> Operation | None:
-        depth = len(self.causality.steps)
-        if self.causality.closed or depth >= _DEEPEST:
-            self.causality.closed = self._went_on_unrecorded = True
-            return next(iter(enabled.values()))
-        if depth == len(self._path):
-            awake = next((key for key in enabled if key not in self._asleep), None)
-            if awake is None:
-                return None
-            self._path.append(_Choice(self._options, awake, self._asleep))
-        choice = self._path[depth]
-        if choice.options != self._options or choice.taken not in enabled:
-            self.diverged = True
-            return None
-        self._picked = picked = enabled[choice.taken]
-        self._toggle(picked.key, depth + 1)
-        if picked.verb in ("abort", "timeout") and depth == len(self._path) - 1:
-            # What such a step cancels or delays leaves no conflict in this run to be reversed.
-            choice.to_try += [key for key in enabled if not choice.covers(key)]
-        if depth == len(self._path) - 1:
-            self._asleep = {key for key in choice.asleep if not conflict(enabled[key], picked)}
-        return picked
-
-    def happened(self, operation: Operation) -> None:
-        # A step that was not picked is a poll made because nothing else can move.
-        was_picked = operation is self._picked or not operation.does.reads
-        if not was_picked and not self.causality.closed:
-            self.causality.closed, self._poll_made_alone = True, operation
-
-    def _toggle(self, key: Key, depth: int) -> None:
-        if not self.causality.closed:
-            self._changes[key].append(depth)
-            self._options ^= hash(key)
+    return any(map(passes, values))

@@ -79,6 +79,19 @@ class Names:
     def add_variables(self, code: types.CodeType, names: Iterable[str]) -> None:
         self.variables[code] |= dict.fromkeys(names)
 
+    def include(self, other: "Names") -> bool:
+        """Adds another's names, and says whether any was new."""
+        before = self._count()
+        for code, names in other.variables.items():
+            self.add_variables(code, names)
+        self.globals |= other.globals
+        self.attributes |= other.attributes
+        return self._count() > before
+
+    def _count(self) -> int:
+        variables = sum(len(names) + 1 for names in self.variables.values())
+        return variables + len(self.globals) + len(self.attributes)
+
     def add_global(self, namespace: dict[str, Any], name: str) -> None:
         self.globals[id(namespace), name] = namespace
 

@@ -14,12 +14,14 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from ranks._search.execution import Execution, Lap, Position
+from ranks._search.futile_turns import TurnWatcher
 from ranks._search.snapshot import Snapshot, UnprovenError
 from ranks._sim.operation import Operation
 from ranks._sim.polling import Poller, Sighting, is_seldom_a_poll, question, sighting
 
 _ISSUES = "it issues or changes something between its polls"
 _LONG = "its turns make too many polls, or keep getting other answers"
+_UNAWAITED = "it does not wait for its copy"
 _VARIES = "its turns do not all run the same code"
 
 
@@ -33,6 +35,7 @@ class OpenLoop(NamedTuple):
 class _Visit(NamedTuple):
     """An arrival at a poll, and the lap that led to it from the arrival before."""
 
+    poll: Operation
     position: Position
     answers_so_far: int
     lap: Lap | None = None
@@ -44,10 +47,11 @@ class _Visit(NamedTuple):
 class SpinLoopPoller(Poller):
     """Pauses a loop as soon as that is shown to lose nothing, and any other after `patience`."""
 
-    def __init__(self, patience: int) -> None:
+    def __init__(self, patience: int, turns: TurnWatcher | None) -> None:
         super().__init__(patience, updates_are_news=True)
         self.open_loop: OpenLoop | None = None
         self.proved_a_loop = False
+        self.turns = turns
         # These describe the polls since the rank last did anything else.
         self._answers_in_a_row: list[Sighting] = []
         self._asked: set[Hashable] = set()
@@ -55,6 +59,8 @@ class SpinLoopPoller(Poller):
         self._doubt: str | None = None
 
     def awaited_news(self, poll: Operation) -> Sighting:
+        if not _only_looks(poll):
+            self._forget_the_loop()
         asked = question(poll)
         is_repeat = asked in self._asked
         self._asked.add(asked)
@@ -64,7 +70,7 @@ class SpinLoopPoller(Poller):
             self.observer = Execution()
         if isinstance(self.observer, Execution):
             try:
-                if news := self._news_to_leave_the_loop(self.observer, asked):
+                if news := self._news_to_leave_the_loop(self.observer, poll, asked):
                     self.proved_a_loop = poll.repeats_for_ever = True
                     return news
             except UnprovenError as doubt:
@@ -77,24 +83,33 @@ class SpinLoopPoller(Poller):
 
     def record(self, operation: Operation) -> None:
         super().record(operation)
-        if operation.does.reads and not (operation.changed or operation.does.lands_later):
+        if self.turns:
+            self.turns.record(operation)
+        if not _only_looks(operation):
+            if self._asked:
+                self._forget_the_loop()
+        elif operation.does.reads and self._asked:
             self._answers_in_a_row.append(sighting(operation))
-        elif self._asked:
-            self._forget_the_loop()
 
-    def _news_to_leave_the_loop(self, execution: Execution, asked: Hashable) -> Sighting:
+    def _news_to_leave_the_loop(
+        self, execution: Execution, poll: Operation, asked: Hashable
+    ) -> Sighting:
         """What the last lap saw, if the next would only repeat it. Else nothing."""
         position, count = execution.position(), len(self._answers_in_a_row)
+        if self.turns:
+            self.turns.arrive(poll, asked, execution, position)
         key = position.path, asked
         last = self._visits.get(key)
-        self._visits[key] = _Visit(position, count)
+        self._visits[key] = _Visit(poll, position, count)
         if not last:
             return ()
+        if last.poll.time < 0:
+            raise UnprovenError(_UNAWAITED)
         lap = execution.lap(last.position, position)
         # An expression may hold the answers since this poll's own, where no variable shows them.
         own_answer, *answers = self._answers_in_a_row[last.answers_so_far :]
         snapshot = Snapshot(lap.names(), execution.frames())
-        self._visits[key] = _Visit(position, count, lap, answers, snapshot)
+        self._visits[key] = _Visit(poll, position, count, lap, answers, snapshot)
         if not last.snapshot or answers != last.answers:
             return ()
         if lap != last.lap:
@@ -112,3 +127,15 @@ class SpinLoopPoller(Poller):
         self._answers_in_a_row.clear()
         self._asked.clear()
         self._visits.clear()
+        if self.turns:
+            self.turns.forget_the_loop()
+
+
+def _only_looks(operation: Operation) -> bool:
+    """Whether an operation can be part of a turn that no other actor would notice."""
+    if operation.sources and operation.does.reads:
+        buffer = operation.buffer
+        return not (operation.sources.parts or buffer.is_flat or buffer.rank != operation.rank)
+    if operation.does.reads:
+        return not operation.changed
+    return bool(operation.flag) or operation.verb == "quiet" or operation.call == "idle"

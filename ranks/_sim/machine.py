@@ -133,6 +133,8 @@ class Machine:
         operation.time = self.now
         for listener in self.listeners:
             listener.happened(operation)
+        if operation.flag:
+            self.actors[operation.actor].poller.record(operation)
 
     def still_reading(self, load: Operation) -> None:
         self.now += 1
@@ -280,7 +282,7 @@ class Machine:
         if operation.sources:
             self._fetch(operation)
         changed = effects.apply(operation)
-        if does.observes:
+        if does.observes or operation.observed:
             actor.note_sightings(operation)
         for listener in self.listeners:
             listener.happened(operation)

@@ -490,8 +490,8 @@ def test_a_budget_held_by_an_expression_is_part_of_the_state(tries):
     assert results == {0, 100}
 
 
-def test_a_plain_loop_is_paused_at_its_third_poll():
-    """The add lands before the first poll, before the second, or while the loop is paused."""
+def test_a_turn_that_finds_nothing_makes_no_branch():
+    """However often the loop turns before the add lands, that is one behaviour."""
 
     def program(rank):
         ready = rank.signal("ready", 1)
@@ -500,7 +500,7 @@ def test_a_plain_loop_is_paused_at_its_third_poll():
         while rank.id and not ready.read(0):
             pass
 
-    assert sum(run.ending == "finished" for run, _ in Exploration(Job(program, 2))) == 3
+    assert sum(run.ending == "finished" for run, _ in Exploration(Job(program, 2))) == 1
 
 
 def test_a_debuggers_trace_function_is_put_back():

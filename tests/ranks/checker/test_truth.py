@@ -233,7 +233,7 @@ def long(rank):
         (claim, 3, {}, {"search._STEPS_FOR_A_PROOF": 20}, "20 steps in all: use fewer ranks"),
         (claim, 2, {}, {"search._STEPS_FOR_A_PROOF": 1}, "steps in all: use a shorter program"),
         (endless, 1, {"max_steps": 9, "schedules": 1}, {}, "a run passed max_steps, 9"),
-        (long, 1, {"schedules": 1}, {"exhaustive._DEEPEST": 50}, "the limit of 50 steps"),
+        (long, 1, {"schedules": 1}, {"walk._DEEPEST": 50}, "the limit of 50 steps"),
         (drifting, 2, {"schedules": 9}, {}, "not deterministic"),
     ],
 )
