@@ -61,6 +61,10 @@ class MpiBackend(Backend):
 
     def quiet(self, queue: Queue | None) -> None:
         self.link.complete()
+        if queue is None:
+            self.link.sightings.completed_all()
+        else:
+            self.link.sightings.passed_on(queue, None)
 
     def sync(self, team: Team) -> None:
         self._teams.sync(team, self.running)
@@ -80,12 +84,17 @@ class MpiBackend(Backend):
 
     def set_flag(self, flag: Flag) -> None:
         self.link.require_running()
+        if flag.src:
+            self.link.sightings.passed_on(flag.src, flag)
 
     def wait_flag(self, flag: Flag) -> None:
         self.link.complete()
+        self.link.sightings.passed_on(flag, flag.dst)
 
     def order(self, flag: Flag) -> None:
         self.link.complete()
+        if flag.src:
+            self.link.sightings.passed_on(flag.src, flag.dst)
 
     def sync_cores(self) -> None:
         assert self._launch

@@ -29,7 +29,7 @@ class AtomicCounters(Counters):
     def update(self, peer: int, update: Update, queue: Queue) -> None:
         given = update.values
         if isinstance(given, Formula):
-            given = formulas.evaluate(self._link, given)
+            given = formulas.evaluate(self._link, given, queue)
         values = self._wrapped(given)
         self._journal.note(update.op, peer, update.slots, values)
         self._atomics.send(peer, update.op, update.slots, values)

@@ -8,6 +8,7 @@ from ranks._backend import Area, Array, Cells, Formula
 from ranks._mpi.link import Link
 from ranks._mpi.sightings import Watchable
 from ranks._region import Region
+from ranks._threads import Queue
 
 
 class _Readable(Protocol):
@@ -15,17 +16,19 @@ class _Readable(Protocol):
         """A copy of the region, in the shape `region.block`. No other core runs meanwhile."""
 
 
-def evaluate_for_copy(link: Link, formula: Formula) -> Array:
+def evaluate_for_copy(link: Link, formula: Formula, queue: Queue) -> Array:
     """A copy from a signal or from another rank may be the load of a polling loop."""
     if any(isinstance(each, Cells) or each.peer != link.rank for each in formula.sources):
         link.poll()
-    return evaluate(link, formula)
+    return evaluate(link, formula, queue)
 
 
-def evaluate(link: Link, formula: Formula) -> Array:
+def evaluate(link: Link, formula: Formula, queue: Queue) -> Array:
     """No other core runs meanwhile, so none can abandon an operation that is half done."""
     link.require_running()
-    counts = iter(_load_together(link, [s for s in formula.sources if isinstance(s, Cells)]))
+    if signals := [each for each in formula.sources if isinstance(each, Cells)]:
+        link.sightings.copied(queue)
+    counts = iter(_load_together(link, signals))
     return formula.evaluate(
         [_fetch(each) if isinstance(each, Area) else next(counts) for each in formula.sources]
     )

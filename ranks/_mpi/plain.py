@@ -46,7 +46,9 @@ class PlainMemory(Memory):
     def copy(
         self, call: str, peer: int, region: Region, data: Formula, queue: Queue, then: Update | None
     ) -> None:
-        self.put(peer, region, Payload(formulas.evaluate_for_copy(self._link, data)), queue, then)
+        self.put(
+            peer, region, Payload(formulas.evaluate_for_copy(self._link, data, queue)), queue, then
+        )
 
     def poll(self, region: Region) -> Array:
         raise AssertionError("only a window with atomic_bytes is polled")

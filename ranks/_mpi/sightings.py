@@ -10,6 +10,7 @@ from typing import NamedTuple, Protocol
 import numpy as np
 
 from ranks._backend import Array, Slots
+from ranks._threads import Flag, Queue
 
 _LOADS_BETWEEN_MERGES = 1024
 
@@ -35,6 +36,23 @@ class Sightings:
         self._loads: dict[tuple[Watchable, int, bytes], bytes] = {}
         self._most_loads = _LOADS_BETWEEN_MERGES
         self._saw_a_change = False
+        # For each copy from a signal that is not yet complete: the queues and flags behind it.
+        self._incomplete: set[frozenset[Queue | Flag]] = set()
+
+    def copied(self, queue: Queue) -> None:
+        """Such a copy lands at once here, but the program cannot know what it saw until later."""
+        self._incomplete.add(frozenset([queue]))
+
+    def passed_on(self, source: Queue | Flag, target: Queue | Flag | None) -> None:
+        """What `source` covers, `target` covers too. None is the thread itself."""
+        if self._incomplete:
+            behind = {each for each in self._incomplete if source in each}
+            self._incomplete -= behind
+            if target is not None:
+                self._incomplete |= {each | {target} for each in behind}
+
+    def completed_all(self) -> None:
+        self._incomplete.clear()
 
     def note(self, source: Watchable, peer: int, positions: Slots, held: Array) -> None:
         if self._saw_a_change:
@@ -50,10 +68,11 @@ class Sightings:
             self._most_loads = len(self._loads) + _LOADS_BETWEEN_MERGES
 
     def take(self) -> list[Sighting]:
-        """What to watch for a change, which is nothing if one was seen. It then starts anew."""
+        """What to watch for a change, which is nothing if there may be news. It starts anew."""
         sightings = self._merged()
-        saw_a_change, self._saw_a_change, self._loads = self._saw_a_change, False, {}
-        return [] if saw_a_change else sightings
+        may_be_news = self._saw_a_change or self._incomplete
+        self._saw_a_change, self._loads, self._incomplete = False, {}, set()
+        return [] if may_be_news else sightings
 
     def _merged(self) -> list[Sighting]:
         """One for each copy. Two values of one position are a change, whatever it holds now."""

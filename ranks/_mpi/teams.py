@@ -12,7 +12,7 @@ from ranks._mpi.atomics import Atomics
 from ranks._mpi.gates import Gate, MeetingPoint
 from ranks._mpi.group import Group, Placement
 from ranks._mpi.link import Link
-from ranks._mpi.room import Room
+from ranks._mpi.shared_budget import SharedBudget
 from ranks._mpi.stuck import Wait
 from ranks._threads import Thread
 
@@ -46,7 +46,7 @@ class Teams:
         self._memberships = {Team(everyone): job}
         self._made: Counter[frozenset[int]] = Counter()
         self._meeting_point = MeetingPoint(link, job.atomics, _MEETINGS)
-        self._room = Room(link.rank, group, job.atomics, _RESERVED_BYTES)
+        self._budget = SharedBudget(link.rank, group, job.atomics, _RESERVED_BYTES)
         group.comm.Barrier()
 
     def make(self, members: tuple[int, ...]) -> Team:
@@ -75,18 +75,18 @@ class Teams:
             membership.in_sync = None
 
     def agree_on(self, team: Team, request: Allocation) -> Group:
-        """Returns once all members are known to make this allocation, and to have room for it."""
+        """Returns once all members are known to make this allocation, and to have memory for it."""
         membership = self._memberships[team]
         membership.allocations.go_through(lambda: _waiting_in("allocate", team), may_leave=False)
         group = membership.group
-        asked = group.comm.allgather((request, self._room.reserve(group, request)))
+        asked = group.comm.allgather((request, self._budget.reserve(group, request)))
         try:
             require_agreement(team, [asked[group.positions[each]][0] for each in team.members])
             for _, shortage in asked:
                 if shortage:
                     raise shortage
         except BaseException:
-            self._room.give_back(group, request)
+            self._budget.give_back(group, request)
             raise
         return group
 

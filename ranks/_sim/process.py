@@ -51,13 +51,14 @@ class Process:
         operation.queue = queue
         operation.behind = (after,) if after else lanes.ahead_of(lane)
         is_shared = self.launch and type(queue) is int
-        if not (is_shared or operation.does.reads):
+        loads_a_signal = sources and sources.slots
+        if not (is_shared or loads_a_signal):
             self.machine.issue(actor, operation, own or lanes.batch_for(lane))
             return
         # An `idle` or another core may have to wait for this operation, and not for the next.
         batch = own or Batch()
         self.machine.issue(actor, operation, batch)
-        if operation.does.reads:
+        if loads_a_signal:
             actor.sightings.copies[operation] = self.machine.ordering.mark_landing(operation), batch
         if not own:
             lanes.include(lane, batch)

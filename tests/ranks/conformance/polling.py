@@ -212,6 +212,23 @@ def idle_returns_at_once_without_a_load_or_after_news(rank):
 
 
 @cases.program
+def idle_waits_only_for_the_landing_of_a_copy_that_is_not_complete(rank):
+    flag = rank.signal("flag", 1, initial=7)
+
+    def kernel(core):
+        load, other = core.pipe("load"), core.pipe("other")
+        word = core.scratch("word", 1, np.int32)
+        rank.copy(word.at(0), flag.at(0), queue=load)
+        core.order(other, core.scalar)
+        core.order(load, other)
+        rank.idle()
+        core.order(other, core.scalar)
+        return word.read(0)
+
+    assert rank.launch(kernel, 1) == [7]
+
+
+@cases.program
 def idle_compares_bits(rank):
     window = rank.window("window", 2, np.float32, fill=[np.nan, 0], atomic_bytes=4)
     polled = rank.signal("polled", 1)

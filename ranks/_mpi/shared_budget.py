@@ -12,7 +12,7 @@ from ranks._mpi.segments import padded
 _MOST_COUNTED = 1 << 50  # more than any machine has, so that no request overflows the count
 
 
-class Room:
+class SharedBudget:
     """The count is one of the job's atomics, on the machine's first rank."""
 
     def __init__(self, rank: int, job: Group, atomics: Atomics, slot: int) -> None:
