@@ -198,7 +198,7 @@ class Checker(Listener, Ordering):
         operation = event.operation
         if operation.buffer.is_flat:
             self._order.publish_store(event, past)
-        else:
+        elif operation.verb != "free":
             self._shadow(operation.buffer).mark_written(operation.region)
 
     def _require_written(

@@ -67,7 +67,8 @@ class SimBackend(Backend):
         fence.queue, fenced = queue, process.lanes(queue).fence()
         self.machine.announce(fence)
         if process.launch and fenced and isinstance(queue, int):
-            process.launch.note(fence, queue, fenced, fenced=True)
+            mark = self.machine.ordering.mark(fence)
+            process.launch.note(process.actor, mark, queue, fenced, fenced=True)
 
     def quiet(self, queue: Queue | None) -> None:
         process = self._process

@@ -60,10 +60,9 @@ class Launch:
         return [core.result for core in self.cores]
 
     def note(
-        self, operation: Operation, queue: int, batches: dict[int, Batch], fenced: bool
+        self, writer: Actor, mark: object, queue: int, batches: dict[int, Batch], fenced: bool
     ) -> None:
-        mark = self._machine.ordering.mark(operation)
-        self._notes.setdefault(operation.actor, []).append(_Note(mark, queue, batches, fenced))
+        self._notes.setdefault(writer.number, []).append(_Note(mark, queue, batches, fenced))
 
     def catch_up(self, reader: Actor) -> None:
         machine = self._machine

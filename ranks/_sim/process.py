@@ -16,6 +16,7 @@ class Process:
         self.rank = rank
         self.actor: Actor
         self.launch: Launch | None = None
+        self._last_call: tuple[int, object] = 0, None  # its number, and the checker's mark of it
 
     def enter(self) -> Site:
         """Begins a call."""
@@ -57,10 +58,13 @@ class Process:
             return
         # An `idle` or another core may have to wait for this operation, and not for the next.
         batch = own or Batch()
+        if is_shared and self._last_call[0] != self.machine.calls:
+            # Whoever observes one landing of a call comes after the issue of them all.
+            self._last_call = self.machine.calls, self.machine.ordering.mark(operation)
         self.machine.issue(actor, operation, batch)
         if loads_a_signal:
             actor.sightings.copies[operation] = self.machine.ordering.mark_landing(operation), batch
         if not own:
             lanes.include(lane, batch)
             if self.launch and type(queue) is int:
-                self.launch.note(operation, queue, {lane: batch}, fenced=False)
+                self.launch.note(actor, self._last_call[1], queue, {lane: batch}, fenced=False)
