@@ -26,7 +26,13 @@ FAULTS = {
     "empty_rank": (2, {"deadlock": ["told[1] == 1", "rank 1 finished without signalling"]}),
     "incomplete_wait": (5, {"race": ["arrived[0] >= 3", "wait for every sender"]}),
     "never_reset": (2, {"race": ["'results'", "round 2"], "deadlock": ["== 2, but it is"]}),
+    "early_free": (2, {"race": ["scratch 'buffer'", "MTE2 overwrites", "set at early_free.py:21"]}),
+    "refilled_source": (2, {"race": ["'page'", "may still be reading", "rank.quiet(queue=1)"]}),
+    "torn_line": (2, {"race": ["bytes 64 to 127", "nothing of bytes 0 to 63", "in each unit"]}),
+    "shared_line": (2, {"signal-race": ["slots 0 and 1 lie in one 64-byte line", "16 apart"]}),
+    "early_unlock": (2, {"race": ["'total'", "compare_swap acts at once", "rank.quiet()"]}),
 }
+MOST_RANKS_PROVED = {"early_unlock": 3}  # every order of taking a lock is a behaviour of its own
 each_fault = pytest.mark.parametrize("name", FAULTS)
 
 
@@ -67,9 +73,24 @@ def test_an_exhaustive_search_finds_it_too(name):
 def test_the_fix_is_clean_and_proved(name):
     fixed, size = load(name, "fixed"), FAULTS[name][0]
     assert ranks.check(fixed, size, schedules=20).findings == []
-    for count in (size, 4):
+    for count in (size, MOST_RANKS_PROVED.get(name, 4)):
         proof = ranks.check(fixed, count, exhaustive=True)
         assert (proof.findings, proof.exhaustive) == ([], True)
+
+
+def one_after_another(rank, programs):
+    for program in programs:
+        program(rank.team(range(rank.size)))  # a team has names of its own
+        rank.barrier()
+    return len(programs)
+
+
+@pytest.mark.mpi
+@pytest.mark.parametrize("size", [2, pytest.param(5, marks=pytest.mark.slow)])
+def test_the_fixes_run_on_mpi(size):
+    programs = [load(name, "fixed") for name in FAULTS]
+    done = ranks.run(one_after_another, size, args=(programs,), backend="mpi")
+    assert done == [len(FAULTS)] * size
 
 
 @pytest.mark.slow
