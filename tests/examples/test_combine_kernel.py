@@ -21,6 +21,13 @@ from tests.moecomm.command import spawn
 SETS, WAITS = lines_with("combine", ".set_flag("), lines_with("combine", ".wait_flag(")
 BARRIERS = lines_with("combine", ".order(")
 POINTS = sorted([*zip(SETS, WAITS, strict=True), *((line,) for line in BARRIERS)])
+at_two_sizes = pytest.mark.parametrize(
+    "args",
+    [
+        pytest.param((1, 2), id="one core"),
+        pytest.param((), id="two cores", marks=pytest.mark.slow),
+    ],
+)
 
 
 def beside_the_exchange(rank, combine, core_counts):
@@ -70,8 +77,9 @@ def test_it_runs_as_a_script():
     assert spawn(sys.executable, KERNELS / "combine.py").out == f"{[[0.5, 10.5, 20.5, 30.5]] * 2}\n"
 
 
-def test_it_is_clean():
-    assert ranks.check(load("combine").main, 2, schedules=12).findings == []
+@at_two_sizes
+def test_it_is_clean(args):
+    assert ranks.check(load("combine").main, 2, args=args, schedules=12).findings == []
 
 
 def test_it_has_eight_flags_and_four_barriers():
@@ -79,11 +87,17 @@ def test_it_has_eight_flags_and_four_barriers():
     assert [line + 1 for line in SETS] == WAITS
 
 
+def kinds_without(lines, args):
+    return kinds(ranks.check(without("combine", *lines).main, 2, args=args, schedules=1))
+
+
+@at_two_sizes
 @pytest.mark.parametrize("lines", POINTS, ids=str)
-def test_each_point_of_order_is_needed(lines):
-    assert "race" in kinds(ranks.check(without("combine", *lines).main, 2, schedules=1))
+def test_each_point_of_order_is_needed(lines, args):
+    assert "race" in kinds_without(lines, args)
 
 
+@at_two_sizes
 @pytest.mark.parametrize("line", sorted(SETS + WAITS))
-def test_each_half_of_a_flag_is_needed(line):
-    assert {"race", "flag"} <= kinds(ranks.check(without("combine", line).main, 2, schedules=1))
+def test_each_half_of_a_flag_is_needed(line, args):
+    assert {"race", "flag"} <= kinds_without([line], args)
