@@ -15,7 +15,7 @@ from tests.test_promises import flags_of
 
 ROOT = Path(__file__).parents[1]
 PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
-EXCERPTS = ("tutorial.md", "checking.md")  # of examples/tutorial, which has tests of its own
+EXCERPTS = ("tutorial.md", "porting.md", "checking.md")  # of examples/tutorial, which has tests
 NEEDS_USERS_FILE = re.compile(r"safetensors|ibm-granite|combine\.py:main|\.toml|\$")
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 from moecomm._cli.main import main
 
 ROOT = Path(__file__).parents[2]
-PAGES = [ROOT / "README.md", ROOT / "docs" / "tutorial.md"]
+PAGES = [ROOT / "README.md", *(ROOT / "docs" / name for name in ("tutorial.md", "porting.md"))]
 _TRANSCRIPT = re.compile(r"(```console\n\$ moecomm (check .*?)(?: \| grep (.*))?\n)[^`]*```")
 
 
