@@ -1,5 +1,6 @@
 from ._core import Core as Core
 from ._entry import check as check
+from ._entry import mutate as mutate
 from ._entry import replay as replay
 from ._entry import run as run
 from ._findings import Finding as Finding
@@ -15,6 +16,8 @@ from ._host.launcher import launcher as launcher
 from ._launch.doctor import Diagnosis as Diagnosis
 from ._launch.doctor import diagnose as diagnose
 from ._launch.launch import job_size as job_size
+from ._mutation.report import MutationReport as MutationReport
+from ._mutation.report import Omission as Omission
 from ._place import Place as Place
 from ._profile import Profile as Profile
 from ._rank import Rank as Rank

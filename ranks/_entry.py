@@ -7,6 +7,8 @@ from typing import Any, Literal, TypeVar
 from ranks._arguments import whole_number
 from ranks._findings import ProtocolError, Report
 from ranks._job import DEFAULT_MAX_STEPS, Job
+from ranks._mutation.report import MutationReport
+from ranks._mutation.survey import survey
 from ranks._search import search, tokens
 from ranks._search.attempt import traced_attempt
 from ranks._search.schedules import Sampled
@@ -106,6 +108,31 @@ def check(
         schedule = tokens.decode(job, token).schedule if token else Sampled(effort.seed, 0)
         traced_attempt(job, schedule.scheduler(), path)
     return report
+
+
+def mutate(
+    program: Callable[..., Any],
+    size: int,
+    *,
+    args: tuple[Any, ...] = (),
+    schedules: int = _DEFAULT_SCHEDULES,
+    seed: int = 0,
+    exhaustive: bool = False,
+    ranks_per_node: int | None = None,
+    max_steps: int = DEFAULT_MAX_STEPS,
+    progress: Callable[[], None] | None = None,
+) -> MutationReport:
+    """Leaves out each point of order of a clean program in turn, and reports which are needed.
+
+    The points are the source lines that call a fence, a quiet, a flag pair, a pipe barrier, a wait,
+    a sync or a barrier. One is needed if the program shows a fault without it, or returns something
+    else. The program is checked first, and nothing is left out if it has a finding.
+
+    The arguments are those of `check`, and hold for the program and for each variant of it. With
+    `exhaustive`, a proof is tried for each point at which a short sample showed no difference.
+    """
+    job = Job(program, size, args, ranks_per_node, max_steps)
+    return survey(job, _effort(seed, schedules, exhaustive), progress or _nothing)
 
 
 def replay(

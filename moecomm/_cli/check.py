@@ -6,7 +6,7 @@ import sys
 from argparse import Namespace
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import ranks
 from moecomm import _defaults as defaults
@@ -21,7 +21,7 @@ from moecomm._io.rank_zero import only_on_rank_zero
 from moecomm._io.targets import as_program, load_object
 from moecomm._protocols.base import Protocol
 from moecomm._protocols.lookup import PROTOCOLS, protocol_class
-from moecomm._report.findings import print_finding, verdict
+from moecomm._report.findings import print_finding, print_omission, verdict
 from moecomm._run.rank_count import MOST_RANKS
 from moecomm._run.trace_file import trace_file
 from moecomm._units import counted
@@ -31,6 +31,7 @@ _DEFAULT_SCHEDULES = _CHECK_PARAMETERS["schedules"].default
 _DEFAULT_MAX_STEPS = _CHECK_PARAMETERS["max_steps"].default
 
 Program = Callable[..., Any]
+Found = TypeVar("Found")
 
 
 def main(options: Namespace) -> int:
@@ -42,16 +43,44 @@ def _check(options: Namespace) -> int:
         raise InputError(
             f"-n is {options.ranks}, but the simulator runs at most {MOST_RANKS} ranks: use fewer"
         )
+    if options.mutate:
+        return _mutate(options)
     if options.trace is not None:
         check_writable(options.trace)
         file = None if options.target in PROTOCOLS else options.target.rpartition(":")[0] or None
         require_distinct(written=[("--trace", options.trace)], read=[("the target", file)])
     with interruptible():
-        report, program = _search(options) if options.replay is None else _replay(options)
+        if options.replay is None:
+            what = "Proving" if options.exhaustive else "Checking"
+            report, program = _search(ranks.check, what, options)
+        else:
+            report, program = _replay(options)
     if options.json:
-        _print_json(report, options)
+        print_json(_report_json(report, options))
     else:
         _print_text(report, options, _arguments(program, options))
+    return FINE if report.ok else FAULT
+
+
+def _mutate(options: Namespace) -> int:
+    for flag in _given(options, "replay", "trace"):
+        raise InputError(
+            f"--{flag} is for one schedule of one program, but --mutate searches many programs: "
+            f"leave out --{flag}, or delete the line in question and check without --mutate"
+        )
+    with interruptible():
+        report, program = _search(ranks.mutate, "Mutating", options)
+    if options.json:
+        omissions = [_omission_json(each, options) for each in report.omissions]
+        mutation = {"omissions": omissions, "not_compared": report.not_compared}
+        print_json(_report_json(report.baseline, options) | mutation)
+    else:
+        _print_text(report.baseline, options, _arguments(program, options))
+        screen = console()
+        for omission in report.omissions:
+            screen.print()
+            print_omission(screen, omission)
+        screen.print(f"\n{report.summary}", soft_wrap=True)
     return FINE if report.ok else FAULT
 
 
@@ -72,10 +101,12 @@ def _program(options: Namespace) -> tuple[Program, tuple[Any, ...]]:
     return partial(as_program(found, target, *keywords), **keywords), ()
 
 
-def _search(options: Namespace) -> tuple[ranks.Report, Program]:
+def _search(search: Callable[..., Found], what: str, options: Namespace) -> tuple[Found, Program]:
     """The program runs hundreds of times, so what it prints would bury the findings."""
-    what = f"{'Proving' if options.exhaustive else 'Checking'} {_subject(options)}"
-    total = None if options.exhaustive else options.schedules or _DEFAULT_SCHEDULES
+    what = f"{what} {_subject(options)}"
+    total = (
+        None if options.exhaustive or options.mutate else options.schedules or _DEFAULT_SCHEDULES
+    )
     with Sink() as sink, output_to(sink, sink.fileno()):
         program, args = _program(options)
         limits = _given(options, "schedules", "ranks_per_node", "max_steps")
@@ -84,14 +115,14 @@ def _search(options: Namespace) -> tuple[ranks.Report, Program]:
         if program is trial and calls > _DEFAULT_MAX_STEPS:
             limits.setdefault("max_steps", calls)
         with trace_file(options.trace) as trace, progress(what, total) as advance:
-            report = ranks.check(
+            report = search(
                 program,
                 options.ranks,
                 args=args,
                 seed=options.seed,
                 exhaustive=options.exhaustive,
                 progress=advance,
-                trace=trace,
+                **({} if trace is None else {"trace": trace}),
                 **limits,
             )
     if sink.used:
@@ -152,25 +183,37 @@ def _print_text(report: ranks.Report, options: Namespace, arguments: str | None)
     screen.print(last_line, soft_wrap=True)
 
 
-def _print_json(report: ranks.Report, options: Namespace) -> None:
-    findings = [
-        {
-            "kind": finding.kind,
-            "message": finding.message,
-            "steps": finding.steps,
-            "replay": finding.replay,
-            "replay_command": _replay_command(finding, options),
-        }
-        for finding in report.findings
-    ]
-    print_json(
-        {
-            "ok": report.ok,
-            "target": options.target,
-            "ranks": options.ranks,
-            "findings": findings,
-            "schedules": report.schedules,
-            "exhaustive": report.exhaustive,
-            "cut_short": report.cut_short,
-        }
-    )
+def _report_json(report: ranks.Report, options: Namespace) -> dict[str, Any]:
+    return {
+        "ok": report.ok,
+        "target": options.target,
+        "ranks": options.ranks,
+        "findings": [_finding_json(finding, options) for finding in report.findings],
+        "schedules": report.schedules,
+        "exhaustive": report.exhaustive,
+        "cut_short": report.cut_short,
+    }
+
+
+def _finding_json(finding: ranks.Finding, options: Namespace) -> dict[str, Any]:
+    return {
+        "kind": finding.kind,
+        "message": finding.message,
+        "steps": finding.steps,
+        "replay": finding.replay,
+        "replay_command": _replay_command(finding, options),
+    }
+
+
+def _omission_json(omission: ranks.Omission, options: Namespace) -> dict[str, Any]:
+    return {
+        "kind": omission.kind,
+        "lines": [{"file": file, "line": line} for file, line in omission.lines],
+        "pipes": omission.pipes,
+        "needed": omission.needed,
+        "finding": _finding_json(omission.finding, options) if omission.finding else None,
+        "reason": omission.reason,
+        "proved": omission.proved,
+        "schedules": omission.schedules,
+        "parts": [_omission_json(part, options) for part in omission.parts],
+    }

@@ -170,6 +170,11 @@ def _check_flags(parser: argparse.ArgumentParser) -> None:
         metavar="N",
         help="a schedule of more calls counts as a deadlock (default: 200000)",
     )
+    add(
+        "--mutate",
+        action="store_true",
+        help="leave out each fence, quiet, flag, wait and sync in turn, and say which are needed",
+    )
     add("--replay", metavar="TOKEN", help="instead of searching, run a finding's schedule again")
     add("--trace", metavar="FILE", help="write one schedule as a Chrome trace, for ui.perfetto.dev")
 

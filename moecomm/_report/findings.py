@@ -24,6 +24,15 @@ def print_finding(console: Console, finding: ranks.Finding, replay_command: str 
     console.print(Text("\n").join(lines), soft_wrap=True)
 
 
+def print_omission(console: Console, omission: ranks.Omission) -> None:
+    headline, *details = str(omission).splitlines()
+    first = _line(console, headline, hang=4)
+    first.stylize("bold")
+    first.stylize("green" if omission.needed else "yellow", 0, headline.index(":") + 1)
+    lines = [first, *(_line(console, detail, hang=2) for detail in details)]
+    console.print(Text("\n").join(lines), soft_wrap=True)
+
+
 def verdict(report: ranks.Report, subject: str, *, arguments: str | None, replayed: bool) -> Text:
     """What was found, and whether that is a proof, a sample or one replayed schedule.
 
