@@ -44,34 +44,34 @@ def _on_two_cores(issued: Operation, later: Operation) -> list[str]:
 
 
 def _on_a_pipe(issued: Operation, pipe: Pipe, later: Operation, flag: Handover | None) -> list[str]:
-    this, that, other = f"this {issued.call}", f"that {later.call}", names.pipe_of(later)
+    other, cure = names.pipe_of(later), names.quiet(issued)
     if other is pipe:
-        why = f"both are on {pipe.name}, which may overlap them"
+        why, cure = f"both are on {pipe.name}, which may overlap them", names.fence(issued)
     elif other:
-        why = f"{this} is on {pipe.name} and {that} on {other.name}, and no flag orders them"
+        why = f"no flag from {pipe.name} to {other.name} orders them"
+        cure = f"core.order({pipe.name}, {other.name})"
     elif later.does.lands_later:
-        why = f"{this} is on {pipe.name} and {that} on queue {later.queue}, which no flag reaches"
+        why = f"the {later.call} on queue {later.queue} is on no pipe, so no flag can hold it back"
     else:
-        why = f"{that} acts at once, and the core has not waited for {pipe.name}"
-    cure = f"core.order({pipe.name}, {other.name})" if other else names.quiet(issued)
-    if not other and not later.does.lands_later:
+        why = f"the {later.call} acts at once, and the core has not waited for {pipe.name}"
         cure += f", or rank.quiet({pipe.name}),"
-    return [why, *_why_the_flag_falls_short(issued, later, flag), f"fix: call {cure} between them"]
-
-
-def _why_the_flag_falls_short(
-    issued: Operation, later: Operation, between: Handover | None
-) -> list[str]:
-    if not between or not (flag := between.wait.flag):
-        return []
-    src, dst = (pipe.name if pipe else "the core" for pipe in (flag.src, flag.dst))
-    the_flag, pipe = f"the flag at {between.wait.site.source_line}", names.pipe_of(later)
-    if flag.src is not issued.queue:
-        return [f"{the_flag} waits for {src}, but not for this {names.call(issued)}"]
-    if between.set.called < issued.called:
-        return [f"{the_flag} was set at {between.set.site.source_line}, before this {issued.call}"]
-    where = f"is on {pipe.name}" if pipe else "is not on that pipe"
-    return [f"{the_flag} holds back {dst}, but that {later.call} {where}"]
+    fix = f"call {cure} between them"
+    if not flag or not (ends := flag.wait.flag):
+        return [why, f"fix: {fix}"]
+    src, dst = (each.name if each else "the core" for each in (ends.src, ends.dst))
+    the_flag = f"the flag at {flag.wait.site.source_line}"
+    if ends.src is not pipe:
+        lack = f"{the_flag} waits for {src}, but the earlier {issued.call} is on {pipe.name}"
+    elif ends.dst and ends.dst is not other:
+        where = f"is on {other.name}" if other else "is not on that pipe"
+        lack = f"{the_flag} holds back {dst}, but the later {later.call} {where}"
+    else:
+        lack = (
+            f"{the_flag} was set too early: at {flag.set.site.source_line}, before the "
+            f"{names.call(issued)} was issued"
+        )
+        fix = f"move that set_flag after {issued.site.source_line}, or {fix}"
+    return [why, lack, f"fix: {fix}"]
 
 
 def _on_a_numbered_queue(issued: Operation, later: Operation) -> list[str]:

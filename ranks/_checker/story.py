@@ -1,6 +1,6 @@
 """Tells a schedule as a few steps: only those that lead to one finding."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 
 from ranks._checker import names
 from ranks._checker.violation import Violation
@@ -31,17 +31,27 @@ def tell(operations: Iterable[Operation]) -> tuple[str, ...]:
         if lands_later and operation.time >= 0:
             moments.append((operation.time, operation, True))
     moments.sort(key=lambda moment: (moment[0], moment[1].key))
-    issued_in = {op: step for step, (_, op, lands) in enumerate(moments, 1) if not lands}
-    return tuple(
-        f"the {_noun(op)} of step {issued_in[op]} {_landing(op)}"
-        if lands
-        else f"{names.actor(op)} {_ACTIONS[op.verb](op)} ({op.site})"
-        for _, op, lands in moments
-    )
+    steps: list[str] = []
+    issued_in: dict[Hashable, int] = {}
+    for _, op, lands in moments:
+        call = op.call_id if _is_a_unit(op) else op  # the user made one call for all its units
+        if lands:
+            steps.append(f"{_noun(op)} of step {issued_in[call]} {_landing(op)}")
+        elif call not in issued_in:
+            steps.append(f"{names.actor(op)} {_ACTIONS[op.verb](op)} ({op.site})")
+            issued_in[call] = len(steps)
+    return tuple(steps)
+
+
+def _is_a_unit(operation: Operation) -> bool:
+    does = operation.does
+    return does.lands_later and does.on == "window" and operation.buffer.is_flat
 
 
 def _noun(operation: Operation) -> str:
-    return "copy" if operation.verb == "copy_signal" else operation.verb
+    is_a_put = operation.does.on == "window" and operation.call != "copy"
+    noun = "put" if is_a_put else operation.verb.removesuffix("_signal")
+    return f"a unit of the {noun}" if _is_a_unit(operation) else f"the {noun}"
 
 
 def _landing(operation: Operation) -> str:
@@ -63,7 +73,10 @@ def _on(rank: int, operation: Operation) -> str:
 def _target(operation: Operation) -> str:
     pipe = names.pipe_of(operation)
     is_window = operation.does.on == "window"
-    what = _rows(operation.buffer, operation.region) if is_window else str(operation.slot)
+    if _is_a_unit(operation):
+        what = repr(operation.buffer.name)
+    else:
+        what = _rows(operation.buffer, operation.region) if is_window else str(operation.slot)
     return f"{what}{_on(operation.peer, operation)}{f', on {pipe.name}' if pipe else ''}"
 
 
@@ -97,7 +110,8 @@ def _synchronisation(operation: Operation) -> str:
 
 
 def _copy(operation: Operation) -> str:
-    return f"issues a copy of {_data(operation)} to {_target(operation)}"
+    noun = "copy" if operation.call == "copy" else "put"
+    return f"issues a {noun} of {_data(operation)} to {_target(operation)}"
 
 
 _ACTIONS: dict[Verb, Callable[[Operation], str]] = {
