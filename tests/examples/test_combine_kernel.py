@@ -10,6 +10,7 @@ import moecomm
 import ranks
 from tests.examples.kernels import (
     KERNELS,
+    assert_proved,
     kinds,
     lines_with,
     load,
@@ -80,6 +81,10 @@ def test_it_runs_as_a_script():
 @at_two_sizes
 def test_it_is_clean(args):
     assert ranks.check(load("combine").main, 2, args=args, schedules=12).findings == []
+
+
+def test_it_is_proved_on_two_ranks_of_two_cores():
+    assert_proved(load("combine").main, 2)
 
 
 def test_it_has_eight_flags_and_four_barriers():

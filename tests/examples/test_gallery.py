@@ -32,7 +32,6 @@ FAULTS = {
     "shared_line": (2, {"signal-race": ["slots 0 and 1 lie in one 64-byte line", "16 apart"]}),
     "early_unlock": (2, {"race": ["'total'", "compare_swap acts at once", "rank.quiet()"]}),
 }
-MOST_RANKS_PROVED = {"early_unlock": 3}  # every order of taking a lock is a behaviour of its own
 each_fault = pytest.mark.parametrize("name", FAULTS)
 
 
@@ -73,7 +72,7 @@ def test_an_exhaustive_search_finds_it_too(name):
 def test_the_fix_is_clean_and_proved(name):
     fixed, size = load(name, "fixed"), FAULTS[name][0]
     assert ranks.check(fixed, size, schedules=20).findings == []
-    for count in (size, MOST_RANKS_PROVED.get(name, 4)):
+    for count in (size, 4):
         proof = ranks.check(fixed, count, exhaustive=True)
         assert (proof.findings, proof.exhaustive) == ([], True)
 
