@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from ranks._host.atomic import replacing
+from ranks._trace.layout import Layout, Row
 from ranks._trace.timeline import SHORTEST, Arrow, Span, Timeline
 
 FORMAT_VERSION = 2
-_PROCESS = 1
 _LANDING_NS = 500
 
 Event = dict[str, Any]
@@ -62,8 +62,8 @@ def _json(value: object) -> str:
 class _Axis:
     """Times from the run's start, in whole nanoseconds so that nested spans stay nested."""
 
-    def __init__(self, timeline: Timeline) -> None:
-        spans = [span for track in timeline.tracks for span in track.spans]
+    def __init__(self, timeline: Timeline, layout: Layout) -> None:
+        spans = [span for row in layout.rows for span in row.spans]
         self._origin = min((span.start for span in spans), default=0)
         times = [span.start + SHORTEST if span.end is None else span.end for span in spans]
         times += [mark.time for mark in timeline.marks if mark.time is not None]
@@ -78,68 +78,70 @@ class _Axis:
 
 
 def _events(timeline: Timeline) -> Iterator[Event]:
-    axis = _Axis(timeline)
-    yield _event("M", "process_name", 0, args={"name": f"{timeline.program} ({timeline.backend})"})
-    yield from _tracks(timeline, axis)
-    yield from _arrows(timeline.arrows, axis)
+    layout = Layout(timeline)
+    axis = _Axis(timeline, layout)
+    for name, first in layout.groups:
+        yield _event("M", "process_name", first, args={"name": name})
+        if layout.has_cores:
+            yield _event("M", "process_sort_index", first, args={"sort_index": first.pid - 1})
+    for row in layout.rows:
+        yield from _track(row, axis)
+    yield from _arrows([*timeline.arrows, *layout.flag_arrows()], layout, axis)
+    scope = "g" if layout.has_cores else "p"  # a finding is no one rank's
     for kind, message, time in timeline.marks:
         name, when = f"{kind}: {message.splitlines()[0]}", axis.at(time) / 1000
         details = {"kind": kind, "message": message}
-        yield _event("i", name, 0, cat="finding", ts=when, s="p", args=details)
+        yield _event("i", name, layout.rows[0], cat="finding", ts=when, s=scope, args=details)
 
 
-def _tracks(timeline: Timeline, axis: _Axis) -> Iterator[Event]:
-    tracks = {track.rank: track for track in timeline.tracks}
-    several_nodes = any(track.node for track in timeline.tracks)
-    for rank in range(timeline.size):
-        track = tracks.get(rank)
-        node = f" (node {track.node})" if track and several_nodes else ""
-        yield _event("M", "thread_name", rank, args={"name": f"rank {rank}{node}"})
-        yield _event("M", "thread_sort_index", rank, args={"sort_index": rank})
-        if track and track.spans:
-            yield from (_span(span, axis) for span in track.spans)
-        else:  # Perfetto shows no track that is empty
-            yield _slice("nothing recorded", rank, "note", (0, axis.at(None)), {})
+def _track(row: Row, axis: _Axis) -> Iterator[Event]:
+    yield _event("M", "thread_name", row, args={"name": row.name})
+    yield _event("M", "thread_sort_index", row, args={"sort_index": row.tid - 1})
+    if row.spans:
+        yield from (_span(span, row, axis) for span in row.spans)
+    else:  # Perfetto shows no track that is empty
+        yield _slice("nothing recorded", row, "note", (0, axis.at(None)), {})
 
 
-def _arrows(arrows: list[Arrow], axis: _Axis) -> Iterator[Event]:
+def _arrows(arrows: list[Arrow], layout: Layout, axis: _Axis) -> Iterator[Event]:
     """Perfetto points an arrow at whichever of its two slices starts later.
 
-    A wait that blocked started first, so its arrows land on a short slice at its end.
+    A call that blocked started first, so its arrows land on a short slice at its end.
     """
     arrows = list(dict.fromkeys(arrows))
-    seen_by: dict[tuple[Span, str], list[Span]] = defaultdict(list)
-    for signal, update, wait in arrows:
-        seen_by[wait, signal].append(update)
-    for (wait, signal), updates in seen_by.items():
-        start, end = axis.bounds(wait)
-        last_tail = max(axis.at(update.start) for update in updates) + 1
+    seen_by: dict[Span, list[Arrow]] = defaultdict(list)
+    for arrow in arrows:
+        if arrow.head.category != "mark":
+            seen_by[arrow.head].append(arrow)
+    for call, its in seen_by.items():
+        start, end = axis.bounds(call)
+        last_tail = max(axis.at(arrow.tail.start) for arrow in its) + 1
         landing = max((start + end) // 2, end - _LANDING_NS, last_tail + 1), end
-        details = wait.details | {"arrows": len(updates)}
-        yield _slice(f"saw {signal}", wait.rank, "wait", landing, details)
-    for number, (signal, update, wait) in enumerate(arrows, 1):
+        names = ", ".join(dict.fromkeys(arrow.name for arrow in its))
+        details = call.details | {"arrows": len(its)}
+        yield _slice(f"saw {names}", layout.row_of(call), call.category, landing, details)
+    for number, (name, tail, head, through) in enumerate(arrows, 1):
         # An end binds to the slice around it, so each lies just inside its own.
-        tail, head = axis.at(update.start) + 1, axis.at(wait.end) - 1
-        yield _event("s", signal, update.rank, cat="signal", id=number, ts=tail / 1000)
-        yield _event("f", signal, wait.rank, cat="signal", id=number, ts=head / 1000, bp="e")
+        leaves, arrives = (axis.at(tail.start) + 1) / 1000, (axis.at(head.end) - 1) / 1000
+        yield _event("s", name, layout.row_of(tail), cat=through, id=number, ts=leaves)
+        yield _event("f", name, layout.row_of(head), cat=through, id=number, ts=arrives, bp="e")
 
 
-def _span(span: Span, axis: _Axis) -> Event:
+def _span(span: Span, row: Row, axis: _Axis) -> Event:
     name, details = span.name, span.details
     if span.category != "phase" and (span.cut_short or span.end is None):
         name, details = f"{name} (never ended)", details | {"never_ended": True}
-    return _slice(name, span.rank, span.category, axis.bounds(span), details)
+    return _slice(name, row, span.category, axis.bounds(span), details)
 
 
 def _slice(
-    name: str, rank: int, category: str, bounds: tuple[int, int], details: dict[str, Any]
+    name: str, row: Row, category: str, bounds: tuple[int, int], details: dict[str, Any]
 ) -> Event:
     start, end = bounds
     return _event(
-        "X", name, rank, cat=category, ts=start / 1000, dur=(end - start) / 1000, args=details
+        "X", name, row, cat=category, ts=start / 1000, dur=(end - start) / 1000, args=details
     )
 
 
-def _event(kind: str, name: str, rank: int, **fields: Any) -> Event:
-    # Perfetto takes a tid of 0 to mean the pid, which would pour rank 0 into another track.
-    return {"ph": kind, "name": name, "pid": _PROCESS, "tid": rank + 1, **fields}
+def _event(kind: str, name: str, row: Row, **fields: Any) -> Event:
+    return {"ph": kind, "name": name, "pid": row.pid, "tid": row.tid, **fields}

@@ -3,7 +3,10 @@
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
 
-Category = Literal["phase", "wait", "op"]
+from ranks._backend import Team
+
+# A `flight` and a `mark` lie on a pipe's track, and the others on that of a rank or a core.
+Category = Literal["phase", "kernel", "wait", "op", "flight", "mark"]
 
 # No span is shorter, and no arrow. Perfetto would nest a span of no length in the one that follows
 # it, and then bind that one's arrows to it.
@@ -12,7 +15,15 @@ SHORTEST = 0.01
 
 @dataclass(eq=False, slots=True)
 class Span:
-    """A phase or a call, in microseconds or in the simulator's steps."""
+    """A phase, a call or a part of one, in microseconds or in the simulator's steps.
+
+    Attributes:
+        cut_short: The run ended first, or its core was abandoned.
+        parts: What became of a call on its core's pipes.
+        released_by: The set of the flag that it waited for.
+        foldable: It changes nothing that others can see, and no arrow from them leads to it.
+        folded_into: The span that stands for it, if it was a repeat in a polling loop.
+    """
 
     rank: int
     category: Category
@@ -20,16 +31,29 @@ class Span:
     details: dict[str, Any]
     start: float
     end: float | None = None
-    cut_short: bool = False  # the run ended first
+    core: int | None = None
+    pipe: str | None = None
+    cut_short: bool = False
+    parts: tuple["Span", ...] = ()
+    released_by: "Span | None" = None
+    foldable: bool = False
+    folded_into: "Span | None" = None
+
+
+class SignalKey(NamedTuple):
+    """Each team has its own names."""
+
+    team: Team
+    name: str
 
 
 class Access(NamedTuple):
     """One call's dealings with some slots of a signal on one rank."""
 
     span: Span
-    signal: str
+    signal: SignalKey
     owner: int
-    verb: str  # "add", "set", "write", or the comparison of a wait
+    verb: str  # "add", "set", "write", "copy" for a copy from it, or the comparison of a wait
     slots: list[int]
     values: list[int]
     seen: list[int] | None = None  # what satisfied a wait, where it says
@@ -51,19 +75,23 @@ class Counter(NamedTuple):
 
 @dataclass
 class Track:
-    """All that one rank recorded. Spans are in the order that they began."""
+    """All that one rank recorded. Each thread's spans are in the order that they began."""
 
     rank: int
     node: int
     spans: list[Span] = field(default_factory=list)
+    cores: dict[int, list[Span]] = field(default_factory=dict)
     accesses: list[Access] = field(default_factory=list)
-    signals: dict[str, Counter] = field(default_factory=dict)
+    signals: dict[SignalKey, Counter] = field(default_factory=dict)
 
 
 class Arrow(NamedTuple):
-    signal: str
-    update: Span
-    wait: Span
+    """From an update, a store or a flag's set, to what saw it."""
+
+    name: str
+    tail: Span
+    head: Span
+    through: Literal["signal", "window", "flag"] = "signal"
 
 
 class Mark(NamedTuple):

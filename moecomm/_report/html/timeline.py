@@ -1,5 +1,6 @@
 """A trace, reduced to a lane for each rank: its phases, and when it waited."""
 
+import math
 from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
@@ -69,11 +70,12 @@ def _spans(trace: dict[str, Any]) -> tuple[dict[int, dict[str, list[Span]]], dic
     phases: dict[int, dict[str, list[Span]]] = defaultdict(lambda: defaultdict(list))
     waits: dict[int, list[Span]] = defaultdict(list)
     tid_of_rank_0 = 0 if trace["metadata"].get("version", 1) == 1 else 1
+    last_tid = trace["metadata"].get("ranks", math.inf)  # those of cores and pipes come after it
     # The slice that arrows land on lies within a wait, which counts already.
     slices = (e for e in trace["traceEvents"] if e["ph"] == "X" and "arrows" not in e["args"])
     for event in sorted(slices, key=lambda e: e["ts"]):
         outer, _, inner = (event["args"].get("phase") or "").partition("/")
-        if outer in ("", "setup"):
+        if outer in ("", "setup") or event["tid"] > last_tid:
             continue
         rank, span = event["tid"] - tid_of_rank_0, (event["ts"], event["ts"] + event["dur"])
         if event["cat"] == "wait":

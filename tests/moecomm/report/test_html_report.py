@@ -268,7 +268,8 @@ def test_a_lane_starts_after_setup_and_counts_nothing_twice(version, tid):
     if version == 2:
         landing = {"ts": 249, "dur": 1, "args": {"phase": "dispatch/receive", "arrows": 1}}
         events.append(events[-1] | landing)
-    metadata = {"version": version, "time_unit": "us"}
+        events.append(events[2] | {"tid": 5})  # a core's track, which is no rank's lane
+    metadata = {"version": version, "time_unit": "us", "ranks": 4}
     [lane] = timeline({"traceEvents": events, "metadata": metadata}).lanes
     assert (lane.rank, lane.totals, lane.waiting_share) == (3, {"dispatch": "200 µs"}, 0.25)
     assert lane.waits == "M500.00 0v1h250.00v-1z"

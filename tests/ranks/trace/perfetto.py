@@ -19,6 +19,9 @@ QUERY = """async sql => {
 LOADED = """name => window.app?.trace?.traceInfo.traceTitle.includes(name)
   && window.app.trace.workspace.flatTracks.length && !window.app.isLoadingTrace"""
 
+GROUPS = """window.app.trace.workspace.children.filter(each => each.hasChildren)
+  .map(group => [group.name, group.children.map(each => each.name)])"""
+
 
 class Perfetto:
     def __init__(self, page):
@@ -34,6 +37,10 @@ class Perfetto:
 
     def query(self, sql):
         return [tuple(row) for row in self._page.evaluate(QUERY, sql)]
+
+    def groups(self):
+        """The title of each group, from the top, with those of its tracks."""
+        return self._page.evaluate(GROUPS)
 
     def track_titles(self):
         """As the page lists them, from the top."""

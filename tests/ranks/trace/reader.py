@@ -18,7 +18,11 @@ def nanoseconds(event):
 
 
 class Trace:
-    """`slices` gain a `rank`, `depth` and `parent`. `arrows` are pairs of an update and a wait."""
+    """`slices` gain a `rank`, `track`, `depth` and `parent`.
+
+    `arrows` are pairs of an update or a store and what saw it, and `flags` of a set and its wait.
+    `flows` has both, each with the very slice that its head lies in.
+    """
 
     def __init__(self, path):
         document = json.loads(path.read_bytes())
@@ -27,22 +31,37 @@ class Trace:
             assert event.keys() == FIELDS[event["ph"]] | {"ph", "name", "pid", "tid"}
             assert event.get("ts", 0) >= 0
             assert event.get("dur", 1) > 0
-            event["rank"] = event["tid"] - 1
+            is_a_ranks_own = event["tid"] <= self.metadata["ranks"]
+            event["rank"] = event["tid" if is_a_ranks_own else "pid"] - 1
             events[event["ph"]].append(event)
-        self.tracks = [e["args"]["name"] for e in events["M"] if e["name"] == "thread_name"]
+        names = {e["tid"]: e["args"]["name"] for e in events["M"] if e["name"] == "thread_name"}
+        self.tracks = list(names.values())
+        self.groups = [e["args"]["name"] for e in events["M"] if e["name"] == "process_name"]
         self.slices, self.findings = events["X"], events["i"]
+        for each in self.slices:
+            each["track"] = names[each["tid"]]
         self._nest()
         assert len({event["id"] for event in events["s"]}) == len(events["s"])
-        self.arrows = []
+        self.arrows, self.flags, self.flows = [], [], []
         for tail, head in zip(events["s"], events["f"], strict=True):
             assert all(tail[key] == head[key] for key in ("id", "cat", "name"))
             update, landing = self._around(tail), self._around(head)
             assert update["ts"] < tail["ts"] < landing["ts"]
-            assert nanoseconds(landing)[1] == nanoseconds(landing["parent"])[1]
-            self.arrows.append((update, landing["parent"]))
+            assert update["cat"] in ("op", "mark")
+            self.flows.append((update, landing))
+            if landing["cat"] != "mark":
+                assert nanoseconds(landing)[1] == nanoseconds(landing["parent"])[1]
+                landing = landing["parent"]
+            (self.flags if tail["cat"] == "flag" else self.arrows).append((update, landing))
 
     def named(self, name, rank):
         return [each for each in self.slices if (each["name"], each["rank"]) == (name, rank)]
+
+    def on(self, track, category, rank=0):
+        wanted = track, category, rank
+        return [
+            each for each in self.slices if (each["track"], each["cat"], each["rank"]) == wanted
+        ]
 
     def sources(self, wait):
         return [update for update, released in self.arrows if released is wait]
@@ -50,7 +69,7 @@ class Trace:
     def _nest(self):
         stacks = defaultdict(list)
         for each in sorted(self.slices, key=lambda each: each["ts"]):
-            assert each["cat"] in ("phase", "wait", "op", "note")
+            assert each["cat"] in ("phase", "wait", "op", "note", "kernel", "flight", "mark")
             (start, end), stack = nanoseconds(each), stacks[each["tid"]]
             while stack and nanoseconds(stack[-1])[1] <= start:
                 stack.pop()

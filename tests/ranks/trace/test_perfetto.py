@@ -11,6 +11,7 @@ import pytest
 
 import ranks
 from ranks._findings import Kind
+from tests.ranks.trace import kernels
 from tests.ranks.trace.perfetto import running_perfetto
 from tests.ranks.trace.reader import Trace, nanoseconds
 from tests.ranks.trace.test_traces import BACKENDS, ring, rounds
@@ -18,13 +19,12 @@ from tests.ranks.trace.test_traces import BACKENDS, ring, rounds
 pytestmark = pytest.mark.slow
 
 PLACED = """with placed as (
-  select slice.*, thread.name as title from slice
+  select slice.*, thread.tid, thread.name as title from slice
   join thread_track on thread_track.id = track_id join thread using (utid))"""
-SLICES = f"{PLACED} select title, ts, dur, depth, category, name from placed"
-ARROWS = f"""{PLACED} select tail.title, tail.ts, tail.name, wait.title as t, wait.ts as s,
-  wait.name as n from flow join placed tail on tail.id = slice_out
-  join placed head on head.id = slice_in join placed wait on wait.id = head.parent_id
-  where tail.category = 'op' and tail.ts < head.ts and head.ts + head.dur = wait.ts + wait.dur"""
+SLICES = f"{PLACED} select tid, title, ts, dur, depth, category, name from placed"
+ARROWS = f"""{PLACED} select tail.tid, tail.ts, tail.depth, head.tid as t, head.ts as s,
+  head.depth as d from flow join placed tail on tail.id = slice_out
+  join placed head on head.id = slice_in where tail.ts < head.ts"""
 
 
 @pytest.fixture(scope="module")
@@ -52,6 +52,9 @@ def load(perfetto, path):
         assert Counter(unescaped(*row) for row in findings) == Counter(
             finding["name"] for finding in trace.findings
         )
+        if any(name.startswith("core ") for name in trace.tracks):
+            assert_same_groups(perfetto, trace)
+            return trace
         # The page puts the tid after a track's name.
         titles = dict.fromkeys(t for t in perfetto.track_titles() if t.startswith("rank "))
         assert list(titles) == [f"{name} {n}" for n, name in enumerate(trace.tracks, 1)]
@@ -72,20 +75,27 @@ def unescaped(name):
 def assert_same_slices(perfetto, trace):
     expected = Counter()
     for each in trace.slices:
-        (start, end), title = nanoseconds(each), trace.tracks[each["rank"]]
-        expected[title, start, end - start, each["depth"], each["cat"], each["name"]] += 1
+        (start, end), track = nanoseconds(each), (each["tid"], each["track"])
+        expected[*track, start, end - start, each["depth"], each["cat"], each["name"]] += 1
     assert Counter((*row[:-1], unescaped(row[-1])) for row in perfetto.query(SLICES)) == expected
 
 
 def assert_same_arrows(perfetto, trace):
     def place(each):
-        return trace.tracks[each["rank"]], nanoseconds(each)[0], each["name"]
+        """Names one slice, since all slices have been found to agree."""
+        return each["tid"], nanoseconds(each)[0], each["depth"]
 
-    found = Counter(
-        ((a, b, unescaped(c)), (x, y, unescaped(z))) for a, b, c, x, y, z in perfetto.query(ARROWS)
-    )
-    assert found == Counter((place(update), place(wait)) for update, wait in trace.arrows)
-    assert perfetto.query("select count(*) from flow") == [(len(trace.arrows),)]
+    expected = Counter((*place(tail), *place(head)) for tail, head in trace.flows)
+    assert Counter(perfetto.query(ARROWS)) == expected
+    assert perfetto.query("select count(*) from flow") == [(len(trace.flows),)]
+
+
+def assert_same_groups(perfetto, trace):
+    expected = {}
+    for rank, name in enumerate(trace.groups):
+        tracks = {each["tid"]: each["track"] for each in trace.slices if each["rank"] == rank}
+        expected[f"{name} {rank + 1}"] = [f"{tracks[tid]} {tid}" for tid in sorted(tracks)]
+    assert {name: tracks for name, tracks in perfetto.groups() if name in expected} == expected
 
 
 def arrows(trace):
@@ -251,6 +261,8 @@ def faulty(rank, kind):
             box.read(0)
         case "overflow":
             flag.add(other, [1, 1], 100)
+        case "flag":
+            rank.launch(lambda core: core.wait_flag(core.pipe("V"), core.pipe("MTE3")), 1)
         case "error":
             raise KeyError("no such expert\\")
 
@@ -261,6 +273,37 @@ def test_every_kind_of_finding(path, load, kind):
     trace = load()
     assert {finding["args"]["kind"] for finding in trace.findings} == {kind}
     assert arrows(trace) == [(r, "add flag", 1 - r, "wait flag") for r in (0, 1)]
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("program", kernels.CLEAN, ids=lambda program: program.__name__)
+def test_cores_pipes_polls_and_teams(path, load, backend, program):
+    ranks.run(program, 2, backend=backend, trace=path)
+    assert load().flows
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_flights_that_overlap_in_any_way(path, load, seed):
+    ranks.run(kernels.burst, 1, seed=seed, trace=path)
+    assert len(load().on("core 0 V", "flight")) == kernels.BURST
+
+
+@pytest.mark.parametrize("backend", BACKENDS)
+def test_cores_that_are_abandoned_or_stuck(path, load, backend):
+    with pytest.raises(ranks.ProtocolError):
+        ranks.run(kernels.abandoned_then_stuck, 1, backend=backend, trace=path)
+    assert len(load().named("kernel (never ended)", 0)) == 3
+
+
+def test_flights_that_never_land(path, load):
+    with pytest.raises(ranks.ProtocolError):
+        ranks.run(kernels.burst, 1, max_steps=20, seed=1, trace=path)
+    assert any("never_ended" in each["args"] for each in load().on("core 0 V", "flight"))
+
+
+def test_many_ranks_with_cores_are_a_group_each(path, load):
+    ranks.run(kernels.relay, 12, ranks_per_node=5, trace=path)
+    assert load().groups == [f"rank {r} (node {r // 5})" for r in range(12)]
 
 
 @pytest.mark.parametrize("backend", BACKENDS)

@@ -5,7 +5,8 @@ import ranks
 from ranks._backend import Backend, Counters, Memory
 from ranks._host.launcher import MPICH
 from ranks._host.library import find_library
-from ranks._trace import recorder
+from ranks._trace.handles import RecordedCounters, RecordedMemory
+from ranks._trace.recorder import Recorder
 from tests.ranks.mpi_support import under_mpiexec
 from tests.ranks.trace.reader import Trace
 
@@ -180,7 +181,7 @@ def test_tracing_leaves_the_schedule_alone(path, seed):
 
 @pytest.mark.parametrize(
     ("interface", "recording"),
-    [(Backend, recorder.Recorder), (Memory, recorder._Memory), (Counters, recorder._Counters)],
+    [(Backend, Recorder), (Memory, RecordedMemory), (Counters, RecordedCounters)],
 )
 def test_the_recorder_passes_on_every_call(interface, recording):
     """One that it inherited would take the interface's default, and not the backend's own way."""
