@@ -26,7 +26,7 @@ FAULTS = {
     "empty_rank": (2, {"deadlock": ["told[1] == 1", "rank 1 finished without signalling"]}),
     "incomplete_wait": (5, {"race": ["arrived[0] >= 3", "wait for every sender"]}),
     "never_reset": (2, {"race": ["'results'", "round 2"], "deadlock": ["== 2, but it is"]}),
-    "early_free": (2, {"race": ["scratch 'buffer'", "MTE2 overwrites", "set at early_free.py:21"]}),
+    "early_free": (2, {"race": ["scratch 'buffer'", "MTE2 overwrites", "move that set_flag"]}),
     "refilled_source": (2, {"race": ["'page'", "may still be reading", "rank.quiet(queue=1)"]}),
     "torn_line": (2, {"race": ["bytes 64 to 127", "nothing of bytes 0 to 63", "in each unit"]}),
     "shared_line": (2, {"signal-race": ["slots 0 and 1 lie in one 64-byte line", "16 apart"]}),
