@@ -14,7 +14,20 @@ from tests.ranks.checker.tiny.programs import crowded_code, random_code
 from tests.ranks.checker.tiny.runner import program
 
 
-def predictions(generate, seeds):
+def cannot_be_proved(code):
+    """Whether it polls by a copy, in a loop that does not idle at the end of its turn alone."""
+    match code:
+        case "until", ("peek", *_, idles_early), _, _, idles:
+            return idles_early or not idles
+    return isinstance(code, list | tuple) and any(map(cannot_be_proved, code))
+
+
+def is_quick(case, kinds):
+    """The search takes seconds over a loop that never ends or that it cannot prove."""
+    return not (cannot_be_proved(case) or ("deadlock" in kinds and "until" in words(case)))
+
+
+def predictions(generate, seeds, slow=False):
     """Each seed, its program, and its kinds of fault and results, unless it has too many states."""
     predicted = []
     for seed in seeds:
@@ -24,19 +37,22 @@ def predictions(generate, seeds):
         except TooLarge:
             continue
     assert len(predicted) > 0.9 * len(seeds)
-    return predicted
+    return [each for each in predicted if slow or is_quick(*each[1:3])]
 
 
-def assert_same_as_brute_force(generate, seeds):
+def assert_same_as_brute_force(generate, seeds, slow=False):
     """Returns how many programs had each kind of fault, or were clean."""
     verdicts = collections.Counter()
-    for seed, case, kinds, results in predictions(generate, seeds):
+    for seed, case, kinds, results in predictions(generate, seeds, slow):
         exploration = Exploration(Job(program, len(case[0]), case))
         runs = [run for run, _ in exploration]
-        assert exploration.complete, (seed, case)
-        assert {fault.kind for run in runs for fault in run.faults.values()} == kinds, (seed, case)
+        found_kinds = {fault.kind for run in runs for fault in run.faults.values()}
         found = {tuple(run.results) for run in runs if run.ending == "finished"}
-        assert found == results, (seed, case)
+        if exploration.complete:
+            assert (found_kinds, found) == (kinds, results), (seed, case)
+        else:
+            assert cannot_be_proved(case), (seed, case)
+            assert found_kinds <= kinds and found <= results, (seed, case)
         verdicts.update(kinds or ["clean"])
     return verdicts
 
@@ -49,14 +65,21 @@ def test_same_faults_and_results_as_brute_force():
 
 @pytest.mark.parametrize("generate", core_programs.GENERATORS)
 def test_same_as_brute_force_inside_a_rank(generate):
-    assert 10 <= assert_same_as_brute_force(generate, range(40))["clean"] <= 37
+    assert 5 <= assert_same_as_brute_force(generate, range(24))["clean"] < 24
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(600)
-@pytest.mark.parametrize("generate", [random_code, crowded_code, *core_programs.GENERATORS])
+@pytest.mark.parametrize("generate", [random_code, crowded_code])
 def test_same_as_brute_force_on_many_more(generate):
     assert_same_as_brute_force(generate, range(200, 2200))
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+@pytest.mark.parametrize("generate", core_programs.GENERATORS)
+def test_same_as_brute_force_on_many_more_inside_a_rank(generate):
+    assert_same_as_brute_force(generate, range(100, 400), slow=True)
 
 
 @pytest.mark.parametrize(
@@ -71,14 +94,20 @@ def test_sampling_reports_only_real_faults_and_its_tokens_replay(generate, count
             assert finding in ranks.replay(program, size, finding.replay, args=case).findings
 
 
-def assert_predicted_on_mpi(cases, size, ranks_per_node):
-    cases = [case for case in cases if len(case[0]) == size]
-    reports = [ranks.check(program, size, args=case, exhaustive=True) for case in cases]
-    proved = [case for case, r in zip(cases, reports, strict=True) if r.ok and r.exhaustive]
+def assert_predicted_on_mpi(predicted, size, ranks_per_node):
+    proved = [
+        (case, results)
+        for _, case, kinds, results in predicted
+        # On MPI steps take time, so a timeout may fire where the model's cannot.
+        if len(case[0]) == size and not kinds and "within" not in words(case)
+    ]
+    for case, _ in proved:
+        report = ranks.check(program, size, args=case, exhaustive=True)
+        assert report.ok and report.exhaustive, (case, report)
 
     def run_all(rank):
         results, turns = [], rank.signal("turns", 1)
-        for number, case in enumerate(proved):
+        for number, (case, _) in enumerate(proved):
             results.append(program(rank, *case, prefix=str(number)))
             turns.fetch_add(rank.id, 0, 1)
             rank.idle()  # returns at once, and forgets this program's loads
@@ -86,20 +115,19 @@ def assert_predicted_on_mpi(cases, size, ranks_per_node):
 
     results = ranks.run(run_all, size, backend="mpi", ranks_per_node=ranks_per_node)
     assert len(proved) >= 10
-    for case, result in zip(proved, zip(*results, strict=True), strict=True):
-        assert result in enumerate_runs(*case, most_states=100_000)[1], case
+    for (case, possible), result in zip(proved, zip(*results, strict=True), strict=True):
+        assert result in possible, case
 
 
 @pytest.mark.mpi
 @pytest.mark.parametrize(("size", "ranks_per_node"), [(2, None), (3, 2)])
 def test_proved_programs_give_a_predicted_result_on_mpi(size, ranks_per_node):
-    assert_predicted_on_mpi(map(random_code, range(60 * size)), size, ranks_per_node)
+    assert_predicted_on_mpi(predictions(random_code, range(60 * size)), size, ranks_per_node)
 
 
 @pytest.mark.mpi
 @pytest.mark.parametrize(("size", "ranks_per_node"), [(1, None), (2, None), (2, 1), (3, 2)])
 def test_proved_programs_with_cores_give_a_predicted_result_on_mpi(size, ranks_per_node):
-    cases = [generate(seed) for generate in core_programs.GENERATORS for seed in range(8 * size)]
-    # On MPI steps take time, so a timeout may fire where the model's cannot.
-    untimed = [case for case in cases if "within" not in words(case)]
-    assert_predicted_on_mpi(untimed, size, ranks_per_node)
+    generators, seeds = core_programs.GENERATORS, range(24 if size == 3 else 11)
+    predicted = [each for generate in generators for each in predictions(generate, seeds)]
+    assert_predicted_on_mpi(predicted, size, ranks_per_node)
