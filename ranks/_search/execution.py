@@ -24,7 +24,6 @@ from ranks._site import PLUMBING
 
 _LONGEST_LAP = 10_000  # instructions
 _TRUSTED = (*PLUMBING, f"{Path(np.__file__).parent}{os.sep}")  # these keep no count of calls
-_OUR_BOOKKEEPING = ("weakref", "_weakrefset")  # the checker runs these when a copy is issued
 _START_LOOP, _NEXT_ITEM = dis.opmap["GET_ITER"], dis.opmap["FOR_ITER"]
 _IMPORT, _MATCH_CLASS = dis.opmap["IMPORT_NAME"], dis.opmap["MATCH_CLASS"]
 _CONTROL = frozenset([*dis.hasjrel, *dis.hasjabs, dis.opmap["NOP"], dis.opmap.get("NOT_TAKEN")])
@@ -182,8 +181,8 @@ class Execution(Observer):
         if frame.f_code.co_filename.startswith(_TRUSTED):
             return None
         is_called_by_us = frame.f_back and not isinstance(frame.f_back.f_trace, Call)
-        if is_called_by_us and frame.f_globals.get("__name__") in _OUR_BOOKKEEPING:
-            return None
+        if is_called_by_us and frame.f_globals.get("__name__") in sys.stdlib_module_names:
+            return None  # our own bookkeeping, such as a weak reference or a cached isinstance
         frame.f_trace = call = Call(self, frame)
         frame.f_trace_opcodes = True
         return call
