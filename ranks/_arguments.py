@@ -69,8 +69,7 @@ def unit_bytes(argument: str, value: Any, dtype: np.dtype[Any], owner: str) -> i
 def region(index: Any, shape: tuple[int, ...], owner: str) -> Region:
     """The part of a window of `shape` that `index` selects."""
     if type(index) is int and 0 <= index < shape[0]:
-        row = shape[1:]
-        return Region(slice(index, index + 1, 1), _whole(row), (1, *row), row)
+        return _one_row(index, shape)
     first, *rest = (index or (slice(None),)) if type(index) is tuple else (index,)
     if len(rest) >= len(shape):
         raise IndexError(f"{owner} has {len(shape)} axes, but the index {index!r} names more")
@@ -202,9 +201,11 @@ def signal_values(value: Any, shape: tuple[int, ...], owner: str) -> NDArray[Any
     return broadcast(array, shape, owner).reshape(-1)
 
 
-@lru_cache(maxsize=256)
-def _whole(row_shape: tuple[int, ...]) -> tuple[slice, ...]:
-    return tuple(slice(0, extent, 1) for extent in row_shape)
+@lru_cache(maxsize=1024)
+def _one_row(number: int, shape: tuple[int, ...]) -> Region:
+    row = shape[1:]
+    columns = tuple(slice(0, extent, 1) for extent in row)
+    return Region(slice(number, number + 1, 1), columns, (1, *row), row)
 
 
 def _integer(what: str, value: Any) -> int:

@@ -5,6 +5,7 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
+from functools import lru_cache
 from pathlib import Path
 from types import FrameType
 from typing import NamedTuple
@@ -39,6 +40,9 @@ class Site(NamedTuple):
         return f"{self.source_line}, phase {self.phase}" if self.phase else self.source_line
 
 
+_site = lru_cache(maxsize=4096)(Site)  # most calls come from a few lines, and can share a record
+
+
 def is_ours(file: str) -> bool:
     return file.startswith(_OUR_FOLDER)
 
@@ -56,7 +60,7 @@ def caller(phase: str, ours: int = 0) -> Site:
     file, line = frame.f_code.co_filename, frame.f_lineno
     if _is_hidden(frame) and (shown := next(_shown_callers(frame), None)):
         return Site(shown.f_code.co_filename, shown.f_lineno, phase, (file, line))
-    return Site(file, line, phase)
+    return _site(file, line, phase)
 
 
 def user_traceback(error: BaseException) -> traceback.StackSummary:

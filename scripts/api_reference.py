@@ -17,7 +17,8 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "api.md"
 PACKAGES = ("moecomm", "ranks", "quant")
-MADE_BY_THE_LIBRARY = ("Rank", "Window", "Signal")  # so their constructors are not shown
+# Their constructors are not shown.
+MADE_BY_THE_LIBRARY = ("Rank", "Window", "Signal", "Core", "Pipe", "Place")
 WIDTH = 100
 BAR = r"\|"  # as a table of Markdown needs it
 

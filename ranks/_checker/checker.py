@@ -207,7 +207,23 @@ class Checker(Listener, Ordering):
         if rows := self._shadow(buffer).unwritten_rows(region):
             late = next((each.operation for each in rivals if each.operation.time < 0), None)
             cause = Cause("in flight", late, read) if late else None
+            if not late and (late := self._copy_on_its_way(read, buffer, rows)):
+                cause = Cause("in flight", late, read, did_harm=True)
             self._report(Violation("uninitialized", buffer, (read,), read.time, cause, tuple(rows)))
+
+    def _copy_on_its_way(
+        self, read: Operation, buffer: Buffer, rows: list[int]
+    ) -> Operation | None:
+        """A race with a copy may be found at another time than the read that comes too early."""
+        for store in self._in_flight:
+            is_to_it = store.does.on == "window" and store.buffer is buffer
+            if (
+                is_to_it
+                and (store.sources or read.sources)
+                and rows[0] in store.region.row_numbers()
+            ):
+                return store
+        return None
 
     def _update_slot(self, event: Event, past: Past) -> None:
         operation = event.operation

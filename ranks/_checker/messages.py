@@ -29,7 +29,7 @@ def _race(violation: Violation) -> list[str]:
     cause, buffer = violation.cause, violation.location
     assert cause and cause.accesses and isinstance(buffer, Buffer)
     left, right = (access.region for access in cause.accesses)
-    rows = numbered("row", buffer.rows_of(np.intersect1d(left.row_numbers(), right.row_numbers())))
+    rows = buffer.name_rows(buffer.rows_of(np.intersect1d(left.row_numbers(), right.row_numbers())))
     return [
         f"{by(cause.first)} and {by(cause.second)} touch {rows}{_columns(buffer, left, right)} "
         f"of {buffer} on rank {buffer.rank}, in no fixed order",
@@ -113,7 +113,7 @@ def _uninitialized(violation: Violation) -> list[str]:
     assert isinstance(buffer, Buffer)
     headline = (
         f"{by(read)} takes elements that nothing has written, in "
-        f"{numbered('row', violation.rows)} of {buffer} on rank {buffer.rank}"
+        f"{buffer.name_rows(violation.rows)} of {buffer} on rank {buffer.rank}"
     )
     if violation.cause:
         return [headline, f"{by(violation.cause.first)} is still in flight: mend that race first"]

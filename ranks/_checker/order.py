@@ -9,7 +9,7 @@ from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
 from operator import or_
-from weakref import WeakKeyDictionary
+from weakref import ref
 
 from ranks._checker.event import Event, Past
 from ranks._checker.units import LastStores
@@ -21,7 +21,9 @@ _FEWEST_BITS = 1024
 class Order:
     def __init__(self) -> None:
         self._known: defaultdict[int, Past] = defaultdict(int)  # by actor
-        self._of_batch: WeakKeyDictionary[Batch, Past] = WeakKeyDictionary()
+        # An entry goes with its batch. A WeakKeyDictionary would slow a run by a twentieth.
+        self._of_batch: dict[ref[Batch], Past] = {}
+        self._forget = self._of_batch.pop
         # In two parts, because the large one is then shared by all that an actor issues in a row.
         self._in_flight: dict[Event, tuple[Past, Past]] = {}
         self._published: dict[Slot, Past] = {}
@@ -34,8 +36,8 @@ class Order:
         """Returns what will precede the landing. Only what a copy observes can add to that."""
         operation = event.operation
         known, ahead = self._known[operation.actor], self._behind(operation)
-        so_far = self._of_batch.get(operation.batch, 0)
-        self._of_batch[operation.batch] = so_far | ahead | self._new_bit(event)
+        batch = ref(operation.batch, self._forget)
+        self._of_batch[batch] = self._of_batch.get(batch, 0) | ahead | self._new_bit(event)
         self._in_flight[event] = known, ahead
         return known | ahead
 
@@ -54,7 +56,8 @@ class Order:
             self._in_flight[copy] = known, ahead | learnt
 
     def join(self, batch: Batch, parts: Sequence[Batch]) -> None:
-        self._of_batch[batch] = reduce(or_, (self._of_batch[part] for part in parts))
+        pasts = (self._of_batch[ref(part)] for part in parts)
+        self._of_batch[ref(batch, self._forget)] = reduce(or_, pasts)
 
     def hand_over(self, sources: Sequence[int], targets: Sequence[int]) -> None:
         self._known |= dict.fromkeys(targets, reduce(or_, (self._known[each] for each in sources)))
@@ -123,7 +126,9 @@ class Order:
         self._after_sync = {sync: trim(past) for sync, past in self._after_sync.items()}
 
     def _rewrite_what_is_to_land(self, rewritten: Callable[[Past], Past]) -> None:
-        self._of_batch.update({batch: rewritten(past) for batch, past in self._of_batch.items()})
+        for batch, past in self._of_batch.copy().items():
+            if batch in self._of_batch:  # a collection of garbage may have come between
+                self._of_batch[batch] = rewritten(past)
         self._in_flight = {
             event: (rewritten(known), rewritten(ahead))
             for event, (known, ahead) in self._in_flight.items()
@@ -132,7 +137,7 @@ class Order:
     def _behind(self, operation: Operation) -> Past:
         past = 0
         for batch in operation.behind:
-            past |= self._of_batch[batch]
+            past |= self._of_batch[ref(batch)]
         return past
 
     def _new_bit(self, event: Event) -> int:

@@ -46,7 +46,12 @@ def _on_two_cores(issued: Operation, later: Operation) -> list[str]:
 def _on_a_pipe(issued: Operation, pipe: Pipe, later: Operation, flag: Handover | None) -> list[str]:
     other, cure = names.pipe_of(later), names.quiet(issued)
     if other is pipe:
-        why, cure = f"both are on {pipe.name}, which may overlap them", names.fence(issued)
+        both = (
+            "both are"
+            if later.does.on == "window"
+            else f"the {issued.call} and the {later.call} are"
+        )
+        why, cure = f"{both} on {pipe.name}, which may overlap them", names.fence(issued)
     elif other:
         why = f"no flag from {pipe.name} to {other.name} orders them"
         cure = f"core.order({pipe.name}, {other.name})"

@@ -8,7 +8,7 @@ from ranks._region import Region
 from ranks._sim.effects import exact_result
 from ranks._sim.operation import Buffer, Operation
 from ranks._sim.verbs import MEANINGS, Verb
-from ranks._wording import listed, numbered
+from ranks._wording import listed
 
 
 def story_of(violation: Violation) -> tuple[str, ...]:
@@ -63,7 +63,7 @@ def _landing(operation: Operation) -> str:
 
 
 def _rows(buffer: Buffer, region: Region) -> str:
-    return f"{numbered('row', buffer.rows_of(region.row_numbers()))} of {buffer.name!r}"
+    return f"{buffer.name_rows(buffer.rows_of(region.row_numbers()))} of {buffer.name!r}"
 
 
 def _on(rank: int, operation: Operation) -> str:

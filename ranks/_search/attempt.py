@@ -116,6 +116,8 @@ def attempt(
         ending = machine.run(map(program_of, range(job.size)))
     finally:
         heap.release()
+        # Actors and backends refer to each other. Cut loose, the records are freed at once.
+        del machine.listeners, machine.ordering
     faults = {
         key: Fault(v.kind, v.time, v.depth_of_cause, partial(message, v), partial(story_of, v))
         for key, v in checker.violations.items()

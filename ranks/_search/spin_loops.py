@@ -52,6 +52,7 @@ class SpinLoopPoller(Poller):
         self.open_loop: OpenLoop | None = None
         self.proved_a_loop = False
         self.turns = turns
+        self._awaited_in_vain: Sighting = ()
         # These describe the polls since the rank last did anything else.
         self._answers_in_a_row: list[Sighting] = []
         self._asked: set[Hashable] = set()
@@ -59,6 +60,8 @@ class SpinLoopPoller(Poller):
         self._doubt: str | None = None
 
     def awaited_news(self, poll: Operation) -> Sighting:
+        if self._awaited_in_vain:
+            return self._awaited_in_vain
         if not _only_looks(poll):
             self._forget_the_loop()
         asked = question(poll)
@@ -85,7 +88,13 @@ class SpinLoopPoller(Poller):
         super().record(operation)
         if self.turns:
             self.turns.record(operation)
-        if not _only_looks(operation):
+        news = operation.awaited_news
+        if operation.repeats_for_ever and all(location.value == seen for location, seen in news):
+            # The run is stuck, and only counts out its last polls. Those need not be followed.
+            self._awaited_in_vain = news
+            self._forget_the_loop()
+        elif not _only_looks(operation):
+            self._awaited_in_vain = ()
             if self._asked:
                 self._forget_the_loop()
         elif operation.does.reads and self._asked:

@@ -92,11 +92,11 @@ class SimBackend(Backend):
         self.machine.gather(process.actor, sync, meeting, len(team.members))
 
     def idle(self) -> None:
-        process, ordering = self._process, self.machine.ordering
+        process = self._process
         site, actor = process.enter(), process.actor
         seen, actor.sightings = actor.sightings, Sightings()
-        copies = seen.copies.values()
-        incomplete = [batch for mark, batch in copies if not ordering.knows(actor.number, mark)]
+        seen.forget_complete_copies(actor.number, self.machine.ordering)
+        incomplete = [batch for _, batch in seen.copies.values()]
         idle = process.operation("stall" if incomplete else "idle", site)
         idle.call, idle.behind = "idle", incomplete
         if seen and not (incomplete or seen.is_outdated):

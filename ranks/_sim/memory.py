@@ -137,7 +137,8 @@ class SimMemory(Memory):
     def _access(
         self, verb: Verb, site: Site, buffer: Buffer, region: Region, data: Array | None
     ) -> Operation:
-        operation = self._process.operation(verb, site)
+        process = self._process
+        operation = process.machine.operation(process.actor, verb, site)
         operation.peer = buffer.rank
         operation.buffer = buffer
         operation.region = region
@@ -233,12 +234,13 @@ class SimCounters(Counters):
     def _operations(
         self, verb: Verb, site: Site, peer: int, slots: Slots, values: Values
     ) -> Iterator[Operation]:
-        call_id = self._process.machine.now + 1
+        machine, actor = self._process.machine, self._process.actor
+        call_id = machine.now + 1
         for index, value in zip(slots.tolist(), values.tolist()):  # noqa: B905  (strict is slow)
-            operation = self._process.operation(verb, site)
+            operation = machine.operation(actor, verb, site)
             operation.call_id = call_id
             operation.peer = peer
-            operation.slot = self.slot(peer, index)
+            operation.slot = self._slots.get((peer, index)) or self.slot(peer, index)
             operation.value = value
             yield operation
 

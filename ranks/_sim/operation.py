@@ -2,7 +2,7 @@
 
 import math
 from collections import deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from ranks._region import Region
 from ranks._sim.verbs import MEANINGS, Verb
 from ranks._site import Site
 from ranks._threads import Flag, Queue
+from ranks._wording import numbered
 
 # Names an operation across runs of one program: the number of its actor, and its number there.
 Key = tuple[int, int]
@@ -40,6 +41,10 @@ class Buffer:
 
     def __str__(self) -> str:
         return f"{self.request.kind} {self.name!r}"
+
+    def name_rows(self, rows: Iterable[int]) -> str:
+        """'rows 0-3', or 'elements 0-3' of scratch that is one row of data."""
+        return numbered("element" if self.is_scratch and len(self.shape) == 1 else "row", rows)
 
     def rows_of(self, positions: Slots) -> list[int]:
         """The user's rows, for the row numbers of a region."""
@@ -120,59 +125,71 @@ class Batch:
 class Operation:
     """One indivisible step. A call on several slots makes one for each.
 
-    Class attributes are the defaults of fields that only some verbs have.
+    Most fields matter only to some verbs. One class with slots keeps the simulator's loop quick.
     """
 
-    peer: int = -1
-    time: int = -1  # the step at which it happened or landed; -1 until then
-
-    core: int | None = None  # its actor's index in a launch
-    launch: Hashable = None  # that launch
-    call_id: int = 0  # the same for the operations of one call, where their order does not matter
-
-    queue: Queue | None = 0  # None: a `quiet` on every queue
-    flag: Flag | None = None
-    team: Team | None = None  # of a collective call; None for `core.sync`
-    batch: Batch  # the one that it belongs to, until it lands
-    behind: Sequence[Batch] = ()  # what must land before it
-    obstacles: int = 0  # how many of those have not
-
-    buffer: Buffer
-    region: Region
-    data: Array | None = None  # what a put or store carries, or what a load fills
-    sources: Sources | None = None
-    selection: Slots | int | None = None  # its own part of what `sources` gives, once flattened
-    overwritten: Array | None = None  # what a store to a flat window found there
-    is_private: bool = False  # whether it touches only scratch
-
-    slot: Slot
-    value: int = 0
-    expected: int = 0
-    slots_in_call: int = 1
-    before: int = 0  # what the slot held
-    changed: bool = False  # whether it counts as an update, and not as an atomic load
-    conditions: tuple[Condition, ...] = ()
-    observed: tuple[Slot, ...] = ()
-
-    cmp: str = ""  # of a wait on a window, which compares with `wanted`
-    wanted: Array
-    # Such a wait, or an `idle`, is blocked until `is_ready` gives true. It looks at `watched`.
-    is_ready: Callable[[], bool] | None = None
-    watched: tuple[tuple[Location, Region | None], ...] = ()
-
-    # A repeated poll is parked until one of these no longer has the value beside it.
-    awaited_news: tuple[tuple[Location, int], ...] = ()
-    repeats_for_ever: bool = False  # whether that is proved, unless news comes
+    # fmt: off
+    __slots__ = (
+        "actor", "awaited_news", "batch", "before", "behind", "buffer", "call", "call_id", "called",
+        "changed", "cmp", "conditions", "core", "data", "does", "expected", "flag", "is_private",
+        "is_ready", "key", "launch", "observed", "obstacles", "overwritten", "peer", "queue",
+        "rank", "region", "repeats_for_ever", "selection", "site", "slot", "slots_in_call",
+        "sources", "team", "time", "value", "verb", "wanted", "watched",
+    )
+    # fmt: on
 
     def __init__(self, verb: Verb, key: Key, rank: int, site: Site, time: int) -> None:
         self.verb = verb
         self.does = MEANINGS[verb]
+        self.call: str = verb  # the user's name for it
+        self.call_id = 0  # the same for those of one call, where their order does not matter
+        self.site = site
+        self.called = time
+        self.time = -1  # the step at which it happened or landed; -1 until then
+
+        # Who makes it, and with whom.
         self.key = key
         self.actor = key[0]
         self.rank = rank
-        self.site = site
-        self.called = time
-        self.call: str = verb  # the user's name for it
+        self.core: int | None = None  # its actor's index in a launch
+        self.launch: Hashable = None
+        self.peer = -1
+        self.team: Team | None = None  # of a collective call; None for `core.sync`
+
+        # Its place in the order of landings.
+        self.queue: Queue | None = 0  # None: a `quiet` on every queue
+        self.flag: Flag | None = None
+        self.batch: Batch  # the one that it belongs to, until it lands
+        self.behind: Sequence[Batch] = ()  # what must land before it
+        self.obstacles = 0  # how many of those have not
+
+        # On a window.
+        self.buffer: Buffer
+        self.region: Region
+        self.data: Array | None = None  # what a put or store carries, or what a load fills
+        self.sources: Sources | None = None
+        self.selection: Slots | int | None = None  # its part of what `sources` gives, flattened
+        self.overwritten: Array | None = None  # what a store to a flat window found there
+        self.is_private = False  # whether it touches only scratch
+        self.cmp: str  # of a wait, which compares with `wanted`
+        self.wanted: Array
+
+        # On a signal.
+        self.slot: Slot
+        self.value = 0
+        self.expected = 0
+        self.slots_in_call = 1
+        self.before = 0  # what the slot held
+        self.changed = False  # whether it counts as an update, and not as an atomic load
+        self.conditions: tuple[Condition, ...] = ()
+        self.observed: tuple[Slot, ...] = ()
+
+        # A wait on a window, or an `idle`, is blocked until `is_ready`, which looks at `watched`.
+        self.is_ready: Callable[[], bool] | None = None
+        self.watched: tuple[tuple[Location, Region | None], ...] = ()
+        # A repeated poll is parked until one of these no longer has the value beside it.
+        self.awaited_news: tuple[tuple[Location, int], ...] = ()
+        self.repeats_for_ever = False  # whether that is proved, unless news comes
 
     @property
     def alters_its_slot(self) -> bool:

@@ -45,13 +45,13 @@ class Process:
         own: Batch | None = None,
     ) -> None:
         """A `put_signal`'s data has a batch of its `own`, which its signal lands `after`."""
-        lanes, lane, actor = self.lanes(queue), operation.peer, self.actor
-        sources = operation.sources
+        lane, actor, sources = operation.peer, self.actor, operation.sources
+        is_shared = self.launch and type(queue) is int
+        lanes = (not is_shared and actor.queues.get(queue)) or self.lanes(queue)
         if sources and sources.remote_rank(self.rank) is not None:
             lane = FROM_AFAR
         operation.queue = queue
         operation.behind = (after,) if after else lanes.ahead_of(lane)
-        is_shared = self.launch and type(queue) is int
         loads_a_signal = sources and sources.slots
         if not (is_shared or loads_a_signal):
             self.machine.issue(actor, operation, own or lanes.batch_for(lane))
@@ -63,6 +63,7 @@ class Process:
             self._last_call = self.machine.calls, self.machine.ordering.mark(operation)
         self.machine.issue(actor, operation, batch)
         if loads_a_signal:
+            actor.sightings.forget_complete_copies(actor.number, self.machine.ordering)
             actor.sightings.copies[operation] = self.machine.ordering.mark_landing(operation), batch
         if not own:
             lanes.include(lane, batch)

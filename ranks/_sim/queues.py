@@ -47,7 +47,7 @@ class Lanes:
         fenced, self._open = self._open, {}
         if FROM_AFAR in fenced:
             self._open[FROM_AFAR] = fenced.pop(FROM_AFAR)
-        for lane in [lane for lane in self._closed if lane != FROM_AFAR]:
+        for lane in sorted(self._closed.keys() - {FROM_AFAR}) if self._closed else ():
             closed = self._closed.pop(lane)
             fenced[lane] = self._join([self._fenced.get(lane), closed, fenced.get(lane)]) or closed
         self._fenced |= fenced
@@ -84,9 +84,13 @@ def hold_back(waiter: Operation | Batch, behind: Iterable[Batch]) -> None:
 
 def land(operation: Operation) -> list[Operation]:
     """Takes an operation out of its batch, and returns those that nothing holds back any more."""
-    released: list[Operation] = []
-    relieved: list[Operation | Batch] = [operation.batch]
+    batch = operation.batch
     del operation.batch
+    batch.obstacles -= 1
+    if batch.obstacles or not batch.waiters:
+        return []
+    released: list[Operation] = []
+    relieved, batch.waiters = batch.waiters, []
     for each in relieved:  # the list grows on the way, as joined batches land in turn
         each.obstacles -= 1
         if each.obstacles:

@@ -6,6 +6,7 @@ import numpy as np
 
 from ranks._backend import Array
 from ranks._region import Region
+from ranks._sim.listener import Ordering
 from ranks._sim.operation import Batch, Buffer, Location, Operation, Slot
 
 
@@ -24,6 +25,10 @@ class Sightings:
 
     def __bool__(self) -> bool:
         return bool(self._slots or self._windows or self.copies)
+
+    def forget_complete_copies(self, actor: int, ordering: Ordering) -> None:
+        copies = self.copies.items()
+        self.copies = {op: (mark, b) for op, (mark, b) in copies if not ordering.knows(actor, mark)}
 
     def saw_slot(self, slot: Slot, value: int) -> None:
         if self._slots.setdefault(slot, value) != value:
