@@ -43,6 +43,14 @@ class Place:
     def _nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
+    def _identity(self) -> object:
+        """Equal for two places that name the same memory in the same way."""
+        where = self._where
+        if isinstance(where, Cells):
+            return where.counters, where.peer, where.slots.tobytes(), self.shape
+        rows = where.region.row_numbers().tobytes()
+        return where.memory, where.peer, rows, where.region.columns, self.shape
+
     def _used_by(self, backend: Backend) -> Area | Cells:
         if backend is not self._backend:
             raise RuntimeError(f"{self!r} was made by another rank: let each rank call at() itself")

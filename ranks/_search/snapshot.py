@@ -28,7 +28,7 @@ from ranks._threads import Pipe
 from ranks._window import Window
 
 _UNSET = object()
-_HANDLES = (Rank, Window, Signal, Core, Pipe, Place)  # two may differ in what no name shows
+_HANDLES = (Rank, Window, Signal, Core, Pipe)  # two may differ in what no name shows
 _IMMUTABLE = (bool, int, float, complex, str, bytes, range, slice, type(None), type(...))
 _MAPPINGS = (OrderedDict, defaultdict, dict)
 _COLLECTIONS = (list, tuple, set, frozenset, deque, bytearray)
@@ -178,6 +178,8 @@ class Snapshot:
         if kind is types.FunctionType:
             self._functions.add(value.__code__)
             return id(value.__code__), [*self._captured(value), *self._named(vars(value))]
+        if kind is Place:  # a turn may make it anew
+            return value._identity(), []
         if kind is types.ModuleType:
             return id(value), self._of_module(value)
         if issubclass(kind, type):

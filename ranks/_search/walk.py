@@ -115,8 +115,9 @@ class Walk(Scheduler, Listener):
         if self.retry:
             return None
         if self.causality.closed or depth >= _DEEPEST:
-            self.causality.closed = self._went_on_unrecorded = True
-            return next(iter(enabled.values()))
+            oldest, self.causality.closed = next(iter(enabled.values())), True
+            self._went_on_unrecorded |= not (self._poll_made_alone and oldest.is_between_polls)
+            return oldest
         if depth == len(path):
             path.append(Choice(self._options, None, self._asleep))
         choice = path[depth]

@@ -235,8 +235,7 @@ class Machine:
                 if operation is None:
                     return "abandoned"
                 del enabled[operation.key]
-                # Whatever a quiet completes has counted already.
-                if operation.verb != "quiet" and not operation.is_private:
+                if not operation.is_between_polls:
                     actor = self.actors[operation.actor]
                     actor.polls_alone = actor.futile_loads = 0
                 self._step(operation)

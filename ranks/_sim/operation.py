@@ -197,6 +197,14 @@ class Operation:
         return self.changed and self.slot.value != self.before
 
     @property
+    def is_between_polls(self) -> bool:
+        """Whether this step is no sign that a polling loop has got any further.
+
+        Whatever a quiet completes has counted already, and an `idle` is news only if it blocked.
+        """
+        return self.is_private or self.verb == "quiet" or (self.call == "idle" and not self.watched)
+
+    @property
     def locations(self) -> tuple[Location, ...]:
         """What it polls, or else what it acts on."""
         if self.conditions:
