@@ -13,14 +13,14 @@ from ranks._site import Site
 from ranks._wording import listed, numbered, thread_name
 
 MOST_RANKS = 8  # that a report describes one by one
-_STORES = ("set", "write")
 
 
 class SlotChange(NamedTuple):
-    """One update of a slot."""
+    """One update of a slot. It `stores` if its result does not depend on what the slot held."""
 
     rank: int
     verb: str
+    stores: bool
     site: Site
     before: int
     after: int
@@ -266,7 +266,7 @@ def _last_writers(changes: Sequence[SlotChange]) -> str:
     adders: set[int] = set()
     parts = []
     for change in reversed(changes):
-        if change.verb in _STORES:
+        if change.stores:
             how = "set to" if change.verb == "set" else "overwritten with"
             parts.append(f"{how} {change.after} by rank {change.rank} ({change.site})")
             break
@@ -295,7 +295,7 @@ def _lost_value(awaited: Awaited, position: int) -> list[str]:
             cmp = ">=" if rose else "<="
             lines.append(f"fix: wait for {cmp} {wanted}, or keep the sender from running ahead")
         return lines
-    if change.verb in _STORES:
+    if change.stores:
         return [
             f"an update was erased: {how}",
             "fix: clear a counter only when no update can be on its way, as before a barrier",

@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ranks._backend import Array, Slots, Team
+from ranks._sim.verbs import MEANINGS, Verb
 from ranks._site import Site, caller
 
 _REMEMBERED_CALLS = 512
@@ -33,9 +34,13 @@ class Entry(NamedTuple):
     time: float
     address: Address
     rank: int
-    verb: str
-    value: int
+    verb: Verb
+    value: int  # what was stored, or else by how much the slot changed
     site: Site
+
+    @property
+    def stores(self) -> bool:
+        return MEANINGS[self.verb].writes == "store"
 
 
 class Recollection(NamedTuple):
@@ -57,11 +62,11 @@ class Journal:
         self.signal = signal
         self._rank = rank
         self._phase = phase
-        self._calls: deque[tuple[float, str, int, bytes, Array | None, Site]] = deque(
+        self._calls: deque[tuple[float, Verb, int, bytes, Array | None, Site]] = deque(
             maxlen=_REMEMBERED_CALLS
         )
 
-    def note(self, verb: str, peer: int, slots: Slots, values: Array) -> None:
+    def note(self, verb: Verb, peer: int, slots: Slots, values: Array) -> None:
         """`values` is kept, so it must not be the caller's own array."""
         site = caller(self._phase(), ours=3)  # this, a backend's method, and the public one
         self._calls.append((time.perf_counter(), verb, peer, slots.tobytes(), values, site))
@@ -82,8 +87,8 @@ class Journal:
             for position, slot in enumerate(np.frombuffer(slots, np.intp).tolist()):
                 value = 0 if values is None else int(values[position])
                 address = Address(self.signal, peer, slot)
-                idle = verb in ("add", "fetch_add") and not value
-                if address in addresses and not idle:
+                is_a_load = MEANINGS[verb].writes == "add" and not value
+                if address in addresses and not is_a_load:
                     into.entries.append(
                         Entry(when + offset, address, self._rank, verb, value, site)
                     )

@@ -75,7 +75,7 @@ def _history(unmet: Unmet, entries: list[Entry], horizon: float, senders: set[in
     entries = [entry for entry in entries if entry.time >= horizon]
     value, complete = unmet.initial, horizon == -math.inf
     if not complete:
-        resets = [n for n, entry in enumerate(entries) if entry.verb in ("set", "write")]
+        resets = [n for n, entry in enumerate(entries) if entry.stores]
         if resets:
             entries, value, complete = entries[resets[0] :], entries[resets[0]].value, True
         else:
@@ -86,6 +86,6 @@ def _history(unmet: Unmet, entries: list[Entry], horizon: float, senders: set[in
         if entry.verb == "wait":
             seen = len(changes)
             continue
-        before, value = value, entry.value + (0 if entry.verb in ("set", "write") else value)
-        changes.append(SlotChange(entry.rank, entry.verb, entry.site, before, value))
+        before, value = value, entry.value if entry.stores else value + entry.value
+        changes.append(SlotChange(entry.rank, entry.verb, entry.stores, entry.site, before, value))
     return SlotHistory(changes, changes[seen:], senders, complete, in_order=value == unmet.held)

@@ -118,4 +118,7 @@ def describe_step_limit(machine: Machine) -> str:
 
 def _told(change: Change) -> deadlock.SlotChange:
     operation, before, after = change
-    return deadlock.SlotChange(operation.rank, operation.verb, operation.site, before, after)
+    stores = operation.does.writes == "store"
+    return deadlock.SlotChange(
+        operation.rank, operation.verb, stores, operation.site, before, after
+    )
