@@ -75,6 +75,8 @@ class Exploration:
             yield run, [step.operation.key for step in steps]
 
     def _must_unlearn(self, run: Attempt) -> bool:
+        if self._lessons:
+            self._lessons.might_race.update(self._walk.loads_that_might_race())
         if self._lessons and run.ending != "abandoned" and not self._walk.retry:
             self._lessons.kept_an_idle |= self._walk.actors_that_kept_an_idle()
         return self._lessons is not None and not self._lessons.sound

@@ -55,7 +55,8 @@ class Lessons:
 
     Leaving out a turn also changes what the next `idle` watches, unless the turn began after one
     and ended in one. If that could matter to an `idle` that is not itself left out, the lessons are
-    no longer `sound`.
+    no longer `sound`. Nor are they if a futile load could itself be in a race, since the load that
+    ends the loop may observe its rival, and so hide that.
     """
 
     def __init__(self) -> None:
@@ -63,6 +64,7 @@ class Lessons:
         self.futile: dict[Hashable, Futile] = {}  # by history
         self.changed_an_idle: set[int] = set()  # actors
         self.kept_an_idle: set[int] = set()
+        self.might_race: set[Hashable] = set()  # loads, by history
 
     def learn(self, turn: Turn) -> None:
         futile = self.futile.setdefault(turn.history, Futile(turn.earlier_loads))
@@ -73,7 +75,8 @@ class Lessons:
 
     @property
     def sound(self) -> bool:
-        return self.changed_an_idle.isdisjoint(self.kept_an_idle)
+        hides_a_race = not self.futile.keys().isdisjoint(self.might_race)
+        return self.changed_an_idle.isdisjoint(self.kept_an_idle) and not hides_a_race
 
 
 class _Done(NamedTuple):

@@ -2,13 +2,13 @@
 
 from bisect import bisect_right
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from ranks._job import Job
 from ranks._search.attempt import Attempt
 from ranks._search.causality import Causality
-from ranks._search.conflicts import conflict
+from ranks._search.conflicts import conflict, touches
 from ranks._search.futile_turns import Futile, Lessons, Turn, TurnWatcher, answer_to
 from ranks._search.spin_loops import SpinLoopPoller
 from ranks._sim.listener import Listener
@@ -98,6 +98,15 @@ class Walk(Scheduler, Listener):
     def actors_that_kept_an_idle(self) -> set[int]:
         return {actor for actor, count in self._idles.items() if count}
 
+    def loads_that_might_race(self) -> Iterator[Hashable]:
+        """The histories of polls that came by chance after a `write`, or a use of their target."""
+        steps = self.causality.steps
+        if self._histories:
+            for load, _, conflicts, _ in (*steps, *self.causality.never_taken(self._is_a_poll)):
+                rivals = (steps[position].operation for position in conflicts)
+                if self._is_a_poll(load) and any(_might_race(load, each) for each in rivals):
+                    yield self._histories[load]
+
     def poller(self, actor: int) -> SpinLoopPoller:
         if self._lessons:
             self._turns[actor] = TurnWatcher(actor, self._lessons, self._histories, self._learn)
@@ -148,6 +157,10 @@ class Walk(Scheduler, Listener):
         was_picked = operation is self._picked or not operation.does.reads
         if not was_picked and not self.causality.closed:
             self.causality.closed, self._poll_made_alone = True, operation
+        if operation.verb == "abort":  # no turn follows these copies now, so none is futile
+            for each in self.causality.waiting:
+                if each.launch is operation.launch and each.does.lands_later:
+                    self._histories.pop(each, None)
 
     def _choose(self, choice: Choice, enabled: dict[Key, Operation]) -> None:
         """Settles the last choice of the path. It takes nothing if all would only repeat others."""
@@ -167,6 +180,9 @@ class Walk(Scheduler, Listener):
             # What such a step cancels or delays leaves no conflict in this run to be reversed.
             choice.to_try += [key for key in enabled if not choice.covers(key)]
         self._asleep = {key for key in choice.asleep if not conflict(enabled[key], picked)}
+
+    def _is_a_poll(self, operation: Operation) -> bool:
+        return operation in self._histories
 
     def _is_futile(self, operation: Operation) -> bool:
         futile = self.futile(operation) if operation.does.observes else None
@@ -202,3 +218,12 @@ class Walk(Scheduler, Listener):
         if not self.causality.closed:
             self._changes[key].append(depth)
             self._options ^= hash(key)
+
+
+def _might_race(load: Operation, rival: Operation) -> bool:
+    """Given that they conflict. An atomic load races with no update of its slot but a `write`."""
+    if rival.verb == "write":
+        return True
+    if not load.sources:
+        return False
+    return any(touch.place is load.buffer for touch in touches(rival))

@@ -1,12 +1,19 @@
 """Which operations can be the next step. The scheduler hears of each change."""
 
-from collections.abc import Iterable
+from collections.abc import Hashable, Iterable
+from typing import NamedTuple
 
 from ranks._sim.operation import Key, Location, Operation
 from ranks._sim.policies import Scheduler
 from ranks._sim.queues import hold_back
 
 _TICKS_A_SECOND = 10**9  # whole ticks, so that 0.1 s and 0.2 s end together with 0.3 s
+
+
+class _Alarm(NamedTuple):
+    wait: Operation
+    duration: int
+    deadline: int
 
 
 class Agenda:
@@ -22,7 +29,8 @@ class Agenda:
         self.parked: dict[Operation, None] = {}
         self._scheduler = scheduler
         self._removed: set[Operation] = set()
-        self._deadlines: dict[Operation, int] = {}
+        self._held_copies: dict[Operation, None] = {}  # from signals, which wait for news
+        self._alarms: dict[Operation, _Alarm] = {}  # by timeout
         self._ticks = 0  # steps take no time, so only a timeout moves this on
 
     def add(self, operation: Operation) -> None:
@@ -31,6 +39,8 @@ class Agenda:
         if operation.does.blocks_until or operation.awaited_news:
             for location in _watched_by(operation):
                 location.watchers[operation] = None
+            if operation.does.lands_later:
+                self._held_copies[operation] = None
             self.reconsider(operation)
         elif not operation.obstacles:
             self._enable(operation)
@@ -63,6 +73,15 @@ class Agenda:
     def stop_watching(self, operation: Operation) -> None:
         for location in _watched_by(operation):
             location.watchers.pop(operation, None)
+        if self._held_copies:
+            self._held_copies.pop(operation, None)
+
+    def let_copies_land(self, launch: Hashable) -> None:
+        """The loops of abandoned cores are over, so their last copies need no news."""
+        for copy in [each for each in self._held_copies if each.launch is launch]:
+            self.stop_watching(copy)
+            copy.awaited_news, copy.repeats_for_ever = (), False
+            self.reconsider(copy)
 
     def remove(self, operation: Operation) -> None:
         self.stop_watching(operation)
@@ -73,33 +92,40 @@ class Agenda:
 
     def worth_a_poll(self) -> Iterable[Operation]:
         """A loop that is proved never to end by itself need not keep a timeout waiting."""
-        if self._deadlines:
+        if self.has_alarms:
             return [poll for poll in self.parked if not poll.repeats_for_ever]
         return self.parked
 
     @property
     def has_alarms(self) -> bool:
-        return bool(self._deadlines)
+        """A wait that is parked could pass, so its time does not run out."""
+        return any(alarm.wait not in self.parked for alarm in self._alarms.values())
 
-    def set_alarm(self, timeout: Operation, seconds: float) -> None:
+    def set_alarm(self, timeout: Operation, wait: Operation, seconds: float) -> None:
         whole, fraction = divmod(seconds, 1)
         ticks = int(whole) * _TICKS_A_SECOND + round(fraction * _TICKS_A_SECOND)
-        self._deadlines[timeout] = self._ticks + ticks
+        self._alarms[timeout] = _Alarm(wait, ticks, self._ticks + ticks)
 
     def clear_alarm(self, timeout: Operation) -> None:
-        self._deadlines.pop(timeout, None)
+        self._alarms.pop(timeout, None)
 
     def ring_alarms(self) -> bool:
         """Enables the earliest timeouts, now that nothing else can move. False if there is none."""
-        self._ticks = min(self._deadlines.values(), default=self._ticks)
-        for timeout in sorted(self._deadlines, key=lambda each: each.key):
-            if self._deadlines[timeout] == self._ticks:
+        if not self.has_alarms:
+            return False
+        alarms = self._alarms
+        self._ticks = min(each.deadline for each in alarms.values() if each.wait not in self.parked)
+        for timeout in sorted(alarms, key=lambda each: each.key):
+            alarm = alarms[timeout]
+            if alarm.wait in self.parked:  # its loop has gone round meanwhile, and waits anew
+                alarms[timeout] = alarm._replace(deadline=self._ticks + alarm.duration)
+            elif alarm.deadline == self._ticks:
                 self._enable(timeout)
-        return self.has_alarms
+        return True
 
     def silence_alarms(self) -> None:
         """One has fired. The others wait until nothing can move again."""
-        for timeout in self._deadlines:
+        for timeout in self._alarms:
             self._disable(timeout)
 
     def _enable(self, operation: Operation) -> None:

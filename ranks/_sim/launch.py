@@ -122,6 +122,7 @@ class Launch:
                 core.thread.ended = True
                 self._machine.cancel(core)
                 self._machine.unwind(core)
+        self._machine.agenda.let_copies_land(self)
         failed.resumed(failed)
         self._hand_over(self.cores, [failed])
         return unfinished

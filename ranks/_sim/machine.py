@@ -170,7 +170,7 @@ class Machine:
             return True
         alarm = self.operation(actor, "timeout", waits[0].site)
         actor.alarm = alarm
-        self.agenda.set_alarm(alarm, timeout)
+        self.agenda.set_alarm(alarm, waits[0], timeout)
         self.perform(actor, waits)
         self.agenda.clear_alarm(alarm)
         actor.alarm = None
