@@ -34,7 +34,20 @@ def _race(violation: Violation) -> list[str]:
         f"{by(cause.first)} and {by(cause.second)} touch {rows}{_columns(buffer, left, right)} "
         f"of {buffer} on rank {buffer.rank}, in no fixed order",
         *_harm_of_a_copy(cause, f"{rows} of {buffer.name!r}"),
+        *_is_no_poll(cause, buffer),
         *_missing_edge(cause),
+    ]
+
+
+def _is_no_poll(cause: Cause, buffer: Buffer) -> list[str]:
+    """A port of a polling loop may look at a flag in the data with a plain load."""
+    assert cause.accesses
+    reads = [access.event.operation for access in cause.accesses if not access.writes]
+    if cause.edge != "none" or not buffer.request.unit_bytes or not reads:
+        return []
+    return [
+        f"the window has atomic_bytes, but this {reads[0].call} is no atomic load: only poll() "
+        "and wait() are"
     ]
 
 
@@ -173,6 +186,13 @@ def _missing_edge(cause: Cause) -> list[str]:
     first, second = cause.first, cause.second
     if cause.edge == "same rank":
         return why_it_overtakes(first, second, cause.flag)
+    if cause.edge == "sync" and names.pipe_of(first):
+        return [
+            "only a sync or another core's barrier lies between them, and neither drains this "
+            f"core's pipes: the {first.call} may still be in flight",
+            f"fix: call {names.quiet(first)} after the {first.call}; if another core calls the "
+            "sync or barrier, call core.sync() before it too",
+        ]
     if cause.edge == "sync":
         return [
             f"only a sync lies between them, and a sync completes nothing: the {first.call} "
@@ -204,8 +224,8 @@ def _what_the_wait_lacks(cause: Cause, heard: Observation) -> list[str]:
     if cause.edge == "other unit":
         assert cause.update
         return [
-            f"the {heard.observer.call} ({heard.observer.site}) saw {_unit(cause.update)} arrive, "
-            f"which says nothing of {_unit(first)}: units land in any order",
+            f"the {heard.observer.call} ({heard.observer.site}) saw {names.unit(cause.update)} "
+            f"arrive, which says nothing of {names.unit(first)}: units land in any order",
             "fix: put a flag in each unit and wait for them all, or send a signal after the data",
         ]
     if cause.edge == "unfinished load":
@@ -232,6 +252,14 @@ def _what_the_wait_lacks(cause: Cause, heard: Observation) -> list[str]:
             "and acknowledge each read before the rows are sent again",
         ]
     if cause.edge == "incomplete wait":
+        if spokesman := _update_by_a_sibling(first, heard):
+            drain = f"{names.quiet(first)} and then " if first.does.lands_later else ""
+            return [
+                f"{released} {by(spokesman)}, but nothing puts core {first.core}'s {first.call} "
+                f"before that {spokesman.call}",
+                f"fix: call {drain}core.sync() between the {first.call} and the {spokesman.call}; "
+                f"or wait for every sender, {names.actor(first)} included",
+            ]
         senders = "the slot's first value" if isinstance(heard.location, Slot) else "its fill"
         if updates := [event.operation for event in heard.updates.values()]:
             senders = f"{numbered('rank', (each.rank for each in updates))} ({updates[-1].site})"
@@ -264,6 +292,13 @@ def _what_the_wait_lacks(cause: Cause, heard: Observation) -> list[str]:
     ]
 
 
+def _update_by_a_sibling(access: Operation, heard: Observation) -> Operation | None:
+    """One from another core of the same launch, which may have been meant to speak for all."""
+    updates = (event.operation for event in heard.updates.values())
+    siblings = (each for each in updates if each.launch is access.launch and each.core is not None)
+    return next((each for each in siblings if each.actor != access.actor), None)
+
+
 def _announcement(access: Operation, other: Operation) -> str:
     """What tells the rank of `other` that `access` is complete. A fence serves only one peer."""
     if not access.does.lands_later:
@@ -279,15 +314,6 @@ def _released(heard: Observation) -> str:
     wanted = [f"for {c.slot} {c.cmp} {c.wanted}" for c in observer.conditions if c.slot is location]
     how = "was released by" if observer.does.blocks_until else "observed"
     return f"{by(observer, wanted[0] if wanted else f'of {location}')} {how}"
-
-
-def _unit(store: Operation) -> str:
-    """The bytes of the unit that a store to a flat window lands in."""
-    request = store.buffer.request
-    assert request.unit_bytes
-    offset = int(store.region.row_numbers()[0]) * request.dtype.itemsize
-    start = offset - offset % request.unit_bytes
-    return f"bytes {start} to {min(start + request.unit_bytes, request.nbytes) - 1}"
 
 
 def _columns(buffer: Buffer, first: Region, second: Region) -> str:

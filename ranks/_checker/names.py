@@ -42,5 +42,14 @@ def quiet(operation: Operation) -> str:
     return f"rank.quiet({_queue(operation)})"
 
 
+def unit(store: Operation) -> str:
+    """The bytes of the unit that a store to a flat window lands in."""
+    request = store.buffer.request
+    assert request.unit_bytes
+    offset = int(store.region.row_numbers()[0]) * request.dtype.itemsize
+    start = offset - offset % request.unit_bytes
+    return f"bytes {start} to {min(start + request.unit_bytes, request.nbytes) - 1}"
+
+
 def _queue(operation: Operation) -> str:
     return f"queue={operation.queue}" if operation.queue else ""

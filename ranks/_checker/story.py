@@ -56,7 +56,8 @@ def _noun(operation: Operation) -> str:
 
 def _landing(operation: Operation) -> str:
     if operation.does.on == "window":
-        return f"lands in {_rows(operation.buffer, operation.region)}"
+        unit = f" ({names.unit(operation)})" if _is_a_unit(operation) else ""
+        return f"lands in {_rows(operation.buffer, operation.region)}{unit}"
     slot, before = operation.slot, operation.before
     exact = exact_result(operation, before)
     return f"lands: {slot} goes from {before} to {before if exact is None else slot.wrapped(exact)}"

@@ -52,6 +52,48 @@ def shared_counter(rank, fix):
     window.read(0)
 
 
+@advice(2, drain="call core.order(MTE3, core.scalar) after the put; if another core calls the sync")
+def barrier_on_another_core(rank, fix):
+    window, _ = allocate(rank)
+
+    def kernel(core):
+        pipe = core.pipe("MTE3")
+        if core.index == 0:
+            window.put(1 - rank.id, 0, 1, queue=pipe)
+            if fix:
+                core.order(pipe, core.scalar)
+        core.sync()
+        if core.index == 1:
+            rank.barrier()
+            window.read(0)
+
+    rank.launch(kernel, 2)
+
+
+@advice(
+    2,
+    sync="call rank.quiet() and then core.sync() between the put and the add",
+    both="wait for every sender, core 0 of rank",
+)
+def one_core_signals_for_all(rank, fix):
+    window, signal = allocate(rank)
+
+    def kernel(core):
+        if core.index == 0:
+            window.put(1 - rank.id, 0, 1)
+        if fix == "sync":
+            rank.quiet()
+            core.sync()
+        if core.index == 1 or fix == "both":
+            rank.fence()
+            signal.add(1 - rank.id, 0)
+        if core.index == 1:
+            signal.wait(0, "==", 2 if fix == "both" else 1)
+            window.read(0)
+
+    rank.launch(kernel, 2)
+
+
 @advice(2, quiet="call rank.quiet(queue=1) between them")
 def other_queue(rank, fix):
     window, signal = allocate(rank)
@@ -407,6 +449,32 @@ def test_a_clear_is_not_blamed_for_a_count_that_would_be_short_anyway():
 
     [message] = messages(short, 2)
     assert "erased" not in message and "fix:" not in message
+
+
+def test_a_plain_read_of_a_polled_window_is_told_from_a_poll():
+    def program(rank, atomic_bytes, load):
+        window = rank.window("w", 1, np.int32, fill=0, atomic_bytes=atomic_bytes)
+        window.put(1 - rank.id, 0, 1)
+        getattr(window, load)(0)
+
+    [polled], [plain] = (messages(program, 2, unit, "read") for unit in (4, None))
+    assert "this read is no atomic load: only poll() and wait() are" in polled
+    assert "poll()" not in plain
+    assert messages(program, 2, 4, "poll") == []
+
+
+def test_the_steps_tell_two_units_of_one_row_apart():
+    def program(rank):
+        window = rank.window("w", (1, 2), np.int32, fill=0, atomic_bytes=4)
+        window.put(0, 0, 1)
+        window.wait((0, 1), "==", 1)
+        window.read(0)
+
+    [finding] = ranks.check(program, 1).findings
+    assert [step.split("lands in ")[1] for step in finding.steps if "lands in" in step] == [
+        "row 0 of 'w' (bytes 4 to 7)",
+        "row 0 of 'w' (bytes 0 to 3)",
+    ]
 
 
 def random_source(seed):
