@@ -147,7 +147,12 @@ def require_local(backend: Backend, place: Place, argument: str) -> None:
 def _taken(source: Any, via: object, dtype: np.dtype[Any], label: str) -> Array:
     """An array or a number, as it is now. `via` may take another dtype than it gives."""
     keeps_its_dtype = via is not None and isinstance(source, np.ndarray)
-    return np.array(source if keeps_its_dtype else typed_data(source, dtype, label))
+    try:
+        return np.array(source if keeps_its_dtype else typed_data(source, dtype, label))
+    except ValueError as error:
+        if via is not None:
+            error.add_note("a number gets the dtype of dst: give via an array to keep another")
+        raise
 
 
 def _formula(

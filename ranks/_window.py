@@ -159,6 +159,9 @@ class Window:
         require_comparison(cmp)
         if self.dtype.names and cmp not in ("==", "!="):
             raise TypeError(f"cmp is {cmp!r}, but {self._label} holds records: use '==' or '!='")
+        if isinstance(value, np.ndarray) and value.dtype.kind in "iu" and self.dtype.kind in "iu":
+            # As in a signal's wait, any width will do if the values fit.
+            value = typed_data(value.tolist(), self.dtype, self._label).reshape(value.shape)
         values = broadcast(typed_data(value, self.dtype, self._label), part.shape, self._label)
         if not part.size:
             return self._shaped(None, part)
@@ -312,6 +315,11 @@ class Window:
     ) -> tuple[Region, Payload]:
         part = self._part(index)
         require_distinct(part.rows, "row", self._label)
+        if isinstance(data, (Place, Window)):
+            raise TypeError(
+                f"data is {data!r}, but it must be values: read() them first, or give a place "
+                "from at() to put or rank.copy"
+            )
         array = typed_data(data, self.dtype, self._label)
         if take is not None:
             rows, taken = positions(take, len(array) if array.ndim else 0, "row", "the data")

@@ -2,6 +2,7 @@
 
 import ml_dtypes
 import numpy as np
+import pytest
 
 from tests.ranks.conformance.setups import Cases, neighbours
 from tests.ranks.conformance.windows import ALL, INDEXES, SHAPE, numbers, same
@@ -46,6 +47,20 @@ def via_combines_places_arrays_and_numbers(rank):
     rank.quiet(3)
     total = 2 * (rank.id + right + 2)
     assert y.read(ALL).tolist() == [[total + 10, total + 20, total + 30]] * 2
+
+
+@cases.program
+def a_number_for_via_gets_the_dtype_of_dst_but_an_array_keeps_its_own(rank):
+    codes = rank.window("codes", 1, np.int8, fill=8)
+
+    def scaled(x, factor):
+        return (x * factor).astype(np.int8)
+
+    with pytest.raises(ValueError, match="give via an array"):
+        rank.copy(codes.at(0), codes.at(0), 0.5, via=scaled)
+    rank.copy(codes.at(0), codes.at(0), np.array(0.5), via=scaled)
+    rank.quiet()
+    assert codes.read(0) == 4
 
 
 @cases.program

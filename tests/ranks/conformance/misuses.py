@@ -48,6 +48,8 @@ OF_PLACES = [
     ("does not broadcast", lambda h: h.rank.copy(h.w.at(0), h.w.at(ALL))),
     ("must be on this rank", lambda h: h.w.put(0, 0, h.w.at(1, peer=h.peer))),
     ("must be on this rank", lambda h: h.s.add(0, 0, h.s.at(1, peer=h.peer))),
+    ("must be values", lambda h: h.w.write(0, h.w.at(1))),
+    ("must be values", lambda h: h.w.put(0, ALL, h.w)),
     ("counts in integers", lambda h: h.s.set(0, 0, h.w.at((0, 0)))),
 ]
 OF_POLLS = [

@@ -292,3 +292,12 @@ for name, load in {
     "an_update_from_a_signal": lambda rank, flag: flag.add(rank.id, 2, flag.at(1)),
 }.items():
     cases.program(idle_awaits_news_after, load, name=f"idle_awaits_news_after_{name}")
+
+
+@cases.program
+def a_wait_takes_integers_of_any_width_that_fit(rank):
+    window = rank.window("window", (1, 3), np.int8, fill=0, atomic_bytes=1)
+    window.put((rank.id + 1) % rank.size, 0, [1, 2, 3])
+    assert window.wait(0, "==", np.arange(1, 4, dtype=np.int64)).tolist() == [1, 2, 3]
+    with pytest.raises(ValueError, match="cannot represent"):
+        window.wait(0, "==", np.array([257, 2, 3]))
