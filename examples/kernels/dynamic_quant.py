@@ -124,7 +124,7 @@ class Quantiser:
         self.inputs.free(buffer)
 
     def vector(self, dst: ranks.Place, via: Callable, *sources: ranks.Place | float) -> None:
-        """One instruction, behind a barrier, because each depends on the one before."""
+        """One instruction, behind a barrier, because nearly all depend on the one before."""
         __tracebackhide__ = True
         self.core.order(self.v, self.v)
         self.copy(dst, *sources, via=via, queue=self.v)

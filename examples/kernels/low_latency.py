@@ -113,7 +113,10 @@ class LowLatency:
 
 
 def main(rank: ranks.Rank, rounds: int = 1) -> tuple[list[float], list[int]] | None:
-    """The last rank is silent. Each other has one token, 1, which expert e multiplies by 2**e."""
+    """The last rank is silent. Each other has one token, 1, which expert e multiplies by 2**e.
+
+    Use three ranks or more. On two, one core does all the work, so no sync between cores is tested.
+    """
     exchange = LowLatency(rank, experts_per_rank=1, tokens=1, hidden=4, timeout=3)
     if rank.id == rank.size - 1:
         return None

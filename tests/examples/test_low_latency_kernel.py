@@ -65,6 +65,13 @@ def test_it_is_proved_with_a_silent_rank():
     assert_proved(main, 3, 2)
 
 
+@pytest.mark.parametrize(("size", "needless"), [(2, ["wait", "core sync"]), (3, [])])
+def test_the_small_case_needs_every_point_of_order_on_three_ranks(size, needless):
+    report = ranks.mutate(load("low_latency").main, size, exhaustive=True)
+    assert len(report.omissions) == 4
+    assert [each.kind for each in report.needless] == needless
+
+
 def check_two_ranks(module):
     args = module.LowLatency, *inputs(2, rounds=2), None, 1
     return ranks.check(layers, 2, args=args, schedules=4)

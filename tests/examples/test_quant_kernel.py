@@ -60,3 +60,13 @@ def test_an_output_buffer_must_be_handed_back():
     report = ranks.check(without("dynamic_quant", *lines).main, 1, schedules=1)
     assert kinds(report) == {"race"}
     assert "scratch 'codes_out'" in str(report) and "scratch 'scale_out'" in str(report)
+
+
+def test_only_the_input_queue_and_one_barrier_make_no_difference():
+    report = ranks.mutate(load("dynamic_quant").main, 1, schedules=2)
+    assert len(report.omissions) == 14
+    assert [each.lines[-1][1] for each in report.needless] == [
+        *lines_with("dynamic_quant", "inputs.free("),
+        *lines_with("dynamic_quant", "inputs.dequeue("),
+        *lines_with("dynamic_quant", "row, multiply, row, multiplier"),
+    ]
