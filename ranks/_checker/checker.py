@@ -35,6 +35,7 @@ class Checker(Listener, Ordering):
         self._marks: WeakSet[Event] = WeakSet()
         self._flags: defaultdict[int, dict[Flag, Operation]] = defaultdict(dict)  # those set
         self._windows: dict[Buffer, Shadow] = {}
+        self._freed: set[Buffer] = set()  # scratch that still has a shadow
         self._slots: defaultdict[Slot, SlotShadow] = defaultdict(SlotShadow)
         self._lines: defaultdict[Hashable, LineShadow] = defaultdict(LineShadow)
 
@@ -51,6 +52,10 @@ class Checker(Listener, Ordering):
     def knows(self, actor: int, mark: object) -> bool:
         assert isinstance(mark, Event)
         return self._order.knows(actor, mark)
+
+    def last_known(self, marks: Sequence[object]) -> set[object]:
+        events = [mark for mark in dict.fromkeys(marks) if isinstance(mark, Event)]
+        return {events[count - 1] for count in self._order.counts_known(events) if count}
 
     def issued(self, operation: Operation) -> None:
         self._in_flight[operation] = event = self._event(operation)
@@ -198,7 +203,9 @@ class Checker(Listener, Ordering):
         operation = event.operation
         if operation.buffer.is_flat:
             self._order.publish_store(event, past)
-        elif operation.verb != "free":
+        elif operation.verb == "free":
+            self._freed.add(operation.buffer)
+        else:
             self._shadow(operation.buffer).mark_written(operation.region)
 
     def _require_written(
@@ -256,7 +263,16 @@ class Checker(Listener, Ordering):
     def _shadow(self, buffer: Buffer) -> Shadow:
         return self._windows.get(buffer) or self._windows.setdefault(buffer, Shadow(buffer))
 
+    def _forget_freed_scratch(self) -> None:
+        in_use = {op.buffer for op in self._in_flight if op.does.on == "window"}
+        in_use |= {part for op in self._in_flight if op.sources for part, _ in op.sources.parts}
+        for buffer in self._freed - in_use:
+            del self._windows[buffer]
+        self._freed &= in_use
+
     def _reclaim_bits(self) -> None:
+        if self._freed:
+            self._forget_freed_scratch()
         shadows: list[Shadow | SlotShadow | LineShadow] = [
             *self._windows.values(),
             *self._slots.values(),

@@ -8,6 +8,7 @@ Bits that nothing will ask about again are reclaimed, so the ints stay small in 
 from collections import defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from functools import reduce
+from itertools import chain
 from operator import or_
 from weakref import ref
 
@@ -16,6 +17,7 @@ from ranks._checker.units import LastStores
 from ranks._sim.operation import Batch, Buffer, Operation, Slot
 
 _FEWEST_BITS = 1024
+_MOST_OBSERVED = 16
 
 
 class Order:
@@ -26,6 +28,9 @@ class Order:
         self._forget = self._of_batch.pop
         # In two parts, because the large one is then shared by all that an actor issues in a row.
         self._in_flight: dict[Event, tuple[Past, Past]] = {}
+        # What copies from signals have observed, and those copies. It is added to a past that holds
+        # one of them when that is used, so that no landing need look at all that is in flight.
+        self._observed: dict[Past, Past] = {}
         self._published: dict[Slot, Past] = {}
         self._last_stores: dict[Buffer, LastStores] = {}
         self._after_sync: dict[Operation, Past] = {}
@@ -43,15 +48,15 @@ class Order:
 
     def land(self, event: Event) -> Past:
         known, ahead = self._in_flight.pop(event)
-        return known | ahead
+        return known | (self._with_observed(ahead) if self._observed else ahead)
 
     def observe_at_landing(self, copy: Event) -> None:
         """What a copy from a signal observes comes before it, and before all that is behind it."""
         learnt = reduce(or_, (self._published.get(slot, 0) for slot in copy.operation.observed))
         if learnt:
-            self._rewrite_what_is_to_land(
-                lambda past: past | learnt if copy.precedes(past) else past
-            )
+            if len(self._observed) >= _MOST_OBSERVED:
+                self._settle_observed()
+            self._observed[learnt] = self._observed.get(learnt, 0) | 1 << copy.bit
             known, ahead = self._in_flight[copy]
             self._in_flight[copy] = known, ahead | learnt
 
@@ -64,6 +69,20 @@ class Order:
 
     def knows(self, actor: int, event: Event) -> bool:
         return event.precedes(self._known[actor])
+
+    def counts_known(self, events: Sequence[Event]) -> set[int]:
+        """How many of the events are in each past that an actor has, or may yet come to have."""
+        mask = sum(1 << event.bit for event in events)
+        pasts = chain(
+            self._known.values(),
+            self._of_batch.copy().values(),
+            self._observed,
+            self._published.values(),
+            self._after_sync.values(),
+            *self._in_flight.values(),
+            *(stores.pasts() for stores in self._last_stores.values()),
+        )
+        return {(past & mask).bit_count() for past in pasts}
 
     def act(self, event: Event) -> Past:
         """Records an access that its actor makes at once, and returns all that precedes it."""
@@ -107,6 +126,7 @@ class Order:
 
     def keep_only(self, remembered: Iterable[Event], effort: int) -> None:
         """Reclaims every other bit, and makes enough free to repay the `effort` of looking."""
+        self._settle_observed()
         live = {event.bit for event in (*remembered, *self._in_flight)}
         self._bits = max(self._bits, 2 * len(live), effort)
         self.free_bits = [bit for bit in reversed(range(self._bits)) if bit not in live]
@@ -125,6 +145,21 @@ class Order:
             stores.rewrite(trim)
         self._after_sync = {sync: trim(past) for sync, past in self._after_sync.items()}
 
+    def _with_observed(self, past: Past) -> Past:
+        for learnt, copies in self._observed.items():
+            if past & copies:
+                past |= learnt
+        return past
+
+    def _settle_observed(self) -> None:
+        if self._observed:
+            for batch, past in self._of_batch.copy().items():
+                if batch in self._of_batch:  # a collection of garbage may have come between
+                    self._of_batch[batch] = self._with_observed(past)
+            for event, (known, ahead) in self._in_flight.items():
+                self._in_flight[event] = known, self._with_observed(ahead)
+            self._observed.clear()
+
     def _rewrite_what_is_to_land(self, rewritten: Callable[[Past], Past]) -> None:
         for batch, past in self._of_batch.copy().items():
             if batch in self._of_batch:  # a collection of garbage may have come between
@@ -138,7 +173,7 @@ class Order:
         past = 0
         for batch in operation.behind:
             past |= self._of_batch[ref(batch)]
-        return past
+        return self._with_observed(past) if self._observed else past
 
     def _new_bit(self, event: Event) -> int:
         event.bit = self.free_bits.pop()

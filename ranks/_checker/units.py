@@ -22,6 +22,9 @@ class LastStores:
     def of(self, region: Region) -> list[tuple[Event, Past]]:
         return [self._stores[time] for time in np.unique(self._times[region.rows]).tolist() if time]
 
+    def pasts(self) -> list[Past]:
+        return [past for _, past in self.of(Region.whole(self._times.shape))]
+
     def rewrite(self, rewritten: Callable[[Past], Past]) -> None:
         """This also forgets the stores that have been overwritten."""
         last = self.of(Region.whole(self._times.shape))

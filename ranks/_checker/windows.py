@@ -25,6 +25,40 @@ class _History:
     def __init__(self, accesses: list[Access]) -> None:
         self.accesses = accesses
 
+    def length(self) -> int:
+        return len(self.accesses)
+
+
+class _MuchRead(_History):
+    """A long history, and reads since that were compared only with its writes.
+
+    Any number of copies or cores may read one row in no order, and each would scan all the others.
+    The reads are a linked list, newest first, which is scanned once it is as long as the rest.
+    """
+
+    __slots__ = ("count", "earlier", "reads", "writes")
+
+    def __init__(self, history: _History, read: Access) -> None:
+        if isinstance(history, _MuchRead):
+            self.earlier: list[Access] = history.earlier
+            self.writes: list[Access] = history.writes
+            self.reads: tuple[Access, Any] = read, history.reads
+        else:
+            self.earlier, self.reads = history.accesses, (read, None)
+            self.writes = [each for each in self.earlier if each.writes]
+        self.count = history.length() + 1
+
+    def length(self) -> int:
+        return self.count
+
+    @property
+    def accesses(self) -> list[Access]:  # type: ignore[override]
+        reads, link = [], self.reads
+        while link:
+            read, link = link
+            reads.append(read)
+        return self.earlier + reads[::-1]
+
 
 class _SplitRow:
     """A history for each element of a row, whose own would have grown too long to scan.
@@ -90,7 +124,7 @@ class Shadow:
             split.extend(new, past, rivals)
         else:
             history = _extended(history, new, past, rivals)
-            if not new.columns or len(history.accesses) <= _LONGEST_HISTORY:
+            if not new.columns or history.length() <= _LONGEST_HISTORY:
                 return history
             split = _SplitRow.of(history, self._shape[1:], rows)
         if split is not history:
@@ -138,8 +172,19 @@ def _appended(access: Access, history: _History, _: int) -> _History:
 
 
 def _extended(history: _History, new: Access, past: Past, rivals: _Rivals) -> _History:
+    operation = new.event.operation
+    if (operation.sources or operation.launch) and not new.writes:
+        is_long = history.length() > _LONGEST_HISTORY
+        if is_long and (longer := _MuchRead(history, new)).count <= 2 * len(longer.earlier):
+            _still_of_use(longer.writes, new, past, rivals)
+            return longer
+    return _History([*_still_of_use(history.accesses, new, past, rivals), new])
+
+
+def _still_of_use(accesses: list[Access], new: Access, past: Past, rivals: _Rivals) -> list[Access]:
+    """Those that `new` does not stand in for. Those that it races with are added to `rivals`."""
     kept = []
-    for old in history.accesses:
+    for old in accesses:
         if _overlap(old.columns, new.columns):
             ordered = old.event.precedes(past)
             if not ordered and (old.writes or new.writes):
@@ -153,7 +198,7 @@ def _extended(history: _History, new: Access, past: Past, rivals: _Rivals) -> _H
             if (new.writes or (ordered and not old.writes)) and _covers(new.columns, old.columns):
                 continue
         kept.append(old)
-    return _History([*kept, new])
+    return kept
 
 
 def _overlap(left: tuple[int, ...] | None, right: tuple[int, ...] | None) -> bool:

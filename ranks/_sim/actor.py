@@ -18,6 +18,14 @@ _MOST_OPERATIONS = 20_000
 _MOST_BYTES = 1 << 30
 
 
+class Traffic:
+    """What a rank has in flight, from all of its cores."""
+
+    def __init__(self) -> None:
+        self.operations = 0
+        self.bytes = 0
+
+
 class Actor:
     """Runs a rank's program or a kernel. Program order is an actor's, and memory is a rank's.
 
@@ -44,8 +52,7 @@ class Actor:
         self.queues: dict[Queue, Lanes] = {}
         self.sightings = Sightings()
         self.operations = 0
-        self.in_flight = 0
-        self.bytes_in_flight = 0
+        self.traffic = Traffic()  # a core shares its program's
         self.pending: dict[Operation, None] = {}  # what it is blocked on
         self.alarm: Operation | None = None  # the timeout of that, if it has one
         self.loans: dict[Loan, None] = {}
@@ -60,12 +67,12 @@ class Actor:
 
     @property
     def must_stall(self) -> bool:
-        return self.in_flight > _MOST_OPERATIONS or self.bytes_in_flight > _MOST_BYTES
+        return self.traffic.operations > _MOST_OPERATIONS or self.traffic.bytes > _MOST_BYTES
 
     def count_in_flight(self, operation: Operation, sign: int) -> None:
-        self.in_flight += sign
+        self.traffic.operations += sign
         if operation.data is not None:
-            self.bytes_in_flight += sign * operation.data.nbytes
+            self.traffic.bytes += sign * operation.data.nbytes
 
     def note_sightings(self, load: Operation) -> None:
         """Remembers what an atomic load has just seen, for the next `idle`."""

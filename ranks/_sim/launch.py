@@ -1,8 +1,10 @@
 """The cores of one launch: their start and end, and what they know of each other's queues."""
 
-from collections import Counter
+from bisect import bisect_left
+from collections import Counter, defaultdict
 from collections.abc import Callable
 from functools import partial
+from itertools import pairwise
 from typing import Any, NamedTuple
 
 from ranks._backend import Team, syncs_overlap
@@ -14,14 +16,16 @@ from ranks._sim.queues import Lanes
 from ranks._site import Site
 from ranks._threads import Flag, Pipe, Thread
 
+_FEWEST_NOTES_TO_MERGE = 512
+
+_Route = tuple[int, int, bool]  # a numbered queue, a lane, and whether the batch is fenced
+
 
 class _Note(NamedTuple):
-    """A core has issued or fenced these batches, by lane, on a numbered queue."""
+    """A core has issued or fenced these batches."""
 
     mark: object
-    queue: int
-    batches: dict[int, Batch]
-    fenced: bool
+    batches: dict[_Route, Batch]
 
 
 class Launch:
@@ -39,7 +43,8 @@ class Launch:
         self._program = program
         self._site = site
         self._notes: dict[int, list[_Note]] = {}  # by the actor that wrote them
-        self._taken_in: Counter[tuple[int, int]] = Counter()  # by reader and writer
+        self._taken_in: defaultdict[int, Counter[int]] = defaultdict(Counter)  # by reader, writer
+        self._notes_kept: Counter[int] = Counter()  # by writer, when its notes were last merged
         self._last_syncs: dict[Team, tuple[int | None, object]] = {}
         self._unfinished = 0
         self._error: BaseException | None = None
@@ -49,6 +54,7 @@ class Launch:
         machine, program = self._machine, self._program
         self.cores = [self._new_core(index, kernel) for index in range(count)]
         self._unfinished = count
+        machine.calls += count - 1  # or the step limit would be no bound on a loop of launches
         self._hand_over([program], self.cores)
         for core in self.cores:
             machine.submit(core, [machine.operation(core, "start", self._site)])
@@ -62,18 +68,22 @@ class Launch:
     def note(
         self, writer: Actor, mark: object, queue: int, batches: dict[int, Batch], fenced: bool
     ) -> None:
-        self._notes.setdefault(writer.number, []).append(_Note(mark, queue, batches, fenced))
+        notes = self._notes.setdefault(writer.number, [])
+        notes.append(_Note(mark, {(queue, lane, fenced): each for lane, each in batches.items()}))
+        if len(notes) > _FEWEST_NOTES_TO_MERGE + 2 * self._notes_kept[writer.number]:
+            self._merge_notes(writer.number)
 
     def catch_up(self, reader: Actor) -> None:
-        machine = self._machine
+        machine, number, taken_in = self._machine, reader.number, self._taken_in[reader.number]
+        news: list[_Note] = []
         for writer, notes in self._notes.items():
-            taken = len(notes) if writer == reader.number else self._taken_in[reader.number, writer]
-            while taken < len(notes) and machine.ordering.knows(reader.number, notes[taken].mark):
-                _, queue, batches, fenced = notes[taken]
-                lanes = reader.queues.setdefault(queue, Lanes(machine.join))
-                for lane, batch in batches.items():
-                    lanes.include(lane, batch, fenced=fenced)
-                self._taken_in[reader.number, writer] = taken = taken + 1
+            taken = len(notes) if writer == number else taken_in[writer]
+            while taken < len(notes) and machine.ordering.knows(number, notes[taken].mark):
+                news.append(notes[taken])
+                taken_in[writer] = taken = taken + 1
+        for (queue, lane, fenced), batch in self._joined(news).items() if news else ():
+            lanes = reader.queues.setdefault(queue, Lanes(machine.join))
+            lanes.include(lane, batch, fenced=fenced)
 
     def require_its_turn(self, sync: Operation, team: Team) -> None:
         """A rank takes part in a team's syncs one after another, so its cores must too."""
@@ -82,12 +92,33 @@ class Launch:
             raise syncs_overlap(sync.rank, last[0], sync.core)
         self._last_syncs[team] = sync.core, ordering.mark(sync)
 
+    def _merge_notes(self, writer: int) -> None:
+        """Notes that every reader will take in together become one, so a long kernel keeps few."""
+        notes, readers = self._notes[writer], self._taken_in.values()
+        last_known = self._machine.ordering.last_known([note.mark for note in notes])
+        ends = {end for end, note in enumerate(notes, 1) if note.mark in last_known}
+        cuts = sorted({0, len(notes), *ends, *(taken_in[writer] for taken_in in readers)})
+        notes[:] = [
+            _Note(notes[end - 1].mark, self._joined(notes[start:end]))
+            for start, end in pairwise(cuts)
+        ]
+        for taken_in in readers:
+            taken_in[writer] = bisect_left(cuts, taken_in[writer])
+        self._notes_kept[writer] = len(notes)
+
+    def _joined(self, notes: list[_Note]) -> dict[_Route, Batch]:
+        parts: defaultdict[_Route, list[Batch]] = defaultdict(list)
+        for note in notes:
+            for route, batch in note.batches.items():
+                parts[route].append(batch)
+        return {route: self._machine.join(each) or each[0] for route, each in parts.items()}
+
     def _new_core(self, index: int, kernel: Callable[[], Any]) -> Actor:
         machine, program = self._machine, self._program
         number = program.rank + machine.job.size * (index + 1)
         thread, body = Thread(index, program.thread.phase), partial(self._live, index, kernel)
         core = machine.new_actor(number, program.rank, thread, body, program.resumed)
-        core.launch, core.last_site = self, self._site
+        core.launch, core.last_site, core.traffic = self, self._site, program.traffic
         core.queues = {queue: lanes.for_a_core() for queue, lanes in program.queues.items()}
         self.flags[number], self.scratch[number] = {}, []
         return core

@@ -49,3 +49,7 @@ class Ordering(ABC):
     @abstractmethod
     def knows(self, actor: int, mark: object) -> bool:
         """Whether that point happens before the actor's next step."""
+
+    @abstractmethod
+    def last_known(self, marks: Sequence[object]) -> set[object]:
+        """Of one actor's marks in order, those that anyone might know of without the next."""

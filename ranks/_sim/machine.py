@@ -71,7 +71,6 @@ class Machine:
         actor.greenlet = greenlet.greenlet(body, self._loop)
         if earlier := self.actors.get(number):
             actor.operations = earlier.operations
-            actor.in_flight, actor.bytes_in_flight = earlier.in_flight, earlier.bytes_in_flight
         self.actors[number] = actor
         return actor
 

@@ -63,7 +63,7 @@ class Process:
             self._last_call = self.machine.calls, self.machine.ordering.mark(operation)
         self.machine.issue(actor, operation, batch)
         if loads_a_signal:
-            actor.sightings.forget_complete_copies(actor.number, self.machine.ordering)
+            actor.sightings.forget_copies_now_and_then(actor.number, self.machine.ordering)
             actor.sightings.copies[operation] = self.machine.ordering.mark_landing(operation), batch
         if not own:
             lanes.include(lane, batch)

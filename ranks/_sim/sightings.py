@@ -9,6 +9,8 @@ from ranks._region import Region
 from ranks._sim.listener import Ordering
 from ranks._sim.operation import Batch, Buffer, Location, Operation, Slot
 
+_MOST_COPIES = 20_000  # no run that a proof follows has more
+
 
 class _Elements(NamedTuple):
     loaded: Array  # a mask over a flat window
@@ -20,6 +22,7 @@ class Sightings:
         self.is_outdated = False  # whether it has seen two values in one place
         # Its copies from signals: the checker's mark of each landing, and the copy's own batch.
         self.copies: dict[Operation, tuple[object, Batch]] = {}
+        self._copies_kept = 0  # when the complete ones were last forgotten
         self._slots: dict[Slot, int] = {}
         self._windows: dict[Buffer, _Elements] = {}
 
@@ -29,6 +32,13 @@ class Sightings:
     def forget_complete_copies(self, actor: int, ordering: Ordering) -> None:
         copies = self.copies.items()
         self.copies = {op: (mark, b) for op, (mark, b) in copies if not ordering.knows(actor, mark)}
+
+    def forget_copies_now_and_then(self, actor: int, ordering: Ordering) -> None:
+        if len(self.copies) > 2 * self._copies_kept:
+            self.forget_complete_copies(actor, ordering)
+            if len(self.copies) > _MOST_COPIES:
+                self._forget_overtaken_copies()
+            self._copies_kept = len(self.copies)
 
     def saw_slot(self, slot: Slot, value: int) -> None:
         if self._slots.setdefault(slot, value) != value:
@@ -52,3 +62,12 @@ class Sightings:
             buffer.array[loaded].tobytes() != values[loaded].tobytes()
             for buffer, (loaded, values) in self._windows.items()
         )
+
+    def _forget_overtaken_copies(self) -> None:
+        """A flag or a quiet that completes a copy completes those before it on its route too."""
+        last = {(op.queue, op.peer, op.locations): op for op in self.copies}
+        self.copies = {
+            op: each
+            for op, each in self.copies.items()
+            if op.time < 0 or op is last[op.queue, op.peer, op.locations]
+        }
