@@ -73,8 +73,9 @@ class LineShadow:
                 events[:] = [
                     e for e in events if not (e.operation.slot is new.slot and e.precedes(past))
                 ]
-        elif self._adds and self._adds[-1].operation.slot is new.slot:
-            if self._adds[-1].precedes(past):  # likewise, but an add must not scan all the others
+        elif self._adds:  # likewise, but an add must not scan all the others
+            last = self._adds[-1]
+            if last.operation.slot is new.slot and last.precedes(past):
                 self._adds.pop()
         (self._stores if is_store else self._adds).append(event)
         return rivals
