@@ -86,6 +86,11 @@ class Machine:
 
     def count_call(self, actor: Actor, site: Site) -> None:
         if greenlet.getcurrent() is not actor.greenlet:
+            if greenlet.getcurrent() is self._loop and not self.over:
+                raise RuntimeError(
+                    "via called an operation of ranks, but it must be a pure function of its "
+                    "arrays: pass what it needs as further sources of the copy"
+                )
             raise RuntimeError(
                 f"rank {actor.rank}'s handle was used outside that rank: "
                 "a rank is one thread of control, and ends when its program returns"

@@ -337,3 +337,12 @@ def test_checks_in_several_threads_restore_the_collectors_threshold():
         event.set()
         thread.join()
     assert gc.get_threshold() == before
+
+
+def test_a_via_that_calls_an_operation_is_told_to_be_pure():
+    def program(rank):
+        x = rank.window("x", 2, np.int32, fill=1)
+        rank.copy(x.at(0), via=lambda: x.read(1))
+
+    (finding,) = ranks.check(program, 1, schedules=1).findings
+    assert "via called an operation of ranks" in finding.message
