@@ -89,10 +89,13 @@ class Epilogue:
     token_scale: Array | None = None
     late_bias: Array | None = None
     offset: Array | None = None  # only for an int8 result
+    keeps_integers: bool = False  # for an int32 result, which stops after the early bias
 
     def apply(self, sums: NDArray[np.float64], rows: slice, columns: slice) -> Array:
         if self.early_bias is not None:
             sums += self.early_bias[columns].astype(np.float64)
+        if self.keeps_integers:
+            return _within_int32(sums)
         tile = sums.astype(np.float32)
         if self.channel_scale is not None:
             tile *= self.channel_scale[columns]
@@ -105,6 +108,31 @@ class Epilogue:
         steps = np.rint(np.nan_to_num(tile, nan=0)).clip(*OFFSET_RANGE)
         steps += self.offset[columns]
         return np.clip(steps, -128, 127, out=tile)
+
+
+def _within_int32(sums: NDArray[np.float64]) -> NDArray[np.float64]:
+    limits = np.iinfo(np.int32)
+    outside = (sums < limits.min) | (sums > limits.max)
+    if outside.any():
+        raise ValueError(
+            f"a sum is {int(sums[outside][0])}, but dtype is int32, which holds {limits.min} to "
+            f"{limits.max}; choose a float dtype"
+        )
+    return sums
+
+
+def require_int32_inputs(operand: Array | Quantized, bias: Array | None) -> None:
+    """Refuse what an int32 result cannot hold."""
+    if not is_integer(operand):
+        found = operand.format if isinstance(operand, Quantized) else operand.dtype
+        raise ValueError(
+            f"dtype is int32, which needs integer operands, not {found}; choose a float dtype"
+        )
+    if bias is not None and bias.dtype != INT32:
+        raise ValueError(
+            f"bias has dtype {bias.dtype}, but must be int32 for an int32 result; "
+            "add a float bias after the scales"
+        )
 
 
 def multiply(left: Operand, right: Operand, epilogue: Epilogue, out: Array) -> None:
@@ -161,5 +189,5 @@ def _scaling(q: Quantized) -> str:
     return "with MX scales" if q.scale.dtype == UINT8 else f"in blocks of {q.block}"
 
 
-def result_dtype(dtype: DTypeLike, allowed: tuple[DType, ...] = FLOATS) -> DType:
-    return dtype_among("dtype", dtype, allowed)
+def result_dtype(dtype: DTypeLike, *also: DType) -> DType:
+    return dtype_among("dtype", dtype, (*FLOATS, INT32, *also))

@@ -15,6 +15,7 @@ from quant._matmul.core import (
     Operand,
     is_integer,
     multiply,
+    require_int32_inputs,
     require_same_kind,
     result_dtype,
 )
@@ -56,7 +57,9 @@ def quant_matmul(
         bias: [N]: bfloat16, float16, float32 or, with integer operands, int32.
         transpose_a: `a` is stored as [K, M]. The first two axes of an MX scale swap too.
         transpose_b: `b` is stored as [N, K]. The first two axes of an MX scale swap too.
-        dtype: bfloat16, float16, float32, or int8, which takes its offset from a packed scale.
+        dtype: bfloat16, float16, float32; int8, which takes its offset from a packed scale; or
+            int32, the exact sum of integer codes and an int32 bias. int32 takes no `a_scale` or
+            `b_scale`, and does not apply the scales of a `Quantized`.
     """
     left = _side("a", a, a_scale, k_first=transpose_a)
     right = _side("b", b, b_scale, k_first=not transpose_b)
@@ -71,8 +74,13 @@ def quant_matmul(
         bias = typed_array("bias", bias, (*FLOATS, INT32) if is_integer(left.matrix) else FLOATS)
         require_shape("bias", bias, (columns,), "one per output channel")
 
-    out = np.empty((rows, columns), result_dtype(dtype, (*FLOATS, INT8)))
-    epilogue = _epilogue(left, right, bias)
+    out = np.empty((rows, columns), result_dtype(dtype, INT8))
+    if out.dtype == INT32:
+        require_int32_inputs(left.matrix, bias)
+        _require_no_scales(a_scale=a_scale, b_scale=b_scale)
+        epilogue = Epilogue(early_bias=bias, keeps_integers=True)
+    else:
+        epilogue = _epilogue(left, right, bias)
     if out.dtype == INT8:
         epilogue = _for_int8_result(epilogue, left.matrix, columns)
     elif epilogue.offset is not None:
@@ -130,6 +138,15 @@ def _for_int8_result(epilogue: Epilogue, matrix: Quantized, columns: int) -> Epi
     if epilogue.offset is None:
         return replace(epilogue, offset=np.zeros(columns, np.int64))
     return epilogue
+
+
+def _require_no_scales(**scales: ArrayLike | None) -> None:
+    for name, scale in scales.items():
+        if scale is not None:
+            raise ValueError(
+                f"{name} is given, but an int32 result is not scaled; "
+                "leave it out, or choose a float dtype"
+            )
 
 
 def _side(

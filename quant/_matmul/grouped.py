@@ -18,6 +18,7 @@ from quant._matmul.core import (
     Operand,
     is_integer,
     multiply,
+    require_int32_inputs,
     require_same_kind,
     result_dtype,
 )
@@ -44,7 +45,8 @@ def grouped_matmul(
             may differ: int8 by int4, or e4m3 by e2m1.
         counts: Integers [G] that sum to M. A group may be empty.
         bias: [G, N]. int32 is added to an integer product before the scales, a float after them.
-        dtype: bfloat16, float16 or float32.
+        dtype: bfloat16, float16 or float32; or int32, the exact sum of integer codes and an int32
+            bias, to which no scale is applied.
     """
     x, weight = _checked_operands(x, weight)
     groups, channels, _ = weight.shape
@@ -55,6 +57,8 @@ def grouped_matmul(
     early_bias, late_bias = (bias, None) if bias is None or bias.dtype == INT32 else (None, bias)
 
     out = np.empty((x.shape[0], channels), result_dtype(dtype))
+    if out.dtype == INT32:
+        require_int32_inputs(x, bias)
     ends = np.cumsum(sizes)
     for group in np.flatnonzero(sizes).tolist():
         rows = slice(ends[group] - sizes[group], ends[group])
@@ -63,6 +67,7 @@ def grouped_matmul(
             channel_scale=_row_scale(weight, group),
             token_scale=_row_scale(x, rows),
             late_bias=None if late_bias is None else late_bias[group],
+            keeps_integers=out.dtype == INT32,
         )
         multiply(Operand.of(x, rows), Operand.of(weight, group), epilogue, out[rows])
     return out
