@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from quant._arrays import CACHE_ELEMENTS, Rows, as_rows, ceil_div, whole_number
 from quant._blocks import block_maxima, checked_input, padded, tiles
-from quant._casts import MAGNITUDE, code_table, look_up, round_to_odd, widen
+from quant._casts import MAGNITUDE, nearest_codes, widen
 from quant._formats import FP8_FORMATS, format_among
 from quant._quantized import Quantized
 
@@ -37,7 +37,7 @@ def block_quant(x: ArrayLike, *, format: str = "e4m3", block: int = 128) -> Quan
             largest = np.maximum(largest, _SMALLEST_MAXIMUM).reshape(len(tile), -1)
             values = widen(tile)
             values *= (top / largest).repeat(length, axis=1)
-            found = look_up(code_table(element, "rint"), round_to_odd(values))
+            found = nearest_codes(values, element)
             as_rows(codes)[rows, columns] = found[:, : columns.stop - columns.start]
             blocks = slice(columns.start // length, ceil_div(columns.stop, length))
             as_rows(scale)[rows, blocks] = largest / top

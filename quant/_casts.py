@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from quant._arrays import BFLOAT16, FLOAT16, Array, DType
-from quant._formats import FloatFormat
+from quant._formats import FloatFormat, Format
 
 Bits = NDArray[np.uint16]
 Codes = NDArray[np.uint8]
@@ -35,6 +35,17 @@ def encode(values: NDArray[np.float64], element: FloatFormat, rounding: str) -> 
         "floor": np.where(negative, size > low, size == high),
     }[rounding]
     return np.where(np.isnan(values), 0, below + goes_up + sign_bit * negative).astype(np.uint8)
+
+
+def nearest_codes(values: NDArray[np.float32], element: FloatFormat) -> Codes:
+    """`encode` with ties to even, by table."""
+    return look_up(code_table(element, "rint"), round_to_odd(values))
+
+
+def saturate(values: NDArray[np.float32], element: Format) -> NDArray[np.float32]:
+    """Clamp in place as the device's cast does: NaN becomes 0."""
+    values[np.isnan(values)] = 0
+    return np.clip(values, element.lowest, element.highest, out=values)
 
 
 def look_up(table: Array, indices: Array) -> Array:

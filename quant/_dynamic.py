@@ -7,7 +7,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from quant._arrays import (
     FLOAT32,
-    SIXTEEN_BIT,
+    FLOATS,
     Array,
     Rows,
     as_rows,
@@ -16,8 +16,8 @@ from quant._arrays import (
     row_blocks,
     typed_array,
 )
-from quant._casts import widen
-from quant._formats import INTEGER_FORMATS, Format, format_among
+from quant._casts import nearest_codes, saturate, widen
+from quant._formats import FP8_FORMATS, INTEGER_FORMATS, FloatFormat, Format, format_among
 from quant._quantized import Quantized
 
 _SMALLEST_ASYMMETRIC_SCALE = np.float32(1e-12)
@@ -36,46 +36,74 @@ def dynamic_quant(
     """Quantise each row of `x` with a scale of its own.
 
     A symmetric row of zeros has scale 0 and codes 0. One that holds inf or NaN has that for its
-    scale, and codes 0. -0 quantises like +0.
+    scale, and codes that are zeros. -0 stays -0 in FP8.
 
     Args:
-        x: bfloat16 or float16 [..., H], with at least two axes.
+        x: bfloat16, float16 or float32 [..., H], with at least two axes. Symmetric float32 rows
+            are rounded as the device does after SwiGLU, so the same values may give a scale
+            that differs in its last bits, and now and then the next code.
         smooth: Multiplies the rows first, in float32. [H], or [E, H] with `group_index`;
             of x's dtype or float32.
         group_index: Integers [E]: the cumulative end row of each expert's group.
-        format: "int8", or "int4", which needs an even H.
-        symmetric: If false, each row also gets an offset.
+        format: "int8"; "int4", which needs an even H; "e4m3" or "e5m2".
+        symmetric: If false, each row also gets an offset. Only for int8 and int4.
     """
-    element = format_among(format, INTEGER_FORMATS)
-    x = typed_array("x", x, SIXTEEN_BIT)
+    element = format_among(format, (*INTEGER_FORMATS, *FP8_FORMATS))
+    if not symmetric and isinstance(element, FloatFormat):
+        raise ValueError(
+            f"symmetric is {symmetric!r}, but {format} takes no offset; choose int8 or int4"
+        )
+    x = typed_array("x", x, FLOATS)
     if x.ndim < 2:
         raise ValueError(f"x has shape {x.shape}, but needs two axes or more; one row is x[None]")
     codes = np.empty(element.packed_shape(x.shape), element.storage)
     scale = np.empty(x.shape[:-1], np.float32)
     offset = None if symmetric else np.empty_like(scale)
+    fit_symmetric = _fit_by_dividing if x.dtype == FLOAT32 else _fit_by_multiplying
 
     with np.errstate(all="ignore"):
         for block, values in _smoothed_blocks(Rows(x), smooth, group_index):
             if offset is None:
-                scale.flat[block] = _fit_symmetric(values, element)
+                scale.flat[block] = fit_symmetric(values, element)
             else:
                 scale.flat[block], offset.flat[block] = _fit_asymmetric(values, element)
-            np.rint(values, out=values)
-            # Whole bytes are cast as they are stored, which saves a pass.
-            whole_bytes = element.bits == 8
-            as_rows(codes)[block] = values if whole_bytes else element.pack(values.astype(np.int8))
+            as_rows(codes)[block] = _rounded(values, element)
     return Quantized(codes=codes, scale=scale, offset=offset, format=format, shape=x.shape)
 
 
-def _fit_symmetric(values: NDArray[np.float32], element: Format) -> Array:
-    """Map each row onto the format's range, in place, and return its scale."""
-    largest = np.maximum(values.max(axis=1, initial=0), -values.min(axis=1, initial=0))
-    multiplier: Array = np.float32(element.highest) / np.abs(largest)  # abs: never divide by -0
+def _rounded(values: NDArray[np.float32], element: Format) -> Array:
+    """What to store as the codes of rows that are in range. Overwrites `values`."""
+    if isinstance(element, FloatFormat):
+        return nearest_codes(values, element).view(element.storage)
+    np.rint(values, out=values)
+    # Whole bytes are cast as they are stored, which saves a pass.
+    return values if element.bits == 8 else element.pack(values.astype(np.int8))
+
+
+def _largest_magnitudes(values: NDArray[np.float32]) -> Array:
+    largest: Array = np.maximum(values.max(axis=1, initial=0), -values.min(axis=1, initial=0))
+    return np.abs(largest, out=largest)  # never -0, which would flip the sign of a quotient
+
+
+def _fit_by_dividing(values: NDArray[np.float32], element: Format) -> Array:
+    """Map each row onto the format's range as the device's SwiGLU does, and return its scale."""
+    scale: Array = _largest_magnitudes(values) * np.float32(1 / element.highest)
+    values /= scale[:, None]
+    # A subnormal scale has so few bits that it can take an element out of range.
+    unusual = ~(np.isfinite(scale) & (scale >= np.finfo(np.float32).smallest_normal))
+    if unusual.any():
+        values[unusual] = saturate(values[unusual], element)
+    return scale
+
+
+def _fit_by_multiplying(values: NDArray[np.float32], element: Format) -> Array:
+    """Map each row onto the format's range as the device's dispatch does, and return its scale."""
+    multiplier: Array = np.float32(element.highest) / _largest_magnitudes(values)
     values *= multiplier[:, None]
     # A finite, positive multiplier cannot take an element out of range, so most rows need no clamp.
     unusual = ~(np.isfinite(multiplier) & (multiplier > 0))
     if unusual.any():
-        values[unusual] = _saturate(values[unusual], element)
+        values[unusual] = saturate(values[unusual], element)
     # Two divisions, as on the device: largest / highest differs in the last bit.
     return 1 / multiplier
 
@@ -91,14 +119,8 @@ def _fit_asymmetric(values: NDArray[np.float32], element: Format) -> tuple[Array
     offset = np.float32(element.highest) - high / scale
     values *= (1 / scale)[:, None]
     values += offset[:, None]
-    _saturate(values, element)
+    saturate(values, element)
     return scale, offset
-
-
-def _saturate(values: NDArray[np.float32], element: Format) -> NDArray[np.float32]:
-    """Clamp in place as the device's cast does: NaN becomes 0."""
-    values[np.isnan(values)] = 0
-    return np.clip(values, element.lowest, element.highest, out=values)
 
 
 def _smoothed_blocks(
@@ -106,7 +128,8 @@ def _smoothed_blocks(
 ) -> Iterator[tuple[slice, NDArray[np.float32]]]:
     """Yield each block of rows, smoothed, in a float32 array that the caller may overwrite."""
     count, width = rows.shape
-    factors = None if smooth is None else typed_array("smooth", smooth, (rows.dtype, FLOAT32))
+    allowed = list(dict.fromkeys([rows.dtype, FLOAT32]))
+    factors = None if smooth is None else typed_array("smooth", smooth, allowed)
     group_of_row = None
     if group_index is not None:
         if factors is None:

@@ -20,6 +20,19 @@ def normal(seed, shape, dtype=BF16):
     return np.random.default_rng(seed).standard_normal(shape).astype(dtype)
 
 
+@np.errstate(all="ignore")
+def wide_ranging(seed, shape, dtype):
+    """Rows of every size that the type has, subnormals included. Some hold zeros, inf or NaN."""
+    rng, limits = np.random.default_rng(seed), ml_dtypes.finfo(dtype)
+    sizes = rng.uniform(limits.minexp - limits.nmant, limits.maxexp, (*shape[:-1], 1))
+    x = rng.standard_normal(shape) * 2 ** (sizes - rng.exponential(2, shape))
+    x[rng.random(shape) < 0.05] *= 0
+    x[rng.random(shape[:-1]) < 0.05] *= 0
+    for value in (np.inf, -np.inf, np.nan):
+        x[rng.random(shape) < 0.03 / shape[-1]] = value
+    return x.astype(dtype)
+
+
 def every_value(dtype):
     return np.arange(1 << 16, dtype=np.uint16).view(dtype)
 

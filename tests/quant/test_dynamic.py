@@ -3,7 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from quant import Quantized, dynamic_quant
+from quant import Quantized, dynamic_quant, grouped_matmul, quant_matmul
 from tests.quant.support import (
     BF16,
     SIXTEEN_BIT,
@@ -11,16 +11,24 @@ from tests.quant.support import (
     every_value,
     integer_codes,
     normal,
+    wide_ranging,
 )
+from tests.quant.twins import MAGNITUDES, slow_codes
 
 f32, inf, nan = np.float32, np.inf, np.nan
+INTEGER_MODES = [("int8", True), ("int8", False), ("int4", True), ("int4", False)]
+each_integer_mode = pytest.mark.parametrize(("format", "symmetric"), INTEGER_MODES)
 each_mode = pytest.mark.parametrize(
-    ("format", "symmetric"), [("int8", True), ("int8", False), ("int4", True), ("int4", False)]
+    ("format", "symmetric"), [*INTEGER_MODES, ("e4m3", True), ("e5m2", True)]
 )
 
 
-def slow_row(v, top, symmetric):
-    if symmetric:
+def slow_row(v, top, symmetric, divides):
+    """The row's codes before they are rounded, its scale and its offset."""
+    if symmetric and divides:
+        scale = np.abs(v).max() * (f32(1) / f32(top))
+        real, offset = v / scale, f32(0)
+    elif symmetric:
         multiplier = f32(top) / np.abs(v).max()
         real, scale, offset = v * multiplier, f32(1) / multiplier, f32(0)
     else:
@@ -28,22 +36,26 @@ def slow_row(v, top, symmetric):
         scale = step if step > f32(1e-12) else f32(1e-12)
         offset = f32(top) - v.max() / scale
         real = v * (f32(1) / scale) + offset
-    codes = [0 if r != r else round(min(max(r, -top - 1), top)) for r in real.tolist()]
-    return codes, scale, offset
+    return real, scale, offset
 
 
 def assert_matches_twin(q, x, factors=1):
-    top = {"int8": 127, "int4": 7}[q.format]
+    top = {"int8": 127, "int4": 7, "e4m3": 448, "e5m2": 57344}[q.format]
+    recipe = top, q.offset is None, x.dtype == f32
     with np.errstate(all="ignore"):
-        rows = [slow_row(v, top, q.offset is None) for v in x.astype(f32) * f32(factors)]
-    codes, scale, offset = map(np.array, zip(*rows, strict=True))
-    np.testing.assert_array_equal(integer_codes(q), codes)
+        rows = [slow_row(v, *recipe) for v in x.astype(f32) * f32(factors)]
+    real, scale, offset = map(np.array, zip(*rows, strict=True))
+    if q.format in MAGNITUDES:
+        np.testing.assert_array_equal(q.codes.view(np.uint8), slow_codes(real, q.format))
+    else:
+        codes = [0 if r != r else round(min(max(r, -top - 1), top)) for r in real.ravel().tolist()]
+        np.testing.assert_array_equal(integer_codes(q), np.reshape(codes, real.shape))
     assert_same_bits(q.scale, scale)
     if q.offset is not None:
         assert_same_bits(q.offset, offset)
 
 
-@each_mode
+@each_integer_mode
 @pytest.mark.parametrize(("file", "dtype"), [("dq_bf16.npz", BF16), ("dq_fp16.npz", np.float16)])
 def test_matches_the_vendor_references(file, dtype, format, symmetric):
     with np.load(Path(__file__).parent / "vectors" / file) as archive:
@@ -133,12 +145,13 @@ def test_memory_layout_changes_nothing(format, symmetric):
 
 @each_mode
 @pytest.mark.parametrize("shape", [(0, 8), (3, 0), (0, 4, 8)])
-def test_empty_input(shape, format, symmetric):
-    q = dynamic_quant(np.zeros(shape, BF16), format=format, symmetric=symmetric)
+@pytest.mark.parametrize("dtype", [BF16, f32])
+def test_empty_input(dtype, shape, format, symmetric):
+    q = dynamic_quant(np.zeros(shape, dtype), format=format, symmetric=symmetric)
     assert (q.scale.shape, q.dequantize().shape) == (shape[:-1], shape)
 
 
-@each_mode
+@each_integer_mode
 def test_received_bytes_dequantize_to_within_half_a_step(format, symmetric):
     x = normal(4, (2, 5, 256))
     q = dynamic_quant(x, format=format, symmetric=symmetric)
@@ -149,15 +162,90 @@ def test_received_bytes_dequantize_to_within_half_a_step(format, symmetric):
     assert (np.abs(values - x.astype(f32)) <= 0.5001 * q.scale[..., None]).all()
 
 
+@each_mode
+@pytest.mark.parametrize("dtype", [*SIXTEEN_BIT, f32])
+@pytest.mark.parametrize("seed", range(4))
+def test_rows_of_any_size_match_the_twin(seed, dtype, format, symmetric):
+    rng = np.random.default_rng(seed)
+    x = wide_ranging(seed, (300, 2 * rng.integers(1, 20)), dtype)
+    x.flags.writeable = False
+    counts, smooth = rng.multinomial(300, [0.3, 0, 0.7]), normal(seed, (3, x.shape[1]), f32)
+    mode = {"format": format, "symmetric": symmetric}
+    assert_matches_twin(dynamic_quant(x, **mode), x)
+    q = dynamic_quant(x, smooth=smooth, group_index=np.cumsum(counts), **mode)
+    assert_matches_twin(q, x, np.repeat(smooth, counts, axis=0))
+
+
+@pytest.mark.parametrize("format", ["int8", "int4"])
+@pytest.mark.parametrize(("file", "dtype"), [("dq_bf16.npz", BF16), ("dq_fp16.npz", np.float16)])
+def test_float32_input_gives_the_bits_of_the_vendor_reference(file, dtype, format):
+    with np.load(Path(__file__).parent / "vectors" / file) as archive:
+        data = {k: f32(v.view(dtype)) if v.dtype == np.uint16 else v for k, v in archive.items()}
+    for case in ("c0", "c1", "c2"):
+        smoothing = {name: data.get(f"{case}_{name}") for name in ("smooth", "group_index")}
+        q = dynamic_quant(data[f"{case}_x"], format=format, **smoothing)
+        np.testing.assert_array_equal(integer_codes(q), data[f"{case}_{format}_sym_y"])
+        assert_same_bits(q.scale, data[f"{case}_{format}_sym_scale"])
+
+
+TINY = 2.0**-149
+
+
+@pytest.mark.parametrize(
+    ("row", "codes", "scale"),
+    [
+        ([-0.0, -0.0], [0, 0], 0),
+        ([1, -inf], [0, 0], inf),
+        ([1, nan], [0, 0], nan),
+        ([180 * TINY, -180 * TINY, 5 * TINY], [127, -128, 5], TINY),
+        ([TINY, -TINY, 0], [127, -128, 0], 0),
+    ],
+)
+def test_float32_edge_rows(row, codes, scale):
+    q = dynamic_quant(f32([row]))
+    assert q.codes.tolist() == [codes]
+    assert_same_bits(q.scale, f32([scale]))
+
+
+@pytest.mark.parametrize(
+    ("row", "codes", "scale"),
+    [
+        ([7, -1, 17 / 64, 19 / 64, -0.0], [448, -64, 16, 20, -0.0], 1 / 64),
+        ([0, -0.0], [0, 0], 0),
+        ([-1, inf], [-0.0, 0], inf),
+        ([1, nan], [0, 0], nan),
+        ([1e-38, -1e-38, 0], [448, -448, 0], 0),
+    ],
+)
+def test_fp8_rows(row, codes, scale):
+    q = dynamic_quant(np.array([row], BF16), format="e4m3")
+    assert_same_bits(q.codes.astype(f32), f32([codes]))
+    assert_same_bits(q.scale, f32([scale]))
+    with np.errstate(invalid="ignore"):
+        assert_same_bits(q.dequantize(), f32([codes]) * f32(scale))
+
+
+def test_fp8_rows_multiply_by_channel_and_then_by_token():
+    x, weights = dynamic_quant(normal(0, (5, 71)), format="e4m3"), normal(1, (3, 71))
+    weight = dynamic_quant(weights, format="e4m3")
+    sums = (x.codes.astype(float)[:, None] * weight.codes.astype(float)).sum(axis=2)
+    expected = (f32(sums) * weight.scale) * x.scale[:, None]
+    assert_same_bits(quant_matmul(x, weight, transpose_b=True, dtype=f32), expected)
+    weight = dynamic_quant(weights[None], format="e4m3")
+    assert_same_bits(grouped_matmul(x, weight, counts=[5], dtype=f32), expected)
+
+
 X, SMOOTH = np.ones((3, 4), BF16), np.ones((2, 4), BF16)
 
 
 @pytest.mark.parametrize(
     ("x", "options", "message"),
     [
-        (X.astype(f32), {}, "x has dtype float32, but must be bfloat16 or float16"),
+        (X.astype(float), {}, "x has dtype float64, but must be bfloat16, float16 or float32"),
+        (X.astype(f32), {"smooth": SMOOTH[0]}, "smooth has dtype bfloat16, but must be float32;"),
+        (X, {"format": "e4m3", "symmetric": False}, "e4m3 takes no offset; choose int8 or int4"),
         (X[0], {}, "two axes or more"),
-        (X, {"format": "int2"}, "'int2', but must be 'int8' or 'int4'"),
+        (X, {"format": "int2"}, "'int2', but must be 'int8', 'int4', 'e4m3' or 'e5m2'"),
         (X[:, :3], {"format": "int4"}, "3 elements.*even"),
         (X, {"smooth": SMOOTH}, "several rows need group_index"),
         (X[:0], {"smooth": np.ones(4, np.float16)}, "smooth has dtype float16"),

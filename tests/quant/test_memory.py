@@ -8,6 +8,7 @@ from tests.quant.support import SIXTEEN_BIT, normal
 
 KERNELS = {
     "dynamic": quant.dynamic_quant,
+    "dynamic fp8": lambda x: quant.dynamic_quant(x, format="e4m3"),
     "block": quant.block_quant,
     "mx": quant.mx_quant,
     "mx floor": lambda x: quant.mx_quant(x, format="e2m1", rounding="floor"),
