@@ -1,6 +1,6 @@
 """A rank's arithmetic, as pure functions on NumPy arrays. The formulas are in docs/numerics.md."""
 
-from quant._block_fp8 import block_quant
+from quant._block_quant import block_quant
 from quant._dynamic import dynamic_quant
 from quant._matmul import grouped_matmul, pack_scale, quant_matmul
 from quant._mx import mx_quant

@@ -4,9 +4,10 @@ from collections.abc import Iterator
 from math import gcd
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from quant._arrays import SIXTEEN_BIT, Array, round_up, row_blocks, typed_array
+from quant._casts import MAGNITUDE, widen
 
 
 def checked_input(x: ArrayLike) -> Array:
@@ -32,6 +33,12 @@ def padded(tile: Array, multiple: int) -> Array:
     out = np.zeros((count, round_up(width, multiple)), tile.dtype)
     out[:, :width] = tile
     return out
+
+
+def largest_magnitudes(tile: Array, block: int) -> NDArray[np.float32]:
+    """[rows, blocks], from a `padded` tile of 16-bit floats. NaN counts as the largest."""
+    bits = block_maxima(tile.view(np.uint16) & MAGNITUDE, block)
+    return widen(bits.view(tile.dtype)).reshape(len(tile), -1)
 
 
 def block_maxima(sizes: Array, block: int) -> Array:

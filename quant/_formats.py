@@ -138,10 +138,8 @@ def _fp4(name: str, *magnitudes: float) -> FloatFormat:
     )
 
 
-INTEGER_FORMATS = (
-    IntegerFormat(name="int8", bits=8, highest=127, storage=np.dtype(np.int8)),
-    IntegerFormat(name="int4", bits=4, highest=7, storage=_UINT8),
-)
+INT8 = IntegerFormat(name="int8", bits=8, highest=127, storage=np.dtype(np.int8))
+INTEGER_FORMATS = (INT8, IntegerFormat(name="int4", bits=4, highest=7, storage=_UINT8))
 FP8_FORMATS = (
     _fp8("e4m3", ml_dtypes.float8_e4m3fn, 448),
     _fp8("e5m2", ml_dtypes.float8_e5m2, 57344),

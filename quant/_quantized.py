@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from quant._arrays import (
     FLOAT32,
+    SIXTEEN_BIT,
     Array,
     Rows,
     as_rows,
@@ -33,8 +34,9 @@ class Quantized:
     Attributes:
         codes: The device's bytes: [..., R] of int8 or an ml_dtypes FP8 type, or uint8 [..., R / 2]
             for a 4-bit format. Either byte type may be passed in, so received bytes need no cast.
-        scale: Without `block`, float32 [...]. With it, float32 [..., ceil(R / block)], or for MX
-            e8m0 bytes, uint8 [..., ceil(R / 64), 2], which may be passed as float8_e8m0fnu.
+        scale: Without `block`, float32 [...]. With it, [..., ceil(R / block)] of float32, or of
+            bfloat16 or float16 for integer codes. For MX, e8m0 bytes, uint8
+            [..., ceil(R / 64), 2], which may be passed as float8_e8m0fnu.
         format: The name of the element format.
         shape: The shape of the array that was quantised, [..., R].
         offset: float32 [...] if asymmetric, else None.
@@ -75,12 +77,16 @@ class Quantized:
             object.__setattr__(self, name, per_row)
 
     def _checked_block_scale(self, element: Format, block: int) -> Array:
-        if not isinstance(element, FloatFormat):
-            raise ValueError(f"block is {block}, but must be None: {self.format} is scaled by row")
+        is_float = isinstance(element, FloatFormat)
+        if not is_float and self.scale.dtype not in SIXTEEN_BIT:
+            raise ValueError(
+                f"block is {block}, but must be None: {self.format} is scaled by row, "
+                "unless its scales are bfloat16 or float16"
+            )
         if self.offset is not None:
             raise ValueError(f"offset is given, but must be None with block={block}")
-        scale = typed_array("scale", self.scale, [FLOAT32, _UINT8])
-        if scale.dtype == FLOAT32:
+        scale = typed_array("scale", self.scale, [FLOAT32, _UINT8] if is_float else SIXTEEN_BIT)
+        if scale.dtype != _UINT8:
             blocks = ceil_div(self.shape[-1], block)
             require_shape("scale", scale, (*self.shape[:-1], blocks), f"one per {block} elements")
         elif block == MX_BLOCK:
@@ -129,8 +135,8 @@ def block_scales(q: Quantized, rows: Any = ...) -> NDArray[np.float32]:
 def _factors(scale: Array, block: int | None, width: int) -> NDArray[np.float32]:
     if block is None:
         return scale[..., None]
-    if scale.dtype == FLOAT32:
-        return scale
+    if scale.dtype != _UINT8:
+        return scale.astype(np.float32, copy=False)
     exponents: Array = scale.reshape(*scale.shape[:-2], 2 * scale.shape[-2])[
         ..., : ceil_div(width, block)
     ]

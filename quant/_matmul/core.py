@@ -175,6 +175,11 @@ def require_same_kind(**operands: Quantized) -> None:
     for name, operand in operands.items():
         if operand.offset is not None:
             raise ValueError(f"{name} has offsets, but must be symmetric; use symmetric=True")
+        if is_integer(operand) and operand.block is not None:
+            raise ValueError(
+                f"{name} is {operand.format} in blocks of {operand.block}, but integer operands "
+                "must be scaled by row; use dynamic_quant"
+            )
     if len({(is_integer(q), _scaling(q)) for q in operands.values()}) > 1:
         found = " and ".join(f"{name} is {q.format} {_scaling(q)}" for name, q in operands.items())
         raise ValueError(

@@ -40,7 +40,7 @@ def grouped_matmul(
 
     Args:
         x: [M, K], sorted by group. A 16-bit float array, or a `Quantized` from symmetric
-            `dynamic_quant`, `block_quant` or `mx_quant`.
+            `dynamic_quant`, `block_quant` in FP8 or `mx_quant`.
         weight: [G, N, K], as checkpoints store it, from the same quantiser as `x`. Its format
             may differ: int8 by int4, or e4m3 by e2m1.
         counts: Integers [G] that sum to M. A group may be empty.

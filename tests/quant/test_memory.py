@@ -10,6 +10,7 @@ KERNELS = {
     "dynamic": quant.dynamic_quant,
     "dynamic fp8": lambda x: quant.dynamic_quant(x, format="e4m3"),
     "block": quant.block_quant,
+    "block int8": lambda x: quant.block_quant(x, format="int8", block=8),
     "mx": quant.mx_quant,
     "mx floor": lambda x: quant.mx_quant(x, format="e2m1", rounding="floor"),
     "norm": lambda x: quant.add_rms_norm_mx_quant(x, x, x[0]),

@@ -94,11 +94,32 @@ def slow_mx(x, format, scale_alg, rounding):
 
 
 @np.errstate(all="ignore")
-def slow_block_fp8(x, format, block):
+def slow_block_fp8(x, format, block, round_scale=False):
     blocks, top = cut_into_blocks(x, block, block), f32(MAGNITUDES[format][-1])
     largest = np.maximum(np.abs(blocks).max(axis=1, keepdims=True), f32(1e-4))
-    codes = slow_codes(blocks * (top / largest), format).reshape(len(x), -1)
-    return codes[:, : x.shape[1]], (largest / top).reshape(len(x), -1)
+    scale, scaled = largest / top, blocks * (top / largest)
+    if round_scale:  # from DeepEP's unrounded scale, which is a product
+        scale = f32([[power_of_two_from(s)] for s in (largest * (1 / top)).ravel().tolist()])
+        scaled = blocks / scale
+    codes = slow_codes(scaled, format).reshape(len(x), -1)
+    return codes[:, : x.shape[1]], scale.reshape(len(x), -1)
+
+
+@cache
+def power_of_two_from(size):
+    return next(2.0**e for e in range(-149, 128) if 2.0**e >= size) if isfinite(size) else size
+
+
+@np.errstate(all="ignore")
+def slow_block_int8(x, block):
+    codes, scale = [], []
+    for values in cut_into_blocks(x, block, block):
+        step = np.abs(values).max() * (f32(1) / f32(127))
+        halves = np.float16(values / step).tolist()
+        codes += [0 if isnan(half) else round(min(max(half, -128), 127)) for half in halves]
+        scale.append(step)
+    codes = np.int8(codes).reshape(len(x), -1)
+    return codes[:, : x.shape[1]], f32(scale).astype(x.dtype).reshape(len(x), -1)
 
 
 def assert_mx_matches_twin(q, x, scale_alg="ocp", rounding="rint"):
