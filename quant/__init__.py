@@ -6,6 +6,7 @@ from quant._matmul import grouped_matmul, pack_scale, quant_matmul
 from quant._mx import mx_quant
 from quant._norm import Normalized, add_rms_norm_mx_quant
 from quant._norm_plan import NormPlan, plan_norm
+from quant._nvfp4 import nvfp4_quant
 from quant._platform import Platform
 from quant._quantized import Quantized
 from quant._swiglu import swiglu
@@ -22,6 +23,7 @@ __all__ = [
     "dynamic_quant",
     "grouped_matmul",
     "mx_quant",
+    "nvfp4_quant",
     "pack_scale",
     "plan_matmul",
     "plan_norm",

@@ -140,15 +140,10 @@ def _fp4(name: str, *magnitudes: float) -> FloatFormat:
 
 INT8 = IntegerFormat(name="int8", bits=8, highest=127, storage=np.dtype(np.int8))
 INTEGER_FORMATS = (INT8, IntegerFormat(name="int4", bits=4, highest=7, storage=_UINT8))
-FP8_FORMATS = (
-    _fp8("e4m3", ml_dtypes.float8_e4m3fn, 448),
-    _fp8("e5m2", ml_dtypes.float8_e5m2, 57344),
-)
-FLOAT_FORMATS = (
-    *FP8_FORMATS,
-    _fp4("e2m1", 0, 0.5, 1, 1.5, 2, 3, 4, 6),
-    _fp4("e1m2", 0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 1.75),
-)
+E4M3 = _fp8("e4m3", ml_dtypes.float8_e4m3fn, 448)
+E2M1 = _fp4("e2m1", 0, 0.5, 1, 1.5, 2, 3, 4, 6)
+FP8_FORMATS = (E4M3, _fp8("e5m2", ml_dtypes.float8_e5m2, 57344))
+FLOAT_FORMATS = (*FP8_FORMATS, E2M1, _fp4("e1m2", 0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 1.75))
 
 _Chosen = TypeVar("_Chosen", bound=Format)
 

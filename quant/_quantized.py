@@ -21,9 +21,10 @@ from quant._arrays import (
     typed_array,
     whole_number,
 )
-from quant._formats import FloatFormat, Format, format_named
+from quant._formats import E2M1, E4M3, FloatFormat, Format, format_named
 
 MX_BLOCK = 32
+NVFP4_BLOCK = 16
 _UINT8 = np.dtype(np.uint8)
 
 
@@ -36,11 +37,14 @@ class Quantized:
             for a 4-bit format. Either byte type may be passed in, so received bytes need no cast.
         scale: Without `block`, float32 [...]. With it, [..., ceil(R / block)] of float32, or of
             bfloat16 or float16 for integer codes. For MX, e8m0 bytes, uint8
-            [..., ceil(R / 64), 2], which may be passed as float8_e8m0fnu.
+            [..., ceil(R / 64), 2], which may be passed as float8_e8m0fnu. For NVFP4,
+            float8_e4m3fn [..., ceil(R / 16)], which may be passed as uint8.
         format: The name of the element format.
         shape: The shape of the array that was quantised, [..., R].
         offset: float32 [...] if asymmetric, else None.
-        block: Elements per scale along the last axis: 32 for MX, None for one scale per row.
+        block: Elements per scale along the last axis: 32 for MX, 16 for NVFP4, None for one scale
+            per row.
+        row_scale: For NVFP4, float32 [...], which multiplies the row's block scales. Else None.
     """
 
     codes: Array
@@ -49,6 +53,7 @@ class Quantized:
     shape: tuple[int, ...]
     offset: Array | None = None
     block: int | None = None
+    row_scale: Array | None = None
 
     def __post_init__(self) -> None:
         element = format_named(self.format)
@@ -64,7 +69,12 @@ class Quantized:
         require_shape("codes", codes, element.packed_shape(shape), f"{shape} in {self.format}")
         object.__setattr__(self, "shape", shape)
         object.__setattr__(self, "codes", codes)
+        if self.row_scale is not None:
+            self._set_nvfp4_scales()
+            return
         object.__setattr__(self, "scale", e8m0_as_bytes(self.scale))
+        if self.scale.dtype == E4M3.storage:
+            raise ValueError("scale holds e4m3, but row_scale is None; NVFP4 needs both")
         if self.block is not None:
             object.__setattr__(self, "block", whole_number("block", self.block, least=1))
             object.__setattr__(self, "scale", self._checked_block_scale(element, self.block))
@@ -72,9 +82,28 @@ class Quantized:
         if np.asarray(self.scale).dtype == _UINT8:
             raise ValueError(f"scale holds MX bytes, but block is None; pass block={MX_BLOCK}")
         for name in ("scale",) if self.offset is None else ("scale", "offset"):
-            per_row = typed_array(name, getattr(self, name), [FLOAT32])
-            require_shape(name, per_row, shape[:-1], "one per row")
-            object.__setattr__(self, name, per_row)
+            self._set_per_row(name)
+
+    def _set_per_row(self, name: str) -> None:
+        per_row = typed_array(name, getattr(self, name), [FLOAT32])
+        require_shape(name, per_row, self.shape[:-1], "one per row")
+        object.__setattr__(self, name, per_row)
+
+    def _set_nvfp4_scales(self) -> None:
+        for name, wanted in (("format", E2M1.name), ("block", NVFP4_BLOCK)):
+            if getattr(self, name) != wanted:
+                raise ValueError(
+                    f"{name} is {getattr(self, name)!r}, but must be {wanted!r} with a row_scale, "
+                    "which only NVFP4 has"
+                )
+        if self.offset is not None:
+            raise ValueError("offset is given, but must be None with a row_scale")
+        scale = typed_array("scale", self.scale, [E4M3.storage, _UINT8], "pass the e4m3 bytes")
+        shape = (*self.shape[:-1], ceil_div(self.shape[-1], NVFP4_BLOCK))
+        require_shape("scale", scale, shape, f"one per {NVFP4_BLOCK} elements")
+        object.__setattr__(self, "scale", scale.view(E4M3.storage))
+        object.__setattr__(self, "block", NVFP4_BLOCK)
+        self._set_per_row("row_scale")
 
     def _checked_block_scale(self, element: Format, block: int) -> Array:
         is_float = isinstance(element, FloatFormat)
@@ -92,13 +121,17 @@ class Quantized:
         elif block == MX_BLOCK:
             require_shape("scale", scale, mx_scale_shape(self.shape), "a pair per 64 elements")
         else:
-            raise ValueError(f"block is {block}, but must be {MX_BLOCK} for MX's uint8 scales")
+            hint = "; NVFP4's need a row_scale" if block == NVFP4_BLOCK else ""
+            raise ValueError(
+                f"block is {block}, but must be {MX_BLOCK} for MX's uint8 scales{hint}"
+            )
         return scale
 
     def dequantize(self) -> NDArray[np.float32]:
         """Return `(code - offset) * scale` as a new float32 array of `shape`.
 
-        A row or block that held inf or NaN comes back with no finite value.
+        For NVFP4 it is `code * (scale * row_scale)`. A row or block that held inf or NaN comes
+        back with no finite value.
         """
         element, width = format_named(self.format), self.shape[-1]
         out = np.empty(self.shape, np.float32)
@@ -113,6 +146,8 @@ class Quantized:
                 if self.offset is not None:
                     values -= self.offset.flat[part][:, None]
                 factors = _factors(scale[part], self.block, width)
+                if self.row_scale is not None:
+                    factors = factors * self.row_scale.flat[part][:, None]
                 if factors.shape[1] > 1:
                     factors = factors.repeat(block, axis=1)[:, :width]
                 np.multiply(values, factors, out=rows[part])
@@ -127,9 +162,15 @@ def mx_scale_shape(shape: tuple[int, ...]) -> tuple[int, ...]:
 def block_scales(q: Quantized, rows: Any = ...) -> NDArray[np.float32]:
     """The exact factor of each block that holds elements, [..., blocks]. Do not write to it.
 
-    A scale per row counts as one block. `rows` indexes the leading axes.
+    A `scale` per row counts as one block, and `row_scale` is left out. `rows` indexes the leading
+    axes.
     """
     return _factors(np.asarray(q.scale[rows]), q.block, q.shape[-1])
+
+
+def row_scales(q: Quantized) -> Array | None:
+    """The float32 factor [...] that a whole row shares, if there is one."""
+    return q.scale if q.block is None else q.row_scale
 
 
 def _factors(scale: Array, block: int | None, width: int) -> NDArray[np.float32]:

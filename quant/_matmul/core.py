@@ -33,7 +33,8 @@ class Operand:
         data: Codes of `element`, or 16-bit floats if that is None.
         depth: K, in elements.
         block: Elements per column of `factors`, which is float32 [rows, blocks].
-        is_mx: Whether the factors are e8m0 scales, and so powers of two.
+        narrow_factors: Whether the factors are 8-bit floats, as in MX and NVFP4. A code times
+            such a factor has so few bits that products of those are exact.
     """
 
     data: Array
@@ -41,7 +42,7 @@ class Operand:
     element: Format | None = None
     block: int | None = None
     factors: Array | None = None
-    is_mx: bool = False
+    narrow_factors: bool = False
 
     @classmethod
     def of(cls, source: Array | Quantized, part: slice | int | EllipsisType = ...) -> "Operand":
@@ -54,7 +55,7 @@ class Operand:
             element=format_named(source.format),
             block=source.block,
             factors=None if source.block is None else block_scales(source, part),
-            is_mx=source.scale.dtype == UINT8,
+            narrow_factors=source.scale.itemsize == 1,
         )
 
     def widen(self, rows: slice, chunk: slice) -> Array:
@@ -67,7 +68,7 @@ class Operand:
         if isinstance(self.element, IntegerFormat):
             return values
         wide = values.astype(np.float64)
-        if self.is_mx and self.factors is not None and self.block is not None:
+        if self.narrow_factors and self.factors is not None and self.block is not None:
             _scale_blocks(wide, self.factors[rows, chunk.start // self.block :], self.block)
         return wide
 
@@ -142,7 +143,7 @@ def multiply(left: Operand, right: Operand, epilogue: Epilogue, out: Array) -> N
     So wherever BLAS sums a chunk exactly, its order of summation cannot show in the result.
     """
     # A float32 scale would make each product inexact, so it is applied to its block's sum instead.
-    by_block = left.block is not None and not left.is_mx
+    by_block = left.block is not None and not left.narrow_factors
     step = left.block if left.block and by_block else _CHUNK_DEPTH
     chunks = list(row_blocks(0, left.depth, 1, step))
     left_width = max(left.depth, _LEFT_ELEMENTS // _MAX_ROWS)
@@ -191,6 +192,8 @@ def require_same_kind(**operands: Quantized) -> None:
 def _scaling(q: Quantized) -> str:
     if q.block is None:
         return "without blocks"
+    if q.row_scale is not None:
+        return "with NVFP4 scales"
     return "with MX scales" if q.scale.dtype == UINT8 else f"in blocks of {q.block}"
 
 

@@ -20,7 +20,7 @@ from quant._matmul.core import (
     result_dtype,
 )
 from quant._matmul.scales import PACKED, cut, scale_array, unpack_scale
-from quant._quantized import MX_BLOCK, Quantized, mx_scale_shape
+from quant._quantized import MX_BLOCK, Quantized, mx_scale_shape, row_scales
 
 
 @dataclass(frozen=True)
@@ -93,7 +93,7 @@ def quant_matmul(
 
 def _epilogue(left: _Side, right: _Side, bias: Array | None) -> Epilogue:
     if left.matrix.block is not None:
-        return Epilogue(late_bias=bias)
+        return Epilogue(channel_scale=right.scale, token_scale=left.scale, late_bias=bias)
     columns, integer = right.matrix.shape[0], is_integer(left.matrix)
     token_scale = left.scale if left.scale is not None and left.scale.ndim else None
     # The matmul unit adds the bias and applies a cut scale. What it cannot do falls to the
@@ -187,7 +187,7 @@ def _quantized_side(name: str, q: Quantized, scale: object, *, k_first: bool) ->
         raise ValueError(
             f"{name} is a Quantized, whose last axis must be K; pass transpose_{name}={name == 'b'}"
         )
-    return _Side(q, None if q.block else q.scale)
+    return _Side(q, row_scales(q))
 
 
 def _with_mx_scale(name: str, matrix: Quantized, scale: Array, *, k_first: bool) -> Quantized:

@@ -22,7 +22,7 @@ from quant._matmul.core import (
     require_same_kind,
     result_dtype,
 )
-from quant._quantized import Quantized
+from quant._quantized import Quantized, row_scales
 
 
 def grouped_matmul(
@@ -40,7 +40,7 @@ def grouped_matmul(
 
     Args:
         x: [M, K], sorted by group. A 16-bit float array, or a `Quantized` from symmetric
-            `dynamic_quant`, `block_quant` in FP8 or `mx_quant`.
+            `dynamic_quant`, `block_quant` in FP8, `mx_quant` or `nvfp4_quant`.
         weight: [G, N, K], as checkpoints store it, from the same quantiser as `x`. Its format
             may differ: int8 by int4, or e4m3 by e2m1.
         counts: Integers [G] that sum to M. A group may be empty.
@@ -74,7 +74,8 @@ def grouped_matmul(
 
 
 def _row_scale(operand: Array | Quantized, part: slice | int) -> Array | None:
-    return operand.scale[part] if isinstance(operand, Quantized) and not operand.block else None
+    scales = row_scales(operand) if isinstance(operand, Quantized) else None
+    return None if scales is None else scales[part]
 
 
 def _checked_operands(

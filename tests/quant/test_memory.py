@@ -11,6 +11,7 @@ KERNELS = {
     "dynamic fp8": lambda x: quant.dynamic_quant(x, format="e4m3"),
     "block": quant.block_quant,
     "block int8": lambda x: quant.block_quant(x, format="int8", block=8),
+    "nvfp4": quant.nvfp4_quant,
     "mx": quant.mx_quant,
     "mx floor": lambda x: quant.mx_quant(x, format="e2m1", rounding="floor"),
     "norm": lambda x: quant.add_rms_norm_mx_quant(x, x, x[0]),
@@ -35,6 +36,7 @@ def test_temporaries_are_far_smaller_than_the_input(name, dtype):
 STRIDED_KERNELS = {
     "dynamic": lambda x: [quant.dynamic_quant(x).codes],
     "block": lambda x: [quant.block_quant(x).codes],
+    "nvfp4": lambda x: [quant.nvfp4_quant(x).codes],
     "mx": lambda x: [quant.mx_quant(x).codes],
     "norm": lambda x: (n := quant.add_rms_norm_mx_quant(x, x, x[0, 0]), n.y.codes),
     "swiglu": lambda x: [quant.swiglu(x)],

@@ -122,6 +122,22 @@ def slow_block_int8(x, block):
     return codes[:, : x.shape[1]], f32(scale).astype(x.dtype).reshape(len(x), -1)
 
 
+@np.errstate(all="ignore")
+def slow_nvfp4(x):
+    """Unpacked codes, scale bytes and row scales of a matrix."""
+    scaled, scale, row_scale = [], [], []
+    for row in x:
+        blocks = cut_into_blocks(row[None], 16, 16)
+        outer = np.abs(blocks).max() / f32(448 * 6)
+        row_scale.append(outer)
+        for values in blocks:
+            wanted = float((np.abs(values).max() / f32(6)) / outer)
+            scale.append(slow_code(wanted if wanted > 2**-6 else 2**-6, "e4m3"))
+            scaled.append(values * ((f32(1) / outer) / f32(MAGNITUDES["e4m3"][scale[-1]])))
+    codes = slow_codes(f32(scaled), "e2m1").reshape(len(x), -1)
+    return codes[:, : x.shape[1]], np.uint8(scale).reshape(len(x), -1), f32(row_scale)
+
+
 def assert_mx_matches_twin(q, x, scale_alg="ocp", rounding="rint"):
     codes, scale = slow_mx(x, q.format, scale_alg, rounding)
     np.testing.assert_array_equal(q.scale, scale, strict=True)
