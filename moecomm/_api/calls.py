@@ -27,6 +27,7 @@ def run(
     model: PathLike | Model = defaults.MODEL,
     ranks: int | None = None,
     quant: str = defaults.QUANT,
+    expert_quant: str | None = None,
     protocol: str | type[Protocol] = defaults.PROTOCOL,
     layer: int | None = None,
     tokens: int | None = None,
@@ -58,7 +59,9 @@ def run(
         model: A preset, a config.json, a checkpoint folder or a Hugging Face id. A `Model` gets
             seeded weights.
         ranks: How many. The default is the launcher's number, or 4.
-        quant: The format of the dispatched rows, and of the experts' weights and activations.
+        quant: The format of the dispatched rows.
+        expert_quant: The format of the experts' weights and activations. By default it follows
+            `quant`. With "none", the error is the wire's alone.
         protocol: A built-in protocol's name, a subclass of `Protocol`, or its "file.py:Name".
         layer: The model's layer. The default is its first MoE layer.
         tokens: On each rank. The default is 64, or all of a recording or an input.
@@ -104,6 +107,7 @@ def plan(
     model: PathLike | Model = defaults.MODEL,
     ranks: int = defaults.PLAN_RANKS,
     quant: str = defaults.QUANT,
+    expert_quant: str | None = None,
     protocol: str | type[Protocol] = defaults.PROTOCOL,
     layer: int | None = None,
     tokens: int | None = None,

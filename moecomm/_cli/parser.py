@@ -105,7 +105,8 @@ def _scenario_flags(
         "--quant",
         action=_List,
         default=[defaults.QUANT],
-        help=f"the format of dispatched rows, and also of the experts' weights and activations: "
+        help=f"the format of dispatched rows, and by default also of the experts' weights and "
+        "activations: "
         f"{', '.join(FORMATS)} (default: {defaults.QUANT})",
     )
     add(
@@ -124,6 +125,12 @@ def _scenario_flags(
         type=_number,
         metavar="N",
         help=f"per rank (default: {defaults.TOKENS_A_RANK}, or a whole file's)",
+    )
+    add(
+        "--expert-quant",
+        metavar="QUANT",
+        help="the format of the experts' weights and activations; with none, the error is the "
+        "wire's alone (default: follows --quant)",
     )
     add("--dtype", default=defaults.DTYPE, help=f"bfloat16 or float16 ({_DEFAULT})")
     add(

@@ -8,10 +8,9 @@ import numpy as np
 
 import quant
 from moecomm._arrays import Array, Floats, Ints
-from moecomm._errors import InputError
+from moecomm._errors import InputError, require_choice
 from moecomm._model.model import Model
 from moecomm._transport.formats import FORMATS
-from moecomm._transport.spec import ExchangeSpec
 from moecomm._transport.wire import Rows, quantize, take_rows
 
 _FEWEST_ROWS = 256  # at a time; with fewer, widening the weights again would dominate
@@ -19,7 +18,7 @@ _STAND_IN_ROWS = 64  # at a time, so that their float32 copy stays small
 
 
 class Experts:
-    """Grouped matmul, SwiGLU, quant, grouped matmul. Weights are quantised like the tokens."""
+    """Grouped matmul, SwiGLU, quant, grouped matmul. Weights and rows share one format."""
 
     def __init__(
         self, matrices: Iterable[tuple[Array, Array]], format: str, dtype: np.dtype[Any]
@@ -33,16 +32,24 @@ class Experts:
             ]
         self._stacks = [_stacked(group) for group in zip(*converted, strict=True)]
 
-    def __call__(self, rows: Rows, counts: Ints) -> Array:
-        """`rows` are sorted by expert, and already in the format."""
+    def __call__(self, rows: Rows, counts: Ints, format: str) -> Array:
+        """`rows` are sorted by expert, and in `format`, which need not be the experts' own."""
         out, ends = np.empty(rows.shape, self._dtype), np.cumsum(counts)
         # In parts, so that the wide values between the matmuls never exist for all rows at once.
         step = rows_at_a_time(len(out))
         for start in range(0, len(out), step):
             part = slice(start, start + step)
             sizes = np.diff(ends.clip(start, start + step), prepend=start)
-            out[part] = self._compute(take_rows(rows, part), sizes)
+            out[part] = self._compute(self._converted(take_rows(rows, part), format), sizes)
         return out
+
+    def _converted(self, rows: Rows, format: str) -> Rows:
+        if format == self._format:
+            return rows
+        if isinstance(rows, quant.Quantized):
+            with np.errstate(over="ignore"):
+                rows = rows.dequantize().astype(self._dtype)
+        return quantize(rows, self._format)
 
     def _compute(self, rows: Rows, counts: Ints) -> Array:
         gate_up, down = self._stacks
@@ -65,7 +72,7 @@ class StandIns:
         self._gains = np.array([gains(expert) for expert in experts.tolist()], np.float32)
         self._dtype = dtype
 
-    def __call__(self, rows: Rows, counts: Ints) -> Array:
+    def __call__(self, rows: Rows, counts: Ints, format: str) -> Array:
         out, slots = np.empty(rows.shape, self._dtype), np.repeat(np.arange(len(counts)), counts)
         for start in range(0, len(out), _STAND_IN_ROWS):
             part = slice(start, start + _STAND_IN_ROWS)
@@ -80,17 +87,34 @@ def stand_in_gain(expert: int) -> Floats:
     return np.array([0.5 + expert * 37 % 127 / 254], np.float32)
 
 
-def require_runnable(model: Model, spec: ExchangeSpec) -> None:
+def expert_format(wire: str, chosen: str | None) -> str:
+    """The format of the experts behind that wire format, unless another was chosen."""
+    if chosen is None:
+        return wire
+    require_choice("--expert-quant", chosen, FORMATS)
+    return chosen
+
+
+def require_runnable(model: Model, format: str) -> None:
     if model.unsupported:
         raise InputError(
             f"the experts of {model.name!r} cannot be run ({model.unsupported}): "
             "run the exchange only"
         )
+    require_packable(model, format)
+
+
+def require_packable(model: Model, format: str) -> None:
     widths = model.width, model.shared_width
-    if odd := [width for width in widths if not FORMATS[spec.quant].can_pack(width)]:
+    if odd := [width for width in widths if not FORMATS[format].can_pack(width)]:
         raise InputError(
-            f"{model.name!r} has experts of width {odd[0]}, but {spec.quant} packs two "
-            "elements to a byte: use an 8-bit format"
+            f"{model.name!r} has experts of width {odd[0]}, but {format} packs two "
+            "elements to a byte: use an 8-bit format for --expert-quant"
+        )
+    if not FORMATS[format].can_pack(model.hidden):
+        raise InputError(
+            f"{model.name!r} has hidden {model.hidden}, but {format} packs two "
+            "elements to a byte: use an 8-bit format for --expert-quant"
         )
 
 

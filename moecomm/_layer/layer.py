@@ -9,12 +9,12 @@ import ranks
 from moecomm._arrays import Array, Floats, Ints
 from moecomm._errors import InputError
 from moecomm._exchange.exchange import Exchange
-from moecomm._layer.experts import Experts, StandIns, require_runnable, stand_in_gain
+from moecomm._layer.experts import Experts, StandIns, expert_format, require_runnable, stand_in_gain
 from moecomm._layer.norm import Norm
 from moecomm._layer.router import Router
 from moecomm._model.model import Model, Weights
 from moecomm._transport.spec import ExchangeSpec
-from moecomm._transport.wire import Rows, quantize
+from moecomm._transport.wire import Rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +38,10 @@ class LayerOutput:
 class Layer:
     """Router, dispatch, experts and combine. Making one is collective.
 
-    A rank reads only its own experts from `weights`, and keeps them in the format `spec.quant`.
+    A rank reads only its own experts from `weights`, and keeps them in the format `expert_quant`,
+    which follows `spec.quant` by default. Rows that arrive in another format are dequantised to
+    `spec.dtype`, and then quantised to the experts'.
+
     With `norm`, the layer starts with the fused residual add and RMS norm, whose MX codes are
     dispatched as they are. The router then sees what those codes stand for. A shared expert runs
     on each token's own rank. With `exchange_only`, no expert is loaded: each only scales its rows.
@@ -54,6 +57,7 @@ class Layer:
         *,
         model: Model,
         weights: Weights,
+        expert_quant: str | None = None,
         norm: bool = False,
         exchange_only: bool = False,
         name: str = "moe",
@@ -64,8 +68,9 @@ class Layer:
                     f"the spec has {size} {getattr(spec, size)}, but {model.name} has "
                     f"{getattr(model, size)}: take the spec's sizes from the model"
                 )
+        format = expert_format(spec.quant, expert_quant)
         if not exchange_only:
-            require_runnable(model, spec)
+            require_runnable(model, format)
         self._rank = rank
         self._norm = Norm(spec.quant, model, weights) if norm else None
         self.exchange = Exchange(rank, spec, name=name)
@@ -73,11 +78,11 @@ class Layer:
         self._router = None if model.unknown_routing else Router(model, weights)
         self._model, self._weights = model, weights
         own, shared = self.exchange.experts, None if exchange_only else weights.shared()
-        self._shared = Experts([shared], spec.quant, spec.dtype) if shared else None
+        self._shared = Experts([shared], format, spec.dtype) if shared else None
         self._experts = (
             StandIns(own, stand_in_gain, spec.dtype)
             if exchange_only
-            else Experts(map(weights.expert, own.tolist()), spec.quant, spec.dtype)
+            else Experts(map(weights.expert, own.tolist()), format, spec.dtype)
         )
 
     def __call__(
@@ -101,7 +106,7 @@ class Layer:
             expert_ids, weights = self._route(rows)
         got = self.exchange.dispatch(rows, expert_ids, weights)
         with self._rank.phase("experts"):
-            y = self._experts(got.quantized or got.x, got.counts)
+            y = self._experts(got.quantized or got.x, got.counts, self.exchange.spec.quant)
             shared = self._shared_output(rows)
         output = self.exchange.combine(y, got, shared=shared)
         return LayerOutput(output, expert_ids, weights, got.counts, residual)
@@ -109,9 +114,9 @@ class Layer:
     def _shared_output(self, rows: Rows) -> Array | None:
         if not self._shared:
             return None
-        if isinstance(rows, np.ndarray):
-            rows = quantize(rows, self.exchange.spec.quant)
-        return self._shared(rows, np.array([rows.shape[0]]))
+        # These rows cross no wire, so only the norm can have quantised them.
+        format = self.exchange.spec.quant if self._norm else "none"
+        return self._shared(rows, np.array([rows.shape[0]]), format)
 
     def _route(self, x: Rows) -> tuple[Ints, Floats]:
         with self._rank.phase("router"):

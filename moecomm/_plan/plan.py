@@ -7,6 +7,7 @@ import numpy as np
 
 from moecomm._arrays import Ints
 from moecomm._errors import InputError
+from moecomm._layer.experts import require_packable
 from moecomm._plan.ascend import A3_FORMATS, device_window
 from moecomm._plan.timing import Link, busiest_link
 from moecomm._plan.topology import Topology
@@ -88,7 +89,10 @@ def make_plan(scenario: Scenario, topology: Topology) -> Plan:
     nodes = [rank // topology.ranks_per_node for rank in range(scenario.ranks)]
     traffic = traffic_of(spec, nodes)
     hops, window = traffic.hops(ids), device_window(spec, scenario.ranks, traffic.ascend_algorithm)
-    host = host_bytes(model, spec, nodes, exchange_only=bool(model.unsupported))
+    format = None if model.unsupported else scenario.expert_format
+    if format and scenario.expert_quant:
+        require_packable(model, format)
+    host = host_bytes(model, spec, nodes, exchange_only=not format, expert_quant=format)
     return Plan(
         ranks=scenario.ranks,
         nodes=len(set(nodes)),
@@ -100,6 +104,7 @@ def make_plan(scenario: Scenario, topology: Topology) -> Plan:
         max_tokens=spec.max_tokens,
         dtype=spec.dtype.name,
         quant=spec.quant,
+        expert_quant=format,
         protocol=protocol_name(spec.protocol),
         topology=topology,
         window_bytes=window.bytes,

@@ -73,10 +73,11 @@ def _window_cell(plan: Plan) -> str:
 
 def _heading(plan: Plan, varied: Collection[str] = ()) -> Text:
     model = plan.model
+    experts = "" if plan.expert_quant in (None, plan.quant) else f", experts {plan.expert_quant}"
     parts = {
         "ranks": f"{counted(plan.ranks, 'rank')} on {counted(plan.nodes, 'node')}",
         "max_tokens": f"{counted(plan.max_tokens, 'token')} a rank",
-        "quant": f"quant {plan.quant}",
+        "quant": f"quant {plan.quant}{experts}",
         "protocol": f"protocol {plan.protocol}",
         "routing": f"routing {plan.routing}",
     }

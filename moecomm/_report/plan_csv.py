@@ -40,6 +40,7 @@ def _row(plan: Plan) -> dict[str, object]:
         "warnings": "; ".join(plan.warnings),
         "schema_version": FORMAT_VERSION,
         "operator_limits": "; ".join(plan.operator_limits),
+        "expert_quant": plan.expert_quant,
     }
 
 

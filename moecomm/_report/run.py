@@ -14,7 +14,7 @@ from moecomm._report.screen import (
     print_notes,
     print_trimmed,
 )
-from moecomm._report.verdict import error_scope, verdict_sentence
+from moecomm._report.verdict import error_scope, quantised_steps, step_formats, verdict_sentence
 from moecomm._run.result import RunResult
 from moecomm._units import as_error, counted, in_bytes, in_seconds
 
@@ -33,7 +33,7 @@ def print_run(console: Console, run: RunResult) -> None:
     ]
     heat_map = charts.heat_map("Dispatch", run.dispatch.matrix)
     print_columns(console, Text("\n\n").join(facts), heat_map)
-    console.print()
+    console.print(Text.assemble(("Quantisation", "bold"), f": {step_formats(run)}"), soft_wrap=True)
     errors = ", ".join(
         f"{as_error(error)} against {_COMPARED_WITH[name]}"
         for name, error in run.relative_error.items()
@@ -56,8 +56,11 @@ def print_comparison(console: Console, runs: list[RunResult]) -> None:
         "off node": lambda run: in_bytes(
             run.dispatch.bytes_between_nodes + run.combine.bytes_between_nodes
         ),
+        "quantised": quantised_steps,
         "error": lambda run: as_error(run.relative_error.float32),
     }
+    if "quant" not in varied:  # one line below the table then says it for all rows
+        del columns["quantised"]
     if all(run.nodes == 1 for run in runs):
         del columns["off node"]
     table = plain_table(*varied, *columns, "verified")
@@ -69,6 +72,8 @@ def print_comparison(console: Console, runs: list[RunResult]) -> None:
         )
     print_trimmed(console, table)
     console.print("\nBytes are for one round. The error is relative L2 against float32.")
+    if "quant" not in varied:
+        console.print(f"Quantisation in every row: {step_formats(runs[0])}", soft_wrap=True)
     console.print(error_scope(runs), soft_wrap=True)
     _print_verdicts(console, runs, varied)
     print_notes(console, runs)

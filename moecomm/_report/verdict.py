@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from moecomm._run.result import RunResult
 from moecomm._scenario.figures import Result
-from moecomm._transport.formats import FORMATS
+from moecomm._transport.formats import gross_error
 from moecomm._units import as_error, counted
 
 
@@ -49,7 +49,7 @@ def is_far_from_input(run: RunResult) -> bool:
 
 
 def _is_gross(run: RunResult, error: float | None) -> bool:
-    return error is None or error > FORMATS[run.quant].gross_error
+    return error is None or error > gross_error(run.quant, run.expert_quant)
 
 
 def what_ran(run: RunResult) -> str:
@@ -61,8 +61,29 @@ def what_ran(run: RunResult) -> str:
 
 def error_scope(runs: list[RunResult]) -> str:
     """What these runs' error against float32 comes from, as a sentence."""
-    if all(run.quant == "none" for run in runs):
+    if not any(map(quantised, runs)):
         return "Nothing is quantised, so the error against float32 is that of rounding to 16 bits."
     if runs[0].exchange_only:
         return "No expert ran, so the error is that of the wire format alone."
-    return "The error is not the wire's alone: --quant also quantises the experts."
+    mixed = [run for run in runs if "experts" in quantised(run)]
+    if not mixed:
+        return "The experts are not quantised, so the error is the wire's alone."
+    lead = "The error" if len(mixed) == len(runs) else "Where the experts are quantised, the error"
+    return f"{lead} is not the wire's alone: for that, use --expert-quant none."
+
+
+def quantised(result: Result) -> dict[str, str]:
+    """The format of each step that is quantised. A run's combine always sends 16 bits."""
+    formats = {"dispatch": result.quant, "experts": result.expert_quant}
+    return {step: name for step, name in formats.items() if name and name != "none"}
+
+
+def quantised_steps(result: Result) -> str:
+    """For a cell of a table."""
+    return ", ".join(quantised(result)) or "nothing"
+
+
+def step_formats(result: Result) -> str:
+    """Such as "dispatch int8, experts none, combine none"."""
+    experts = f"experts {result.expert_quant}, " if result.expert_quant else ""
+    return f"dispatch {result.quant}, {experts}combine none"

@@ -11,7 +11,7 @@ from moecomm._model.model import Model, Weights
 from moecomm._model.seeded import ROUTING, probe_streams, seeded_gains, seeded_tokens
 from moecomm._protocols.lookup import protocol_class
 from moecomm._scenario.tokens import Tokens
-from moecomm._transport.formats import FORMATS
+from moecomm._transport.formats import gross_error
 from moecomm._transport.routing import NO_EXPERT
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._workload.tensors import Batch
@@ -38,6 +38,7 @@ class Experiment:
     weights: Weights
     layer: int | None
     spec: ExchangeSpec
+    expert_quant: str
     ranks: int
     ranks_per_node: int | None
     backend: str
@@ -76,7 +77,7 @@ class Experiment:
 
     @property
     def gross_above(self) -> float:
-        return FORMATS[self.spec.quant].gross_error
+        return gross_error(self.spec.quant, None if self.exchange_only else self.expert_quant)
 
     @property
     def later_rounds(self) -> int:

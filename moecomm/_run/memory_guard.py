@@ -53,7 +53,8 @@ def require_memory(experiment: Experiment) -> None:
 def estimate_peak(experiment: Experiment) -> Peak:
     spec, size = experiment.spec, experiment.ranks
     nodes = [rank // (experiment.ranks_per_node or size) for rank in range(size)]
-    host = host_bytes(experiment.model, spec, nodes, exchange_only=experiment.exchange_only)
+    only, format = experiment.exchange_only, experiment.expert_quant
+    host = host_bytes(experiment.model, spec, nodes, exchange_only=only, expert_quant=format)
     rounds, preparing = 1 + experiment.later_rounds, _preparing_bytes(experiment, host)
     if experiment.backend == "sim":
         # Its windows get huge pages, so that little of them stays untouched.

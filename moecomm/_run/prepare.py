@@ -46,6 +46,7 @@ def prepare(scenario: Scenario, settings: RunSettings) -> Experiment:
         weights=weights,
         layer=None if isinstance(weights, SeededWeights) else moe_layer(model, scenario.layer),
         spec=scenario.spec,
+        expert_quant=scenario.expert_format,
         ranks=scenario.ranks,
         ranks_per_node=scenario.ranks_per_node,
         backend=settings.backend,
@@ -57,7 +58,7 @@ def prepare(scenario: Scenario, settings: RunSettings) -> Experiment:
     )
     protocol_class(scenario.protocol)  # a user's file may not load
     if not experiment.exchange_only:
-        require_runnable(model, experiment.spec)
+        require_runnable(model, experiment.expert_quant)
     if experiment.norm:
         Norm(scenario.quant, model, weights)
     if not settings.joins_a_launcher:  # whose ranks may be on machines that we cannot see

@@ -42,6 +42,7 @@ def run_rank(rank: ranks.Rank, experiment: Experiment, blas_threads: int | None)
             experiment.spec,
             model=experiment.model,
             weights=experiment.weights,
+            expert_quant=experiment.expert_quant,
             norm=experiment.norm,
             exchange_only=experiment.exchange_only,
         )

@@ -80,6 +80,7 @@ def summarize(experiment: Experiment, results: list[RankResult], verdict: Verdic
         seed=experiment.seed,
         dtype=spec.dtype.name,
         quant=spec.quant,
+        expert_quant=None if experiment.exchange_only else experiment.expert_quant,
         norm=experiment.norm,
         protocol=protocol_name(spec.protocol),
         rounding=spec.rounding,

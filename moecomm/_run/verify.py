@@ -63,6 +63,7 @@ class _Verifier:
             weights=experiment.weights,
             dtype=spec.dtype,
             quant=spec.quant,
+            expert_quant=experiment.expert_quant,
             rounding=spec.rounding,
             norm=experiment.norm,
             gains=stand_in_gain if experiment.exchange_only else None,

@@ -83,6 +83,8 @@ class Result:
         routing: Where the expert ids came from, in a few words.
         balance: The balancer's figures, if it ran.
         tokens: Over all ranks.
+        quant: The format of the dispatched rows.
+        expert_quant: That of the experts' weights and activations, or None if no expert runs.
         dispatch_row_bytes: One row's elements and scales.
         dispatch, combine: The bytes that each phase moves in one round.
         rank_load, expert_load: The rows that each rank, and each expert, receives in one round.
@@ -99,6 +101,7 @@ class Result:
     tokens: int
     dtype: str
     quant: str
+    expert_quant: str | None = None
     protocol: str
     dispatch_row_bytes: int
     dispatch: Traffic

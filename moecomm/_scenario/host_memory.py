@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from moecomm._layer.experts import expert_format
 from moecomm._model.model import Model
 from moecomm._protocols.lookup import window_bytes_of
 from moecomm._transport.routing import NO_EXPERT, Slots
@@ -22,7 +23,7 @@ class HostBytes:
     Attributes:
         windows: Windows and signals. Exact for a built-in protocol; a user's own is taken to need
             what the nearest built-in one does.
-        weights: Routers and experts, in the spec's format.
+        weights: Routers, and experts in their format.
         working: An estimate of the arrays that live during a round.
     """
 
@@ -36,15 +37,21 @@ class HostBytes:
 
 
 def host_bytes(
-    model: Model, spec: ExchangeSpec, nodes: Sequence[int], *, exchange_only: bool
+    model: Model,
+    spec: ExchangeSpec,
+    nodes: Sequence[int],
+    *,
+    exchange_only: bool,
+    expert_quant: str | None = None,
 ) -> HostBytes:
     """`nodes[r]` is rank r's node."""
     size, slots = len(nodes), Slots(spec, len(nodes))
     weights = size * model.num_experts * model.hidden * _ROUTER_BYTES
     if not exchange_only:
+        format = expert_format(spec.quant, expert_quant)
         held = int(np.count_nonzero(slots.experts != NO_EXPERT))
-        weights += held * _expert_bytes(spec, model.width)
-        weights += size * _expert_bytes(spec, model.shared_width)
+        weights += held * _expert_bytes(spec, format, model.width)
+        weights += size * _expert_bytes(spec, format, model.shared_width)
     return HostBytes(
         windows=size * window_bytes_of(spec, nodes),
         weights=weights,
@@ -52,12 +59,12 @@ def host_bytes(
     )
 
 
-def _expert_bytes(spec: ExchangeSpec, width: int) -> int:
+def _expert_bytes(spec: ExchangeSpec, format: str, width: int) -> int:
     if not width:
         return 0
     even_width = width + width % 2  # the 4-bit formats have no odd rows
-    down_row = Wire(spec.quant, even_width, spec.dtype).row_bytes
-    return 2 * width * dispatch_wire(spec).row_bytes + spec.hidden * down_row
+    down_row = Wire(format, even_width, spec.dtype).row_bytes
+    return 2 * width * Wire(format, spec.hidden, spec.dtype).row_bytes + spec.hidden * down_row
 
 
 def _working_bytes(spec: ExchangeSpec) -> int:

@@ -19,6 +19,7 @@ from moecomm._errors import (
     shown,
 )
 from moecomm._io.reading import PathLike
+from moecomm._layer.experts import expert_format
 from moecomm._model.layers import moe_layer
 from moecomm._model.loading import despite_doubt, load_model, load_weights
 from moecomm._model.model import Model, Weights
@@ -61,6 +62,7 @@ class Scenario:
     placement: PathLike | None
     balance: bool
     spare: int | None
+    expert_quant: str | None = None
     input: PathLike | None = None
     norm: bool = False
     rounding: str = defaults.ROUNDING
@@ -78,6 +80,7 @@ class Scenario:
         for name in ("placement", "input"):
             self._set(name, require_path(f"--{name}", getattr(self, name)))
         require_choice("quant", self.quant, FORMATS)
+        expert_format(self.quant, self.expert_quant)
         require_choice("rounding", self.rounding, ROUNDINGS)
         require_protocol(self.protocol)
         dtype = self.dtype
@@ -153,6 +156,10 @@ class Scenario:
             rounding=self.rounding,
             placement=workload.placement,
         )
+
+    @property
+    def expert_format(self) -> str:
+        return expert_format(self.quant, self.expert_quant)
 
     @property
     def token_supply(self) -> Tokens:

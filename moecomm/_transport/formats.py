@@ -87,3 +87,8 @@ FORMATS = {
     "mxfp4": _mx("e2m1", bits=4, worst_error=1 / 4, gross_error=0.5),
     "mxfp4-e1m2": _mx("e1m2", bits=4, worst_error=1 / 8, gross_error=0.5),
 }
+
+
+def gross_error(wire: str, experts: str | None) -> float:
+    """That of the coarser format. `experts` is None if no expert runs."""
+    return max(FORMATS[name].gross_error for name in (wire, experts or wire))

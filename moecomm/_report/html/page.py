@@ -23,6 +23,9 @@ from moecomm._report.verdict import (
     error_scope,
     is_far_from_input,
     notes_beside_verdicts,
+    quantised,
+    quantised_steps,
+    step_formats,
     verdict_sentence,
 )
 from moecomm._run.result import RunResult
@@ -98,6 +101,9 @@ def _environment() -> jinja2.Environment:
         name_of=plots.name_of,
         by_verdict=_by_verdict,
         error_scope=error_scope,
+        quantised=quantised,
+        quantised_steps=quantised_steps,
+        step_formats=step_formats,
         is_far_from_input=is_far_from_input,
     )
     return environment

@@ -39,6 +39,10 @@ class Kernels:
             self._audit_codes(take(rows, part), x[part])
         return rows
 
+    def convert(self, rows: Rows) -> Rows:
+        """Rows of another format, put in this one by way of the 16-bit type."""
+        return self.quantize(values_of(rows).astype(self._dtype))
+
     def project(self, rows: Rows, matrix: Array) -> Array:
         """`rows` times the transpose of `matrix`, which is first put in the same format."""
         matrix = matrix.astype(self._dtype, copy=False)

@@ -25,6 +25,7 @@ class Settings:
     """What a round's result depends on, apart from its tokens.
 
     Attributes:
+        quant, expert_quant: The formats of the dispatched rows, and of the experts.
         gains: For the exchange alone, what an expert multiplies its rows by. None for real experts.
         nodes_of: Gives the node that each pair goes to, [tokens, top_k], if sums are made by node.
     """
@@ -33,6 +34,7 @@ class Settings:
     weights: Weights
     dtype: np.dtype[Any]
     quant: str
+    expert_quant: str
     rounding: str
     norm: bool
     gains: Callable[[int], Floats] | None
@@ -82,12 +84,18 @@ def reference_layer(
         else:
             rows = kernels.quantize(narrow)
             routing = given or Routing(*route(narrow, model, weights))
+        inner, routed, local = kernels, rows, rows
+        if settings.expert_quant != settings.quant and not settings.gains:
+            inner = Kernels(settings.expert_quant, dtype)
+            routed = local = inner.convert(rows)
+            if model.shared_width and not settings.norm:  # its tokens cross no wire
+                local = inner.quantize(narrow)
         textbooks = [_Textbook(x, routing)] if in_float32 else []
         if in_float32 and settings.norm and given is None:
             textbooks.append(_Textbook(x, Routing(*route(x, model, weights))))
-        output = _experts_and_sum(settings, kernels, rows, routing, textbooks, advance)
+        output = _experts_and_sum(settings, inner, routed, local, routing, textbooks, advance)
     float32 = (textbooks[-1].total, textbooks[0].total) if textbooks else (None, None)
-    return Reference(output, routing, next_residual, kernels.fault, *float32)
+    return Reference(output, routing, next_residual, kernels.fault or inner.fault, *float32)
 
 
 def stand_in_gain(expert: int) -> Floats:
@@ -140,6 +148,7 @@ def _experts_and_sum(
     settings: Settings,
     kernels: Kernels,
     rows: Rows,
+    shared_rows: Rows,
     routing: Routing,
     textbooks: list[_Textbook],
     advance: Callable[[], None],
@@ -156,7 +165,7 @@ def _experts_and_sum(
         advance()
     shared = None
     if not gains and (matrices := weights.shared()):
-        shared = _SwiGlu(*matrices).bits(kernels, rows)
+        shared = _SwiGlu(*matrices).bits(kernels, shared_rows)
         for textbook in textbooks:
             textbook.add_shared(_SwiGlu(*matrices))
     return _combine(settings, results, routing, shared)

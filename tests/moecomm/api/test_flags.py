@@ -20,6 +20,7 @@ EVERY_FLAG = [(name, keyword) for name in ("run", "plan") for keyword in actions
 CASES = {
     "ranks": {"ranks": 3},
     "quant": {"quant": "fp8"},
+    "expert_quant": {"expert_quant": "none"},
     "protocol": {"protocol": "flags"},
     "model": {"model": "../wider.json"},
     "layer": {"layer": 2, "routing": "../layers.npy"},
@@ -48,6 +49,7 @@ CASES = {
 REFUSED = {
     "ranks": {"ranks": 0},
     "quant": {"quant": "int3"},
+    "expert_quant": {"expert_quant": "int3"},
     "protocol": {"protocol": "missing.py:Pull"},
     "model": {"model": "granite"},
     "layer": {"layer": 3},

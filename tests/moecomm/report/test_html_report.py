@@ -226,7 +226,7 @@ def test_no_window_is_offered_for_sizes_that_the_operators_refuse(plan, show):
 def test_an_error_that_is_not_the_wires_alone_says_so(run, show, options, quantised):
     run("--backend", "sim", "-n", 2, *options.split())
     page = show()
-    assert ("also quantises the experts" in page.locator(".errors").inner_text()) == quantised
+    assert ("not the wire's alone" in page.locator(".errors").inner_text()) == quantised
     assert ("experts in fp8" in tile(page, "Relative error")) == quantised
 
 

@@ -45,6 +45,21 @@ def test_matches_transformers(granite, command, tmp_path, quant, bound):
     assert run["relative_error"] == pytest.approx({"float32": error, "input_file": error}, 0.01)
 
 
+@pytest.mark.parametrize(
+    ("quant", "expected"),
+    [
+        ("int8", 0.0313),  # what rint(x / scale) * scale costs experts in float32
+        pytest.param("fp8", 0.029, marks=pytest.mark.slow),
+        pytest.param("mxfp4", 0.17, marks=pytest.mark.slow),
+    ],
+)
+def test_the_wires_error_alone(granite, quant, expected):
+    flags = {"model": GRANITE, "layer": 10, "input": RECORDING, "ranks": 2, "backend": "sim"}
+    run = moecomm.run(**flags, quant=quant, expert_quant="none")
+    assert run.verified
+    assert run.relative_error.input_file == pytest.approx(expected, rel=0.03)
+
+
 def test_router_picks_the_same_experts(granite):
     recorded = load_file(RECORDING)
     ids, weights = Router(*granite)(recorded["hidden_states"])

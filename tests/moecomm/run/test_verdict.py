@@ -145,7 +145,7 @@ def test_a_run_of_nothing_says_so(run_tiny, run_on):
 
 def test_the_error_says_what_was_quantised(run_tiny, capsys):
     for formats in ("int8", "none,fp8"):
-        assert "--quant also quantises the experts" in run_tiny("--quant", formats).out
+        assert "use --expert-quant none" in run_tiny("--quant", formats).out
         assert "the wire format alone" in run_tiny("--quant", formats, "--exchange-only").out
     with pytest.raises(SystemExit):
         run_tiny("--help")
