@@ -3,6 +3,7 @@ from ._api.calls import run as run
 from ._errors import InputError as InputError
 from ._exchange.exchange import Dispatched as Dispatched
 from ._exchange.exchange import Exchange as Exchange
+from ._exchange.pending import Pending as Pending
 from ._layer.layer import Layer as Layer
 from ._layer.layer import LayerOutput as LayerOutput
 from ._model.loading import load_model as load_model

@@ -1,8 +1,9 @@
 """Dispatch and combine, as a program calls them."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -12,12 +13,15 @@ import ranks
 from moecomm._arrays import Array, Floats, Ints
 from moecomm._errors import InputError
 from moecomm._exchange.agreement import require_same_spec
-from moecomm._protocols.lookup import protocol_class
+from moecomm._exchange.pending import Pending
+from moecomm._protocols.lookup import PROTOCOLS, protocol_class
 from moecomm._transport.formats import FORMATS
 from moecomm._transport.mailbox import Incoming, Outgoing
 from moecomm._transport.routing import Route, Slots, first_bad_token
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._transport.wire import Rows, dispatch_wire, quantize
+
+Result = TypeVar("Result")
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +65,8 @@ class _OpenRound:
 class Exchange:
     """Sends tokens to their experts' ranks, and the results back, for any number of rounds.
 
-    Making one is collective. Calls alternate: `dispatch`, then `combine`. A call that raises
+    Making one is collective. Calls alternate: `dispatch`, then `combine`. Either can be made in
+    two halves, a start and its `finish`, with other work between them. A call that raises
     `InputError` has sent nothing, and can be made again.
 
     Attributes:
@@ -77,7 +82,10 @@ class Exchange:
         protocol = protocol_class(spec.protocol)
         require_same_spec(rank, spec, protocol, name)
         self._protocol = protocol(rank, spec, name)
+        # The built-in protocols are done with the rows once they have sent. Another may keep them.
+        self._may_read_late = protocol not in PROTOCOLS.values()
         self._open: _OpenRound | None = None
+        self._unfinished: str | None = None  # the start whose finish is still to come
         self.experts = self._slots.experts_of(rank.id)
 
     def dispatch(
@@ -97,21 +105,33 @@ class Exchange:
             weights: [tokens, top_k]. Give them here or to `combine`.
             smooth: float32 [num_experts, hidden], multiplied in before int8 or int4 quantisation.
         """
-        if self._open:
-            raise self._error("dispatch follows dispatch, but calls alternate: call combine first")
+        self._require_dispatch_is_next("dispatch")
         with self._rank.phase("dispatch"):
             outgoing = self._prepare(x, expert_ids, weights, smooth)
             self._protocol.send_dispatch(outgoing)
-            incoming = self._protocol.receive_dispatch()
-            dispatched = Dispatched(
-                self.experts.copy(),
-                incoming.counts[: len(self.experts)].copy(),
-                np.column_stack([incoming.sources, *np.divmod(incoming.pairs, self.spec.top_k)]),
-                self._wire.decode(incoming.codes, incoming.scales),
-                self.spec.dtype,
-            )
-        self._open = _OpenRound(outgoing, incoming, dispatched)
-        return dispatched
+            return self._receive_dispatch(outgoing)
+
+    def start_dispatch(
+        self,
+        x: Rows,
+        expert_ids: ArrayLike,
+        weights: ArrayLike | None = None,
+        *,
+        smooth: Floats | None = None,
+    ) -> Pending[Dispatched]:
+        """The first half of `dispatch`, with its arguments: sends, and waits for no other rank.
+
+        The caller may change its arrays once this has returned. The exchange takes no other call
+        until the result's `finish`.
+        """
+        self._require_dispatch_is_next("start_dispatch")
+        with self._rank.phase("dispatch"):
+            outgoing = self._prepare(x, expert_ids, weights, smooth)
+            if self._may_read_late:
+                codes, scales = outgoing.codes.copy(), outgoing.scales.copy()
+                outgoing = replace(outgoing, codes=codes, scales=scales)
+            self._protocol.send_dispatch(outgoing)
+        return self._pending("dispatch", lambda: self._receive_dispatch(outgoing))
 
     def combine(
         self,
@@ -131,8 +151,80 @@ class Exchange:
             weights: [tokens, top_k], unless `dispatch` had them.
             shared: [tokens, hidden] in the spec's dtype, added unweighted.
         """
+        opened, factors = self._prepare_combine("combine", y, got, weights, shared)
+        with self._rank.phase("combine"):
+            self._protocol.send_combine(y, opened.incoming)
+            return self._receive_combine(opened.outgoing, factors, shared)
+
+    def start_combine(
+        self,
+        y: Array,
+        got: Dispatched,
+        weights: ArrayLike | None = None,
+        *,
+        shared: Array | None = None,
+    ) -> Pending[Array]:
+        """The first half of `combine`, with its arguments: sends, and waits for no other rank.
+
+        The caller may change its arrays once this has returned. The exchange takes no other call
+        until the result's `finish`.
+        """
+        opened, factors = self._prepare_combine("start_combine", y, got, weights, shared)
+        outgoing = opened.outgoing
+        with self._rank.phase("combine"):
+            kept = None if shared is None else shared.copy()
+            self._protocol.send_combine(y.copy() if self._may_read_late else y, opened.incoming)
+        return self._pending("combine", lambda: self._receive_combine(outgoing, factors, kept))
+
+    def _pending(self, phase: str, receive: Callable[[], Result]) -> Pending[Result]:
+        def finish() -> Result:
+            with self._rank.phase(phase):
+                result = receive()
+            self._unfinished = None
+            return result
+
+        self._unfinished = f"start_{phase}"
+        return Pending(self._rank.id, self._unfinished, finish)
+
+    def _receive_dispatch(self, outgoing: Outgoing) -> Dispatched:
+        incoming = self._protocol.receive_dispatch()
+        dispatched = Dispatched(
+            self.experts.copy(),
+            incoming.counts[: len(self.experts)].copy(),
+            np.column_stack([incoming.sources, *np.divmod(incoming.pairs, self.spec.top_k)]),
+            self._wire.decode(incoming.codes, incoming.scales),
+            self.spec.dtype,
+        )
+        self._open = _OpenRound(outgoing, incoming, dispatched)
+        return dispatched
+
+    def _receive_combine(self, outgoing: Outgoing, weights: Floats, shared: Array | None) -> Array:
+        out = self._protocol.receive_combine(outgoing, weights, shared)
+        self._protocol.round += 1
+        self._open = None
+        return out
+
+    def _require_nothing_pending(self, call: str) -> None:
+        if self._unfinished:
+            raise self._error(
+                f"{call} follows an unfinished {self._unfinished}, but an Exchange has one call "
+                "pending at most: call its finish() first, or overlap with a second Exchange"
+            )
+
+    def _require_dispatch_is_next(self, call: str) -> None:
+        self._require_nothing_pending(call)
+        if self._open:
+            raise self._error(f"{call} follows dispatch, but calls alternate: call combine first")
+
+    def _prepare_combine(
+        self, call: str, y: Array, got: Dispatched, weights: ArrayLike | None, shared: Array | None
+    ) -> tuple[_OpenRound, Floats]:
+        """Checks the call, and gives the round that it answers and the weights of its sum."""
+        self._require_nothing_pending(call)
         if not self._open:
-            raise self._error("combine has no dispatch to answer: calls alternate, dispatch first")
+            raise self._error(f"{call} has no dispatch to answer: calls alternate, dispatch first")
+        if isinstance(got, Pending):
+            raise self._error("got is a Pending, not its rows: pass what its finish() returned")
         outgoing, incoming = self._open.outgoing, self._open.incoming
         if got is not self._open.dispatched:
             raise self._error("got is not from this exchange's last dispatch: pass that result")
@@ -145,12 +237,7 @@ class Exchange:
             raise self._error(f"weights went to {calls} combine: give them to exactly one")
         factors = outgoing.weights if weights is None else self._weights(weights, tokens)
         assert factors is not None
-        with self._rank.phase("combine"):
-            self._protocol.send_combine(y, incoming)
-            out = self._protocol.receive_combine(outgoing, factors, shared)
-        self._protocol.round += 1
-        self._open = None
-        return out
+        return self._open, factors
 
     def _prepare(
         self, x: Rows, expert_ids: ArrayLike, weights: ArrayLike | None, smooth: Floats | None

@@ -14,7 +14,8 @@ class Protocol(ABC):
     """Moves rows, and signals their arrival. `Exchange` has checked every argument.
 
     Each round calls the four halves in order. There is no barrier between rounds, and any pair
-    of ranks may have nothing to exchange.
+    of ranks may have nothing to exchange. A start of `Exchange` runs a `send_` half and its
+    `finish` the `receive_` half, so a `send_` half should wait for no other rank.
 
     Attributes:
         rank: This rank, through which the protocol allocates and orders its operations.
