@@ -11,7 +11,7 @@ from moecomm._arrays import Array, Floats, Ints
 from moecomm._errors import InputError, require_choice
 from moecomm._model.model import Model
 from moecomm._transport.formats import FORMATS
-from moecomm._transport.wire import Rows, quantize, take_rows
+from moecomm._transport.wire import Rows, quantize, scales_of, take_rows
 
 _FEWEST_ROWS = 256  # at a time; with fewer, widening the weights again would dominate
 _STAND_IN_ROWS = 64  # at a time, so that their float32 copy stays small
@@ -90,8 +90,13 @@ def stand_in_gain(expert: int) -> Floats:
 def expert_format(wire: str, chosen: str | None) -> str:
     """The format of the experts behind that wire format, unless another was chosen."""
     if chosen is None:
-        return wire
-    require_choice("--expert-quant", chosen, FORMATS)
+        return FORMATS[wire].experts or wire
+    if isinstance(chosen, str) and chosen in FORMATS and (other := FORMATS[chosen].experts):
+        raise InputError(
+            f"--expert-quant is {chosen!r}, but the matmuls take no offsets: use {other}"
+        )
+    usable = [name for name, format in FORMATS.items() if not format.experts]
+    require_choice("--expert-quant", chosen, usable)
     return chosen
 
 
@@ -122,9 +127,8 @@ def _stacked(matrices: tuple[Any, ...]) -> Rows:
     first = matrices[0]
     if not isinstance(first, quant.Quantized):
         return np.stack(matrices)
-    return dataclasses.replace(
-        first,
-        codes=np.stack([matrix.codes for matrix in matrices]),
-        scale=np.stack([matrix.scale for matrix in matrices]),
-        shape=(len(matrices), *first.shape),
-    )
+    parts: dict[str, Any] = {
+        name: np.stack([getattr(matrix, name) for matrix in matrices])
+        for name in ("codes", *scales_of(first))
+    }
+    return dataclasses.replace(first, shape=(len(matrices), *first.shape), **parts)

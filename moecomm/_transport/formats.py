@@ -20,6 +20,9 @@ class Format(NamedTuple):
         gross_error: A layer's relative error above this is told beside the verdict. It is more than
             the format costs on seeded tokens, or on a real layer.
         least_magnitude: A block's largest magnitude counts as at least this.
+        least_share: It also counts as at least this share of its row's largest magnitude.
+        most_magnitude: Past this the quantiser overflows float32, and promises nothing.
+        experts: For a format that the matmuls refuse, the one that the experts use behind it.
         takes_smoothing: Whether the quantiser takes `smooth` and `group_index`.
         is_mx: Whether the fused norm can give it.
     """
@@ -32,6 +35,9 @@ class Format(NamedTuple):
     worst_error: float = 0.0
     gross_error: float = 0.05
     least_magnitude: float = 0.0
+    least_share: float = 0.0
+    most_magnitude: float = float("inf")
+    experts: str | None = None
     takes_smoothing: bool = False
     is_mx: bool = False
 
@@ -49,6 +55,17 @@ def _integers(element: str, *, bits: int, gross_error: float) -> Format:
         worst_error=0.5 / largest,
         gross_error=gross_error,
         takes_smoothing=True,
+    )
+
+
+def _asymmetric(element: str, *, bits: int, gross_error: float) -> Format:
+    steps = 2**bits - 1  # which span at most twice the largest magnitude
+    return _integers(element, bits=bits, gross_error=gross_error)._replace(
+        options={"symmetric": False},
+        worst_error=1 / steps,
+        least_magnitude=1e-12 * steps / 2,  # the scale is never below 1e-12
+        most_magnitude=1e26,  # the offset of a constant row is its value over that scale
+        experts="int8",  # int4 would round the rows coarsely a second time
     )
 
 
@@ -81,11 +98,23 @@ FORMATS = {
     "none": Format(),
     "int8": _integers("int8", bits=8, gross_error=0.2),
     "int4": _integers("int4", bits=4, gross_error=0.75),
+    "int8-asym": _asymmetric("int8", bits=8, gross_error=0.2),
+    "int4-asym": _asymmetric("int4", bits=4, gross_error=0.75),
+    "fp8-token": Format("dynamic_quant", "e4m3", bits=8, worst_error=16 / 448, gross_error=0.2),
     "fp8": _block_fp8("e4m3", block=128, worst_error=16 / 448, gross_error=0.2),
     "mxfp8": _mx("e4m3", bits=8, worst_error=1 / 8, gross_error=0.2),
     "mxfp8-e5m2": _mx("e5m2", bits=8, worst_error=1 / 8, gross_error=0.3),
     "mxfp4": _mx("e2m1", bits=4, worst_error=1 / 4, gross_error=0.5),
     "mxfp4-e1m2": _mx("e1m2", bits=4, worst_error=1 / 8, gross_error=0.5),
+    "nvfp4": Format(
+        "nvfp4_quant",
+        "e2m1",
+        bits=4,
+        block=16,
+        worst_error=1 / 6 * 17 / 16,  # a block's scale may itself be rounded up by 1/16
+        gross_error=0.5,
+        least_share=2**-6 / 448,  # the range of those scales
+    ),
 }
 
 

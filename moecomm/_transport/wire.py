@@ -26,12 +26,22 @@ def quantize(x: Array, name: str, **options: Any) -> Rows:
 def take_rows(rows: Rows, index: slice | Array) -> Rows:
     if not isinstance(rows, quant.Quantized):
         return rows[index]
-    codes, scale = rows.codes[index], rows.scale[index]
-    return dataclasses.replace(rows, codes=codes, scale=scale, shape=(len(codes), rows.shape[1]))
+    codes = rows.codes[index]
+    scales: dict[str, Any] = {name: part[index] for name, part in scales_of(rows).items()}
+    return dataclasses.replace(rows, codes=codes, shape=(len(codes), rows.shape[1]), **scales)
+
+
+def scales_of(rows: quant.Quantized) -> dict[str, Array]:
+    """The fields that travel beside the codes, in their order on the wire."""
+    parts = {"scale": rows.scale, "offset": rows.offset, "row_scale": rows.row_scale}
+    return {name: part for name, part in parts.items() if part is not None}
 
 
 class Wire:
-    """Turns rows into bytes and back: `code_bytes` of elements and `scale_bytes` of scales each."""
+    """Turns rows into bytes and back: `code_bytes` of elements and `scale_bytes` of scales each.
+
+    A row's offset, or its own scale over those of its blocks, counts among its scales.
+    """
 
     def __init__(self, name: str, hidden: int, dtype: np.dtype[Any]) -> None:
         self.blank = quantize(np.empty((0, hidden), dtype), name)
@@ -46,19 +56,20 @@ class Wire:
     @staticmethod
     def encode(rows: Rows) -> tuple[Bytes, Bytes]:
         if isinstance(rows, quant.Quantized):
-            return row_bytes(rows.codes), row_bytes(rows.scale)
+            scales = [row_bytes(part) for part in scales_of(rows).values()]
+            return row_bytes(rows.codes), np.concatenate(scales, axis=1)
         return row_bytes(rows), np.empty((len(rows), 0), np.uint8)
 
     def decode(self, codes: Bytes, scales: Bytes) -> Rows:
         blank = self.blank
         if not isinstance(blank, quant.Quantized):
             return _typed_like(blank, codes)
-        return dataclasses.replace(
-            blank,
-            codes=_typed_like(blank.codes, codes),
-            scale=_typed_like(blank.scale, scales),
-            shape=(len(codes), blank.shape[1]),
-        )
+        parts: dict[str, Any] = {"codes": _typed_like(blank.codes, codes)}
+        for name, part in scales_of(blank).items():
+            width = row_bytes(part).shape[1]
+            # A copy, since a float32 that follows an odd number of bytes would be misaligned.
+            parts[name], scales = _typed_like(part, scales[:, :width].copy()), scales[:, width:]
+        return dataclasses.replace(blank, shape=(len(codes), blank.shape[1]), **parts)
 
 
 def dispatch_wire(spec: ExchangeSpec) -> Wire:
@@ -71,7 +82,7 @@ def combine_wire(spec: ExchangeSpec) -> Wire:
 
 
 def _layout(rows: quant.Quantized) -> tuple[object, ...]:
-    return rows.format, rows.block, rows.scale.dtype, rows.shape[1:], rows.offset is None
+    return rows.format, rows.block, rows.scale.dtype, rows.shape[1:], *scales_of(rows)
 
 
 def _typed_like(blank: Array, data: Bytes) -> Array:

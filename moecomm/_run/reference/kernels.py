@@ -122,7 +122,10 @@ class Kernels:
         width = x.shape[1]
         block = self._format.block or width
         largest = np.maximum.reduceat(np.abs(x), range(0, width, block), axis=1)
-        largest[largest > float(self._limits.max)] = np.nan  # such a block comes out as NaN
+        most = min(float(self._limits.max), self._format.most_magnitude)
+        largest[largest > most] = np.nan  # such a block comes out as NaN
+        if least_share := self._format.least_share:
+            largest = np.maximum(largest, least_share * largest.max(axis=1, keepdims=True))
         share = self._format.worst_error + _FLOAT32_ERROR
         errors = share * np.maximum(largest, max(self._format.least_magnitude, _NEGLIGIBLE))
         return np.asarray(errors.repeat(block, axis=1)[:, :width])
@@ -150,8 +153,8 @@ def blocks(rows: int) -> list[slice]:
 def take(rows: Rows, index: slice | Array) -> Rows:
     if not isinstance(rows, quant.Quantized):
         return rows[index]
-    codes = rows.codes[index]
-    return replace(rows, codes=codes, scale=rows.scale[index], shape=(len(codes), rows.shape[1]))
+    parts = _indexed(rows, index)
+    return replace(rows, shape=(len(parts["codes"]), rows.shape[1]), **parts)
 
 
 def values_of(rows: Rows) -> Floats:
@@ -167,5 +170,9 @@ def _largest(x: Floats, starts: range) -> Floats:
 def _one_group(matrix: Rows) -> Rows:
     if not isinstance(matrix, quant.Quantized):
         return matrix[None]
-    codes, scale = matrix.codes[None], matrix.scale[None]
-    return replace(matrix, codes=codes, scale=scale, shape=(1, *matrix.shape))
+    return replace(matrix, shape=(1, *matrix.shape), **_indexed(matrix, None))
+
+
+def _indexed(rows: quant.Quantized, index: slice | Array | None) -> dict[str, Any]:
+    """Each of its arrays, indexed along the rows."""
+    return {name: part[index] for name, part in vars(rows).items() if isinstance(part, np.ndarray)}

@@ -59,3 +59,28 @@ def weighted_sum(terms, spec, rounding):
     for weight, row in terms:
         total = total + np.float32(weight) * row.astype(np.float32)
     return np.array([rounded(value, spec.dtype, rounding) for value in total]).astype(spec.dtype)
+
+
+def asymmetric_values(row, top):
+    """What a float32 row stands for after quantisation over its own range, from -top - 1 to top."""
+    high, one = row.max(), np.float32(1)
+    scale = max((high - row.min()) / np.float32(2 * top + 1), np.float32(1e-12))
+    offset = np.float32(top) - high / scale
+    codes = [min(max(round(float(v * (one / scale) + offset)), -top - 1), top) for v in row]
+    return (np.array(codes, np.float32) - offset) * scale
+
+
+def fp8_token_values(row):
+    factor = np.float32(448) / np.abs(row).max()
+    return (row * factor).astype(ml_dtypes.float8_e4m3fn).astype(np.float32) * (1 / factor)
+
+
+def nvfp4_values(row):
+    outer, values = np.abs(row).max() / np.float32(448 * 6), []
+    for start in range(0, len(row), 16):
+        block = row[start : start + 16]
+        wanted = max(np.abs(block).max() / np.float32(6) / outer, np.float32(2**-6))
+        scale = wanted.astype(ml_dtypes.float8_e4m3fn).astype(np.float32)
+        codes = (block * (1 / outer / scale)).clip(-6, 6).astype(ml_dtypes.float4_e2m1fn)
+        values.extend(codes.astype(np.float32) * (scale * outer))
+    return np.array(values, np.float32)

@@ -13,6 +13,13 @@ from tests.moecomm.exchange import plain
 BF16 = ml_dtypes.bfloat16
 PROTOCOLS = ("counter", "flags", "hierarchical")
 
+TWINS = {
+    "int8-asym": lambda row: plain.asymmetric_values(row, 127),
+    "int4-asym": lambda row: plain.asymmetric_values(row, 7),
+    "fp8-token": plain.fp8_token_values,
+    "nvfp4": plain.nvfp4_values,
+}
+
 
 @dataclass
 class Round:
@@ -61,7 +68,7 @@ def random_case(seed, rounds=4, **fixed):
     }
     spec = moecomm.ExchangeSpec(**(options | fixed))
     smooth = None
-    if spec.quant in ("int8", "int4") and seed % 2 and spec.protocol != "hierarchical":
+    if spec.quant.startswith("int") and seed % 2 and spec.protocol != "hierarchical":
         smooth = rng.uniform(0.5, 2, (num_experts, spec.hidden)).astype(np.float32)
     return spec, smooth, [[random_round(rng, spec) for _ in range(size)] for _ in range(rounds)]
 
@@ -81,6 +88,8 @@ def as_it_arrives(spec, smooth, row, expert):
     if spec.quant == "none":
         return row
     values = row.astype(np.float32) * (np.float32(1) if smooth is None else smooth[expert])
+    if twin := TWINS.get(spec.quant):
+        return twin(values).astype(spec.dtype)
     codes, scale = plain.integer_codes(values, {"int8": 127, "int4": 7}[spec.quant])
     return (codes * scale).astype(spec.dtype)
 

@@ -28,8 +28,12 @@ def launched(size, *flags, **options):
 )
 def test_every_protocol_and_format_on_mpi(tiny_model, size):
     flags = "--model", tiny_model, "--tokens", 5, "--rounds", 3, "--ranks-per-node", 2
-    runs = launched(size, *flags, *EVERYTHING)["runs"]
-    assert [(run["verified"], run["nodes"]) for run in runs] == [(True, (size + 1) // 2)] * 24
+    # The size that always runs has every format. The slow ones skip two whose layout others have.
+    alike = () if size == 3 else ("int4-asym", "fp8-token")
+    formats = [name for name in FORMATS if name not in alike]
+    runs = launched(size, *flags, *EVERYTHING[:3], ",".join(formats))["runs"]
+    count = 3 * len(formats)
+    assert [(run["verified"], run["nodes"]) for run in runs] == [(True, (size + 1) // 2)] * count
 
 
 @pytest.mark.mpi

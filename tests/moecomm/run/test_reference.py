@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 import pytest
 
+import quant
 from moecomm._layer.router import Router
 from moecomm._model.model import Gating, Model
 from moecomm._run.reference.kernels import Kernels
@@ -70,8 +71,10 @@ def test_no_honest_step_is_out_of_bounds(format, dtype, seeds):
         rng, width = np.random.default_rng(seed), (2, 70, 258)[seed % 3]
         with np.errstate(all="ignore"):
             x, other = awkward_rows(rng, dtype, width), awkward_rows(rng, dtype, width)
-            kernels.project(kernels.quantize(x), other)
-            kernels.swiglu(x)
+            rows = kernels.quantize(x)
+            if not FORMATS[format].experts:  # or no expert works in it
+                kernels.project(rows, other)
+                kernels.swiglu(x)
             if FORMATS[format].is_mx:
                 for residual, epsilon in product([other, np.zeros_like(x)], [0, 1e-6]):
                     kernels.norm(x, residual, other[0].astype(np.float32), epsilon)
@@ -85,3 +88,30 @@ def test_no_16_bit_number_is_quantised_out_of_bounds(format, dtype):
     with np.errstate(all="ignore"):
         kernels.quantize(np.arange(2**16, dtype=np.uint16).view(dtype).reshape(-1, 32))
     assert kernels.fault is None
+
+
+@pytest.mark.parametrize("dtype", DTYPES, ids=str)
+@pytest.mark.parametrize("format", ["int8-asym", "int4-asym"])
+def test_no_constant_row_is_quantised_out_of_bounds(format, dtype):
+    kernels = Kernels(format, dtype)
+    with np.errstate(all="ignore"):
+        kernels.quantize(np.arange(0, 2**16, 7, np.uint16).view(dtype)[:, None].repeat(2, axis=1))
+    assert kernels.fault is None
+
+
+@pytest.mark.parametrize(
+    ("format", "quantizer", "part"),
+    [("int8-asym", "dynamic_quant", "offset"), ("nvfp4", "nvfp4_quant", "row_scale")],
+)
+def test_a_wrong_offset_or_row_scale_is_out_of_bounds(monkeypatch, format, quantizer, part):
+    honest = getattr(quant, quantizer)
+
+    def faulty(x, **options):
+        rows = honest(x, **options)
+        getattr(rows, part)[:] *= 1.5
+        return rows
+
+    monkeypatch.setattr(quant, quantizer, faulty)
+    kernels = Kernels(format, DTYPES[0])
+    kernels.quantize(np.random.default_rng(0).normal(1, 1, (3, 64)).astype(DTYPES[0]))
+    assert kernels.fault.startswith(f"{format} quantisation gave")
