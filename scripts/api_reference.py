@@ -18,7 +18,7 @@ ROOT = Path(__file__).parents[1]
 PAGE = ROOT / "docs" / "api.md"
 PACKAGES = ("moecomm", "ranks", "quant")
 # Their constructors are not shown.
-MADE_BY_THE_LIBRARY = ("Rank", "Window", "Signal", "Core", "Pipe", "Place")
+MADE_BY_THE_LIBRARY = ("Rank", "Window", "Signal", "Core", "Pipe", "Place", "Pending")
 WIDTH = 100
 BAR = r"\|"  # as a table of Markdown needs it
 
