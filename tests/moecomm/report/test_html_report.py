@@ -183,7 +183,7 @@ def test_no_text_is_cut_off_at_any_width(run, plan, show, kind, lists):
         plan("-n", "16,48" if lists else 16, "--tokens", 8, *options)
     page = show()
     page.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
-    for width in (320, 375, 768, 901, 1280):
+    for width in (320, 375, 768, 901, 1061, 1280):
         page.set_viewport_size({"width": width, "height": 700})
         assert page.evaluate(CUT_OFF) == [], width
         assert page.evaluate("document.documentElement.scrollWidth") == width
