@@ -138,7 +138,10 @@ class Order:
                 masked[id(past)] = past, past & mask
             return masked[id(past)][1]
 
-        self._rewrite_what_is_to_land(trim)
+        self._rewrite_batches(trim)
+        self._in_flight = {
+            event: (trim(known), trim(ahead)) for event, (known, ahead) in self._in_flight.items()
+        }
         self._known.update({actor: trim(past) for actor, past in self._known.items()})
         self._published = {slot: trim(past) for slot, past in self._published.items()}
         for stores in self._last_stores.values():
@@ -153,21 +156,15 @@ class Order:
 
     def _settle_observed(self) -> None:
         if self._observed:
-            for batch, past in self._of_batch.copy().items():
-                if batch in self._of_batch:  # a collection of garbage may have come between
-                    self._of_batch[batch] = self._with_observed(past)
+            self._rewrite_batches(self._with_observed)
             for event, (known, ahead) in self._in_flight.items():
                 self._in_flight[event] = known, self._with_observed(ahead)
             self._observed.clear()
 
-    def _rewrite_what_is_to_land(self, rewritten: Callable[[Past], Past]) -> None:
+    def _rewrite_batches(self, rewritten: Callable[[Past], Past]) -> None:
         for batch, past in self._of_batch.copy().items():
             if batch in self._of_batch:  # a collection of garbage may have come between
                 self._of_batch[batch] = rewritten(past)
-        self._in_flight = {
-            event: (rewritten(known), rewritten(ahead))
-            for event, (known, ahead) in self._in_flight.items()
-        }
 
     def _behind(self, operation: Operation) -> Past:
         past = 0
