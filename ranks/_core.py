@@ -6,9 +6,10 @@ from typing import Any
 from numpy.typing import ArrayLike, DTypeLike
 
 from ranks._arguments import whole_number
+from ranks._requests import window_request
 from ranks._scope import Scope
 from ranks._threads import Flag, Pipe
-from ranks._window import Window, window_request
+from ranks._window import Window
 
 
 class Core:

@@ -10,16 +10,17 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ranks._arguments import broadcast, typed_data, unit_bytes, whole_number
-from ranks._backend import Allocation, Backend, Team
+from ranks._arguments import whole_number
+from ranks._backend import Backend, Team
 from ranks._core import Core
 from ranks._job import require_a_plain_function, require_a_plain_result
 from ranks._place import Place, issue_copy
 from ranks._profile import Profile
+from ranks._requests import signal_request, window_request
 from ranks._scope import Scope
 from ranks._signal import Signal
 from ranks._threads import Pipe
-from ranks._window import Window, window_request
+from ranks._window import Window
 
 Result = TypeVar("Result")
 
@@ -110,15 +111,8 @@ class Rank:
             MismatchError: The ranks passed different arguments.
         """
         self._require_no_kernel("signal")
-        label = f"signal {name!r}"
-        shape = (whole_number(f"the number of slots of {label}", slots),)
-        kind = np.dtype(dtype)
-        if kind.kind not in "iu" or not kind.isnative:
-            raise TypeError(f"{label} has dtype {kind}, but counters need an integer dtype")
-        fill = typed_data(np.asarray(initial).tolist(), kind, label)
-        broadcast(fill, shape, label)
-        line = unit_bytes("line_bytes", line_bytes, kind, label)
-        request = Allocation("signal", self._claim(name), shape, kind, fill, line)
+        request = signal_request(name, slots, dtype, initial, line_bytes)
+        self._claim(name)
         return Signal(self._scope, request, self._backend.signal(self._scope.team, request))
 
     def team(self, members: Iterable[int]) -> "Rank":
@@ -280,7 +274,7 @@ class Rank:
                 f"call it outside the kernel{instead}"
             )
 
-    def _claim(self, name: str) -> str:
+    def _claim(self, name: str) -> None:
         if not isinstance(name, str):
             raise TypeError(f"a window or signal is named {name!r}, but a name must be a string")
         if name in self._names:
@@ -289,4 +283,3 @@ class Rank:
                 "or choose another name"
             )
         self._names.add(name)
-        return name

@@ -1,11 +1,11 @@
 """Arrays that every rank can reach."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Literal
 
 import numpy as np
-from numpy.typing import ArrayLike, DTypeLike
+from numpy.typing import ArrayLike
 
 from ranks._arguments import (
     Index,
@@ -18,8 +18,6 @@ from ranks._arguments import (
     require_distinct,
     seconds,
     typed_data,
-    unit_bytes,
-    whole_number,
 )
 from ranks._backend import Allocation, Area, Array, Memory, Update, changed_on_loan
 from ranks._findings import Timeout
@@ -29,36 +27,6 @@ from ranks._scope import Scope
 from ranks._signal import Signal
 from ranks._threads import Pipe, Thread
 from ranks._wording import numbered
-
-
-def window_request(
-    kind: Literal["window", "scratch"],
-    name: str,
-    shape: int | Sequence[int],
-    dtype: DTypeLike,
-    fill: ArrayLike | None,
-    atomic_bytes: int | None = None,
-) -> Allocation:
-    if not isinstance(name, str):
-        raise TypeError(f"a {kind} is named {name!r}, but a name must be a string")
-    label = f"{kind} {name!r}"
-    extents = shape if isinstance(shape, Sequence | np.ndarray) else (shape,)
-    shape = tuple(whole_number(f"an axis of {label}", extent) for extent in extents)
-    if not shape:
-        raise ValueError(f"{label} has shape (), but it needs an axis of rows: use (1,)")
-    element = np.dtype(dtype)
-    if element.hasobject or not element.itemsize:
-        raise TypeError(f"{label} has dtype {element}, but it must hold numbers of a fixed size")
-    unit = unit_bytes("atomic_bytes", atomic_bytes, element, label)
-    if fill is not None:
-        fill = typed_data(fill, element, label).copy()
-        broadcast(fill, shape, label)
-    elif unit:
-        raise ValueError(
-            f"{label} has atomic_bytes but no fill, so a poll could not tell new data from what "
-            "was there: give fill= a value that the data never has"
-        )
-    return Allocation(kind, name, shape, element, fill, unit)
 
 
 class Window:
