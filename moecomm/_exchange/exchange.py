@@ -14,12 +14,13 @@ from moecomm._arrays import Array, Floats, Ints
 from moecomm._errors import InputError
 from moecomm._exchange.agreement import require_same_spec
 from moecomm._exchange.pending import Pending
-from moecomm._protocols.lookup import PROTOCOLS, protocol_class
+from moecomm._protocols.lookup import PROTOCOLS, protocol_for
 from moecomm._transport.formats import FORMATS
 from moecomm._transport.mailbox import Incoming, Outgoing
-from moecomm._transport.routing import Route, Slots, first_bad_token
-from moecomm._transport.spec import ExchangeSpec
-from moecomm._transport.wire import Rows, dispatch_wire, quantize
+from moecomm._transport.routing import Route, Slots, first_bad_token, sent_ids
+from moecomm._transport.spec import ExchangeSpec, id_count
+from moecomm._transport.summing import Copies
+from moecomm._transport.wire import Rows, dispatch_wire, narrowed, quantize
 
 Result = TypeVar("Result")
 
@@ -30,9 +31,10 @@ class Dispatched:
     sorted by (slot, source rank, token).
 
     Attributes:
-        experts: The expert in each of this rank's slots.
+        experts: The expert in each of this rank's slots. Shared experts are numbered after all
+            other ids.
         counts: The rows in each slot.
-        source: [rows, 3], each row's (rank, token, k).
+        source: [rows, 3], each row's (rank, token, k). For shared expert j, k is `top_k + j`.
     """
 
     experts: Ints
@@ -49,10 +51,7 @@ class Dispatched:
     @cached_property
     def x(self) -> Array:
         """[rows, hidden] in the spec's dtype, dequantised on first use. Smoothing stays in."""
-        if not isinstance(self._rows, quant.Quantized):
-            return self._rows
-        with np.errstate(over="ignore"):
-            return self._rows.dequantize().astype(self._dtype)
+        return narrowed(self._rows, self._dtype)
 
 
 @dataclass(frozen=True)
@@ -79,7 +78,7 @@ class Exchange:
         self._rank = rank
         self._slots = Slots(spec, rank.size)
         self._wire = dispatch_wire(spec)
-        protocol = protocol_class(spec.protocol)
+        protocol = protocol_for(spec)
         require_same_spec(rank, spec, protocol, name)
         self._protocol = protocol(rank, spec, name)
         # The built-in protocols are done with the rows once they have sent. Another may keep them.
@@ -104,6 +103,7 @@ class Exchange:
             expert_ids: [tokens, top_k] integers; -1 names no expert.
             weights: [tokens, top_k]. Give them here or to `combine`.
             smooth: float32 [num_experts, hidden], multiplied in before int8 or int4 quantisation.
+                Shared experts have rows too, which come first.
         """
         self._require_dispatch_is_next("dispatch")
         with self._rank.phase("dispatch"):
@@ -143,7 +143,8 @@ class Exchange:
     ) -> Array:
         """Returns each result to its token, and gives this rank's tokens' sums, [tokens, hidden].
 
-        The sum is in float32, in order of k, then `shared`; it is rounded once.
+        The sum is in float32: in order of k, then the shared experts, then `shared`. It is rounded
+        once.
 
         Args:
             y: [rows, hidden] in the spec's dtype, one for each row of `got`.
@@ -191,7 +192,7 @@ class Exchange:
         dispatched = Dispatched(
             self.experts.copy(),
             incoming.counts[: len(self.experts)].copy(),
-            np.column_stack([incoming.sources, *np.divmod(incoming.pairs, self.spec.top_k)]),
+            np.column_stack([incoming.sources, *np.divmod(incoming.pairs, self.spec.terms)]),
             self._wire.decode(incoming.codes, incoming.scales),
             self.spec.dtype,
         )
@@ -262,41 +263,54 @@ class Exchange:
                 f"x has {tokens} tokens, but max_tokens is {self.spec.max_tokens}: "
                 "send fewer at a time, or raise max_tokens"
             )
-        ids = self._expert_ids(expert_ids, tokens)
+        chosen = self._expert_ids(expert_ids, tokens)
+        ids = sent_ids(chosen, self.spec)
         factors = None if weights is None else self._weights(weights, tokens)
         route = self._slots.route(ids, self._rank.id)
-        rows = route.pairs // self.spec.top_k
+        rows = route.pairs // self.spec.terms
         if isinstance(x, quant.Quantized):
             encoded: Rows = x
         elif smooth is None:
             encoded = quantize(x, self.spec.quant)
         else:
             encoded, rows = self._smoothed(x[rows], route, smooth), np.arange(len(rows))
-        return Outgoing(route, *self._wire.encode(encoded), rows, ids, factors)
+        return Outgoing(
+            route, *self._wire.encode(encoded), rows, ids, factors, self._copies(x, chosen)
+        )
+
+    def _copies(self, x: Rows, expert_ids: Ints) -> Copies | None:
+        spec = self.spec
+        if not spec.copy_experts:
+            return None
+        chosen = self._with_shared(expert_ids >= spec.num_experts + spec.zero_experts, False)
+        return Copies(chosen, narrowed(x, spec.dtype).copy())  # x may change before combine
+
+    def _with_shared(self, per_choice: Array, value: float) -> Array:
+        """From [tokens, top_k] to [tokens, terms]."""
+        if not self.spec.shared_experts:
+            return per_choice
+        return np.pad(per_choice, ((0, 0), (0, self.spec.shared_experts)), constant_values=value)
 
     def _smoothed(self, rows: Array, route: Route, smooth: Floats) -> Rows:
         spec = self.spec
         if not FORMATS[spec.quant].takes_smoothing:
             able = " or ".join(name for name, each in FORMATS.items() if each.takes_smoothing)
             raise self._error(f"smooth was given with quant {spec.quant!r}: it needs {able}")
-        shape = (spec.num_experts, spec.hidden)
+        shape = (spec.shared_experts + spec.num_experts, spec.hidden)
         if _described(smooth) != f"float32 {shape}":
             raise self._error(f"smooth is {_described(smooth)}, but it must be float32 {shape}")
         used = np.flatnonzero(route.counts)
         if not len(used):
             return quantize(rows, spec.quant)
-        return quantize(
-            rows,
-            spec.quant,
-            smooth=smooth[self._slots.experts.flat[used]],
-            group_index=np.cumsum(route.counts.flat[used]),
-        )
+        experts, ends = self._slots.experts.flat[used], np.cumsum(route.counts.flat[used])
+        offsets = np.where(experts < spec.num_experts, spec.shared_experts, -id_count(spec))
+        return quantize(rows, spec.quant, smooth=smooth[experts + offsets], group_index=ends)
 
     def _expert_ids(self, given: ArrayLike, tokens: int) -> Ints:
         ids = self._per_pair("expert_ids", given, tokens)
         if ids.dtype.kind not in "iu" and ids.size:
             raise self._error(f"expert_ids is {ids.dtype}, but ids are integers: convert it")
-        if bad := first_bad_token(ids, self.spec.num_experts):
+        if bad := first_bad_token(ids, id_count(self.spec)):
             raise self._error(f"token {bad[0]} {bad[1]}")
         return ids.astype(np.int64, order="C")
 
@@ -304,7 +318,7 @@ class Exchange:
         weights = self._per_pair("weights", given, tokens)
         if weights.dtype.kind not in "fiuV":
             raise self._error(f"weights is {weights.dtype}, but it must hold real numbers")
-        return weights.astype(np.float32, order="C")
+        return self._with_shared(weights.astype(np.float32, order="C"), 1)
 
     def _per_pair(self, name: str, given: ArrayLike, tokens: int) -> Array:
         shape = (tokens, self.spec.top_k)

@@ -11,7 +11,7 @@ from moecomm._arrays import Array, Floats, Ints
 from moecomm._errors import InputError, require_choice
 from moecomm._model.model import Model
 from moecomm._transport.formats import FORMATS
-from moecomm._transport.wire import Rows, quantize, scales_of, take_rows
+from moecomm._transport.wire import Rows, narrowed, quantize, scales_of, take_rows
 
 _FEWEST_ROWS = 256  # at a time; with fewer, widening the weights again would dominate
 _STAND_IN_ROWS = 64  # at a time, so that their float32 copy stays small
@@ -46,10 +46,7 @@ class Experts:
     def _converted(self, rows: Rows, format: str) -> Rows:
         if format == self._format:
             return rows
-        if isinstance(rows, quant.Quantized):
-            with np.errstate(over="ignore"):
-                rows = rows.dequantize().astype(self._dtype)
-        return quantize(rows, self._format)
+        return quantize(narrowed(rows, self._dtype), self._format)
 
     def _compute(self, rows: Rows, counts: Ints) -> Array:
         gate_up, down = self._stacks

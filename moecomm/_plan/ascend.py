@@ -58,9 +58,7 @@ class DeviceWindow:
 
 
 def device_window(spec: ExchangeSpec, ranks: int, algorithm: str) -> DeviceWindow:
-    """The formulas count two bytes an element in every wire format, and no shared expert,
-    since one that has no ranks of its own is never sent a token.
-    """
+    """The formulas count two bytes an element in every wire format."""
     slots, tokens, row = Slots(spec, ranks), spec.max_tokens, 2 * spec.hidden
     if algorithm == "hierarchy":
         # The operator's own check, in its order of operations. Its manual asks for too little.
@@ -68,7 +66,7 @@ def device_window(spec: ExchangeSpec, ranks: int, algorithm: str) -> DeviceWindo
         size = slots.experts.size * tokens * (row + label) + 404 * _MIB
     else:
         dispatch = slots.experts.size * tokens * _up(_up(row, 32) + 64, 512)
-        combine = spec.top_k * tokens * _up(row, 512)
+        combine = spec.terms * tokens * _up(row, 512)
         size = 2 * (dispatch + combine)
     rules = _broken_rules(_ACCEPTED[algorithm], spec, slots)
     limits = tuple(f"Ascend's {algorithm} operators take {rule}" for rule in rules)
@@ -85,13 +83,14 @@ def _overflows(size: int, ranks: int, spec: ExchangeSpec) -> tuple[str, ...]:
 
 
 def _broken_rules(accepted: _Accepted, spec: ExchangeSpec, slots: Slots) -> Iterator[str]:
-    ranks = len(slots.experts)
+    ranks, routed = len(slots.experts), slots.experts[spec.shared_ranks :]
     for size, allowed, what in (
         (ranks, accepted.ranks, "ranks"),
         (spec.max_tokens, accepted.tokens, "tokens a rank"),
         (spec.hidden, accepted.hidden, "elements a token (the hidden size)"),
         (spec.top_k, accepted.top_k, "experts a token (top-k)"),
-        (slots.experts.size, accepted.slots, "expert slots"),
+        (routed.size, accepted.slots, "expert slots"),
+        (spec.shared_experts, range(4 + 1), "shared experts"),
     ):
         if size > allowed[-1]:
             yield f"at most {allowed[-1]:,} {what}, not {size:,}"
@@ -99,10 +98,10 @@ def _broken_rules(accepted: _Accepted, spec: ExchangeSpec, slots: Slots) -> Iter
             yield f"{allowed[0]:,} to {allowed[-1]:,} {what}, not {size:,}"
         elif size not in allowed:
             yield f"a multiple of {allowed.step} {what}, not {size:,}"
-    if empty := np.count_nonzero(slots.experts == NO_EXPERT):
+    if empty := np.count_nonzero(routed == NO_EXPERT):
         yield (
-            f"equally many experts on each rank, but {slots.experts.size - empty:,} experts do "
-            f"not divide over {ranks:,} ranks: add --spare {empty}"
+            f"equally many experts on each rank, but {routed.size - empty:,} experts do "
+            f"not divide over {len(routed):,} ranks: add --spare {empty}"
         )
 
 

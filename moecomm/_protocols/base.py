@@ -9,6 +9,9 @@ from moecomm._protocols.traffic import DirectTraffic
 from moecomm._transport.mailbox import Incoming, Outgoing
 from moecomm._transport.spec import ExchangeSpec
 
+# The fields of a spec that a protocol must be written for, with their defaults.
+OPTIONAL_FIELDS = {"combine_quant": "none", "shared_ranks": 0, "copy_experts": 0}
+
 
 class Protocol(ABC):
     """Moves rows, and signals their arrival. `Exchange` has checked every argument.
@@ -23,9 +26,13 @@ class Protocol(ABC):
         round: How many rounds this rank has completed. `Exchange` counts them.
         sums_by_node: Set it if each node's part of a sum is rounded (to even) on its own. Weights
             must then come with dispatch, and smoothing is refused, since a token travels once.
+        serves: Which of the spec's "combine_quant", "shared_ranks" and "copy_experts" it can serve.
+            The others are refused. One that leaves the rows to `Mailbox`, `Results.put` and
+            `Results.sum`, and counts by `spec.terms` in place of `top_k`, can serve all three.
     """
 
     sums_by_node: ClassVar[bool] = False
+    serves: ClassVar[tuple[str, ...]] = ()
     _traffic: ClassVar[type[DirectTraffic]] = DirectTraffic  # for plan and the memory guard
 
     def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
@@ -61,6 +68,6 @@ class Protocol(ABC):
 
         Args:
             outgoing: What `send_dispatch` got in this round.
-            weights: [tokens, top_k], the factor of each result.
+            weights: [tokens, terms], the factor of each result.
             shared: [tokens, hidden], which is added unweighted, or None.
         """

@@ -2,7 +2,7 @@
 
 import ranks
 from moecomm._arrays import Array, Floats
-from moecomm._protocols.base import Protocol
+from moecomm._protocols.base import OPTIONAL_FIELDS, Protocol
 from moecomm._transport.mailbox import Incoming, Mailbox, Outgoing, Results
 from moecomm._transport.spec import ExchangeSpec
 
@@ -14,6 +14,8 @@ class Counter(Protocol):
     back from it and can run a round ahead. It cannot run two ahead, since it needs every peer's
     counts. Combine needs no halves: nobody has a result to send before its source dispatches again.
     """
+
+    serves = tuple(OPTIONAL_FIELDS)
 
     def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
         super().__init__(rank, spec, name)
@@ -42,7 +44,7 @@ class Counter(Protocol):
         self.results.put(y, incoming)
         self.rank.fence()
         for source, rows in incoming.by_source():
-            self.returned.add(source, incoming.pairs[rows] // self.spec.top_k)
+            self.returned.add(source, incoming.pairs[rows] // self.spec.terms)
 
     def receive_combine(self, outgoing: Outgoing, weights: Floats, shared: Array | None) -> Array:
         active = outgoing.route.active

@@ -4,7 +4,7 @@ import numpy as np
 
 import ranks
 from moecomm._arrays import Array, Floats
-from moecomm._protocols.base import Protocol
+from moecomm._protocols.base import OPTIONAL_FIELDS, Protocol
 from moecomm._protocols.traffic import DirectTraffic
 from moecomm._transport.mailbox import Incoming, Mailbox, Outgoing, Results
 from moecomm._transport.spec import ExchangeSpec
@@ -13,7 +13,7 @@ from moecomm._transport.spec import ExchangeSpec
 class _FlagTraffic(DirectTraffic):
     @property
     def signals(self) -> int:
-        return self.channels + self.size * self.spec.max_tokens * self.spec.top_k
+        return self.channels + self.size * self.spec.max_tokens * self.spec.terms
 
 
 class Flags(Protocol):
@@ -23,6 +23,7 @@ class Flags(Protocol):
     alternates between two halves, for the same reason as `Counter`.
     """
 
+    serves = tuple(OPTIONAL_FIELDS)
     _traffic = _FlagTraffic
 
     def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
@@ -30,7 +31,7 @@ class Flags(Protocol):
         self.mailbox = Mailbox(rank, spec, name)
         self.results = Results(rank, spec, name)
         self.arrived = rank.signal(f"{name}.arrived", 2 * rank.size)
-        self.returned = rank.signal(f"{name}.returned", spec.max_tokens * spec.top_k)
+        self.returned = rank.signal(f"{name}.returned", spec.max_tokens * spec.terms)
 
     @property
     def half(self) -> int:

@@ -10,16 +10,18 @@ from moecomm._transport.mailbox import Incoming, Mailbox, Outgoing, result_windo
 from moecomm._transport.relay import Crossing, Relays
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._transport.summing import sum_rows
+from moecomm._transport.wire import combine_wire, plain_wire
 
 
 class Hierarchical(Protocol):
     """Each hop is `Counter`'s: put, fence, add; wait, clear.
 
     A relay rounds its node's weighted sum to even and sends that one row back, so the result
-    depends on which experts share a node.
+    depends on which experts share a node. As on the device, `combine_quant` applies to that row alone.
     """
 
     sums_by_node = True
+    serves = ("combine_quant",)
     _traffic = RelayedTraffic
 
     def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
@@ -34,10 +36,11 @@ class Hierarchical(Protocol):
         self.forwarded: dict[int, Outgoing] = {}  # this round's, by source
 
         tokens = self.relays.most_served * spec.max_tokens
+        self.plain, self.wire = plain_wire(spec), combine_wire(spec)
         self.crossing = Crossing(rank, spec, name, self.relays)
         self.mailbox = Mailbox(rank, spec, name)
-        self.results = result_window(rank, spec, f"{name}.results", tokens * spec.top_k)
-        self.sums = result_window(rank, spec, f"{name}.sums", spec.max_tokens * self.nodes)
+        self.results = result_window(rank, self.plain, f"{name}.results", tokens * spec.top_k)
+        self.sums = result_window(rank, self.wire, f"{name}.sums", spec.max_tokens * self.nodes)
         self.crossed = rank.signal(f"{name}.crossed", 2)
         self.arrived = rank.signal(f"{name}.arrived", 2)
         self.returned = rank.signal(f"{name}.returned", tokens)
@@ -81,7 +84,7 @@ class Hierarchical(Protocol):
         tokens = slice(len(visited))
         self.summed.wait(tokens, "==", visited.sum(axis=1))
         self.summed.write(tokens, 0)
-        return sum_rows(self.sums, visited, shared=shared, rounding=self.spec.rounding)
+        return sum_rows(self.sums, self.wire, visited, shared=shared, rounding=self.spec.rounding)
 
     def _fan_out(self, source: int, outgoing: Outgoing) -> None:
         self.forwarded[source] = outgoing
@@ -97,8 +100,8 @@ class Hierarchical(Protocol):
         self.returned.wait(first + tokens, "==", active[tokens].sum(axis=1))
         self.returned.write(first + tokens, 0)
         first_row = first * self.spec.top_k
-        sums = sum_rows(self.results, active, weights=sent.weights, first_row=first_row)
-        self.sums.put(source, tokens * self.nodes + self.node, sums, take=tokens)
+        sums = sum_rows(self.results, self.plain, active, weights=sent.weights, first_row=first_row)
+        self.sums.put(source, tokens * self.nodes + self.node, self.wire.pack(sums), take=tokens)
         self.rank.fence()
         self.summed.add(source, tokens)
 

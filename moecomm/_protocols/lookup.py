@@ -2,9 +2,10 @@
 
 from collections.abc import Sequence
 
+from moecomm._errors import InputError
 from moecomm._io.targets import load_object, names_a_file
 from moecomm._protocols.allocations import allocated_bytes
-from moecomm._protocols.base import Protocol
+from moecomm._protocols.base import OPTIONAL_FIELDS, Protocol
 from moecomm._protocols.counter import Counter
 from moecomm._protocols.flags import Flags
 from moecomm._protocols.hierarchical import Hierarchical
@@ -29,6 +30,20 @@ def protocol_class(protocol: object) -> type[Protocol]:
     return found
 
 
+def protocol_for(spec: ExchangeSpec) -> type[Protocol]:
+    """The spec's protocol, which must serve every field that is set."""
+    protocol = protocol_class(spec.protocol)
+    for field, default in OPTIONAL_FIELDS.items():
+        if (value := getattr(spec, field)) != default and field not in protocol.serves:
+            able = " or ".join(name for name, each in PROTOCOLS.items() if field in each.serves)
+            declare = "" if protocol in PROTOCOLS.values() else ", or add it to the class's serves"
+            raise InputError(
+                f"{field} is {value!r}, but protocol {protocol_name(spec.protocol)!r} does not "
+                f"serve it: use {able}{declare}"
+            )
+    return protocol
+
+
 def protocol_name(protocol: str | type[Protocol]) -> str:
     """What results call it: the text that was given, a built-in name, or else the class's."""
     if isinstance(protocol, str):
@@ -48,6 +63,6 @@ def window_bytes_of(spec: ExchangeSpec, nodes: Sequence[int]) -> int:
 
 def _nearest_built_in(spec: ExchangeSpec) -> type[Protocol]:
     """It stands in for a user's own protocol, whose code should run on real ranks alone."""
-    protocol = protocol_class(spec.protocol)
+    protocol = protocol_for(spec)
     unrelated = Hierarchical if protocol.sums_by_node else Counter
     return next((each for each in PROTOCOLS.values() if issubclass(protocol, each)), unrelated)

@@ -6,7 +6,7 @@ from moecomm._arrays import Ints
 from moecomm._protocols.traffic import DirectTraffic, Hops, tally
 from moecomm._transport.mailbox import INDEX
 from moecomm._transport.relay import Relays, label_type
-from moecomm._transport.wire import combine_wire, dispatch_wire
+from moecomm._transport.wire import combine_wire, dispatch_wire, plain_wire
 
 
 class RelayedTraffic(DirectTraffic):
@@ -32,7 +32,6 @@ class RelayedTraffic(DirectTraffic):
         token_bytes = dispatch_wire(self.spec).code_bytes + label_type(self.spec).itemsize
         crossing, mail = tokens * token_bytes + INDEX.itemsize, self.mail(rows)
         at_home = np.equal.outer(self.nodes, self.nodes)
-        result_bytes = combine_wire(self.spec).row_bytes
         return Hops(
             rows,
             # A rank serves its own node while its tokens cross to the others.
@@ -41,8 +40,8 @@ class RelayedTraffic(DirectTraffic):
                 _from_relays(np.where(at_home, 0, mail), relays),
             ),
             combine=(
-                _from_relays(rows, relays).T * result_bytes,
-                _to_relays(tokens, relays).T * result_bytes,
+                _from_relays(rows, relays).T * plain_wire(self.spec).row_bytes,
+                _to_relays(tokens, relays).T * combine_wire(self.spec).row_bytes,
             ),
         )
 

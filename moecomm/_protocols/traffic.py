@@ -7,7 +7,7 @@ import numpy as np
 
 from moecomm._arrays import Ints, block_sizes
 from moecomm._transport.mailbox import INDEX
-from moecomm._transport.routing import NO_EXPERT, Slots
+from moecomm._transport.routing import NO_EXPERT, Slots, sent_ids
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._transport.wire import combine_wire, dispatch_wire
 
@@ -57,7 +57,8 @@ class DirectTraffic:
         return Hops(rows, (self.mail(rows),), (rows.T * combine_wire(self.spec).row_bytes,))
 
     def ends(self, expert_ids: Ints) -> tuple[Ints, Ints]:
-        """The rank of each token, [tokens, 1]; and of each pair's expert or -1, [tokens, top_k]."""
+        """The rank of each token, [tokens, 1]; and of each pair's expert or -1, [tokens, terms]."""
+        expert_ids = sent_ids(expert_ids, self.spec)
         senders = np.repeat(np.arange(self.size), block_sizes(len(expert_ids), self.size))[:, None]
         receivers = self.slots.place(expert_ids, senders) // self.slots.per_rank
         return senders, np.where(expert_ids != NO_EXPERT, receivers, -1)

@@ -89,7 +89,7 @@ def _largest_expert(experiment: Experiment) -> int:
 def _touched_bytes(experiment: Experiment, nodes: list[int], rounds: int) -> int:
     """Windows are sized for any routing, but only the pages that are written take memory."""
     spec, size = experiment.spec, experiment.ranks
-    pairs, hops = experiment.tokens * spec.top_k, traffic_of(spec, nodes).hops_a_phase
+    pairs, hops = experiment.tokens * spec.terms, traffic_of(spec, nodes).hops_a_phase
     dispatch = pairs * dispatch_wire(spec).row_bytes + 2 * size * size * mmap.PAGESIZE
     combine = pairs * combine_wire(spec).row_bytes
     return int(hops * (min(rounds, 2) * dispatch + combine))

@@ -20,7 +20,7 @@ def simulator_bytes(spec: ExchangeSpec, nodes: Sequence[int], rounds: int) -> in
     *place*) has a bit for every one of them. So memory grows as the ranks' fourth power.
     """
     size, traffic = len(nodes), traffic_of(spec, nodes)
-    pairs, slots = size * spec.max_tokens * spec.top_k, traffic.signals
+    pairs, slots = size * spec.max_tokens * spec.terms, traffic.signals
     # A count and a signal between any two ranks, three puts where rows go, and an update a row.
     operations = 2 * size * size + 3 * min(size * size, pairs) + pairs + slots
     operations *= min(rounds, _REMEMBERED_ROUNDS)

@@ -8,6 +8,7 @@ import numpy as np
 from moecomm._layer.experts import expert_format
 from moecomm._model.model import Model
 from moecomm._protocols.lookup import window_bytes_of
+from moecomm._transport.formats import FORMATS
 from moecomm._transport.routing import NO_EXPERT, Slots
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._transport.wire import Wire, combine_wire, dispatch_wire
@@ -63,11 +64,12 @@ def _expert_bytes(spec: ExchangeSpec, format: str, width: int) -> int:
     if not width:
         return 0
     even_width = width + width % 2  # the 4-bit formats have no odd rows
-    down_row = Wire(format, even_width, spec.dtype).row_bytes
-    return 2 * width * Wire(format, spec.hidden, spec.dtype).row_bytes + spec.hidden * down_row
+    down_row = Wire(FORMATS[format], even_width, spec.dtype).row_bytes
+    up_row = Wire(FORMATS[format], spec.hidden, spec.dtype).row_bytes
+    return 2 * width * up_row + spec.hidden * down_row
 
 
 def _working_bytes(spec: ExchangeSpec) -> int:
     """The tokens, and each row as received and as answered. Experts work on a few at a time."""
     row = dispatch_wire(spec).row_bytes + combine_wire(spec).row_bytes
-    return spec.max_tokens * (spec.hidden * _TOKEN_BYTES + spec.top_k * row)
+    return spec.max_tokens * (spec.hidden * _TOKEN_BYTES + spec.terms * row)

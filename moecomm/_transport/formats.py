@@ -117,7 +117,25 @@ FORMATS = {
     ),
 }
 
+# Combine's int8 is not dispatch's: it has a 16-bit scale for each 8 elements.
+COMBINE_FORMATS = {
+    "none": FORMATS["none"],
+    "int8": Format(
+        "block_quant",
+        "int8",
+        options={"block": 8},
+        bits=8,
+        block=8,
+        worst_error=(0.5 + 2**-5) / 127 + 2**-8,  # codes pass through float16; scales are rounded
+        gross_error=0.2,
+        least_magnitude=127 * 2**-14,  # below this, a float16 scale is subnormal
+    ),
+    "mxfp8": FORMATS["mxfp8"],
+    "mxfp8-e5m2": FORMATS["mxfp8-e5m2"],
+}
 
-def gross_error(wire: str, experts: str | None) -> float:
-    """That of the coarser format. `experts` is None if no expert runs."""
-    return max(FORMATS[name].gross_error for name in (wire, experts or wire))
+
+def gross_error(dispatch: str, experts: str | None, combine: str = "none") -> float:
+    """That of the coarsest format. `experts` is None if no expert runs."""
+    formats = FORMATS[dispatch], FORMATS[experts or dispatch], COMBINE_FORMATS[combine]
+    return max(format.gross_error for format in formats)

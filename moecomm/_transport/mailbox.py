@@ -8,8 +8,8 @@ import ranks
 from moecomm._arrays import Array, Bytes, Floats, Ints, joined_ranges, row_bytes, starts_of
 from moecomm._transport.routing import Route, Slots
 from moecomm._transport.spec import ExchangeSpec
-from moecomm._transport.summing import sum_rows
-from moecomm._transport.wire import dispatch_wire
+from moecomm._transport.summing import Copies, sum_rows
+from moecomm._transport.wire import Wire, combine_wire, dispatch_wire
 
 INDEX = np.dtype(np.int32)  # of counts and origins on the wire
 
@@ -22,8 +22,9 @@ class Outgoing:
         route: Where each (token, expert) pair goes.
         codes, scales: The bytes of the rows: one for each token, or for each pair if smoothed.
         rows: Which of those rows each of `route.pairs` sends.
-        expert_ids: [tokens, top_k]
-        weights: [tokens, top_k], or None if they will come with combine.
+        expert_ids: [tokens, terms], with -1 wherever no row is sent.
+        weights: [tokens, terms], or None if they will come with combine.
+        copies: What copy experts add, for `Results.sum`. None if the spec has no such experts.
     """
 
     route: Route
@@ -32,6 +33,7 @@ class Outgoing:
     rows: Ints
     expert_ids: Ints
     weights: Floats | None
+    copies: Copies | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +43,7 @@ class Incoming:
     Attributes:
         codes, scales: The bytes of each row.
         sources: The rank that each came from.
-        pairs: `token * top_k + k` of each, on that rank.
+        pairs: `token * terms + k` of each, on that rank.
         counts: Rows in each slot.
     """
 
@@ -113,29 +115,39 @@ class Mailbox:
         )
 
 
-def result_window(rank: ranks.Rank, spec: ExchangeSpec, name: str, rows: int) -> ranks.Window:
-    """A window for rows as combine sends them."""
-    return rank.window(name, (rows, spec.hidden), spec.dtype)
+def result_window(rank: ranks.Rank, wire: Wire, name: str, rows: int) -> ranks.Window:
+    """A window for rows as `wire.pack` makes them."""
+    blank = wire.pack(np.empty((0, wire.hidden), wire.dtype))
+    return rank.window(name, (rows, blank.shape[1]), blank.dtype)
 
 
 class Results:
-    """Combine's window, in which row `token * top_k + k` takes that pair's result.
+    """Combine's window, in which row `token * terms + k` takes that pair's result.
 
     Making one is collective. Like `Mailbox`, it orders nothing.
 
     Attributes:
-        window: That window, [max_tokens * top_k, hidden], for a protocol that fills it itself.
+        window: That window, for a protocol that fills it itself: [max_tokens * terms, hidden], or
+            rows of bytes with `combine_quant`.
     """
 
     def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
-        self.window = result_window(rank, spec, f"{name}.results", spec.max_tokens * spec.top_k)
-        self._rounding = spec.rounding
+        self._wire, self._rounding = combine_wire(spec), spec.rounding
+        rows = spec.max_tokens * spec.terms
+        self.window = result_window(rank, self._wire, f"{name}.results", rows)
 
     def put(self, y: Array, incoming: Incoming) -> None:
         """Issues each row of `y` to the rank that the same row of `incoming` came from."""
-        self.window.scatter(incoming.sources, incoming.pairs, y)
+        self.window.scatter(incoming.sources, incoming.pairs, self._wire.pack(y))
 
     def sum(self, outgoing: Outgoing, weights: Floats, shared: Array | None) -> Array:
         """Combine's result for this rank's tokens. Every active pair's row must have landed."""
-        active, rounding = outgoing.route.active, self._rounding
-        return sum_rows(self.window, active, weights=weights, shared=shared, rounding=rounding)
+        return sum_rows(
+            self.window,
+            self._wire,
+            outgoing.route.active,
+            weights=weights,
+            copies=outgoing.copies,
+            shared=shared,
+            rounding=self._rounding,
+        )

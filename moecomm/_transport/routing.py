@@ -7,7 +7,7 @@ import numpy as np
 
 from moecomm._arrays import Array, Ints, block_sizes, joined_ranges, starts_of
 from moecomm._errors import InputError
-from moecomm._transport.spec import ExchangeSpec
+from moecomm._transport.spec import ExchangeSpec, id_count
 
 NO_EXPERT = -1
 
@@ -17,8 +17,8 @@ class Route:
     """Where one rank's tokens go.
 
     Attributes:
-        active: [tokens, top_k], false where the id was -1.
-        pairs: `token * top_k + k` of each active pair, sorted by (rank, slot, token).
+        active: [tokens, terms], true where a row is sent. `terms` is the spec's.
+        pairs: `token * terms + k` of each active pair, sorted by (rank, slot, token).
         counts: [ranks, slots], how many of them go to each slot.
     """
 
@@ -44,21 +44,16 @@ class Slots:
     """
 
     def __init__(self, spec: ExchangeSpec, size: int) -> None:
-        if spec.placement is None:
-            held, listed = block_sizes(spec.num_experts, size), np.arange(spec.num_experts)
-        elif len(spec.placement) == size:
-            held = np.array([len(experts) for experts in spec.placement])
-            listed = np.array([expert for experts in spec.placement for expert in experts])
-        else:
-            raise InputError(
-                f"the placement is for {len(spec.placement)} ranks, but there are {size}: "
-                "give one list of experts for each rank"
-            )
+        held, listed = _routed_experts(spec, size)
+        if spec.shared_ranks:
+            copies = spec.shared_ranks // spec.shared_experts
+            shared = id_count(spec) + np.arange(spec.shared_ranks) // copies
+            held, listed = np.append(np.ones_like(shared), held), np.append(shared, listed)
         self.per_rank = int(held.max())
         places = joined_ranges(np.arange(size) * self.per_rank, held)
         self.experts = np.full((size, self.per_rank), NO_EXPERT, np.int64)
         self.experts.flat[places] = listed
-        self._copies = np.bincount(listed, minlength=spec.num_experts)
+        self._copies = np.bincount(listed, minlength=id_count(spec) + spec.shared_experts)
         self._first_copy = starts_of(self._copies)
         self._places = places[np.argsort(listed, kind="stable")]
 
@@ -75,6 +70,44 @@ class Slots:
         pairs = np.flatnonzero(active)[np.argsort(places, kind="stable")]
         counts = np.bincount(places, minlength=self.experts.size).reshape(self.experts.shape)
         return Route(active, pairs, counts)
+
+
+def sent_ids(expert_ids: Ints, spec: ExchangeSpec) -> Ints:
+    """From a token's choices to the experts that get a row of it, [tokens, terms]."""
+    ids = expert_ids
+    if spec.zero_experts or spec.copy_experts:
+        ids = np.where(ids < spec.num_experts, ids, NO_EXPERT)
+    if not spec.shared_experts:
+        return ids
+    is_active = (expert_ids != NO_EXPERT).any(axis=1, keepdims=True)
+    shared = id_count(spec) + np.arange(spec.shared_experts)
+    return np.hstack([ids, np.where(is_active, shared, NO_EXPERT)])
+
+
+def _routed_experts(spec: ExchangeSpec, size: int) -> tuple[Ints, Ints]:
+    """How many slots each rank has that holds no shared expert, and the experts in all of those."""
+    shared, placement = spec.shared_ranks, spec.placement
+    if shared >= size:
+        raise InputError(
+            f"shared_ranks is {shared}, but the routed experts need at least one of the {size} "
+            "ranks: use fewer shared ranks, or more ranks"
+        )
+    if placement is None:
+        return block_sizes(spec.num_experts, size - shared), np.arange(spec.num_experts)
+    if len(placement) == size:
+        if holder := next((f"rank {r}" for r in range(shared) if placement[r]), None):
+            raise InputError(
+                f"the placement puts routed experts on {holder}, but shared_ranks is {shared}: "
+                "give the shared ranks empty lists, or leave them out"
+            )
+        placement = placement[shared:]
+    if len(placement) != size - shared:
+        raise InputError(
+            f"the placement is for {len(placement)} ranks, but there are {size}: "
+            "give one list of experts for each rank"
+        )
+    held = np.array([len(experts) for experts in placement])
+    return held, np.array([expert for experts in placement for expert in experts])
 
 
 def first_bad_token(expert_ids: Array, num_experts: int) -> tuple[int, str] | None:

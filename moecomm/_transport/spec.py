@@ -10,7 +10,7 @@ import numpy as np
 
 from moecomm._errors import InputError, require_choice, require_count, shown
 from moecomm._io.targets import names_a_file, split_target
-from moecomm._transport.formats import FORMATS
+from moecomm._transport.formats import COMBINE_FORMATS, FORMATS
 from moecomm._transport.protocol_names import BUILT_IN_PROTOCOLS
 
 DTYPES: dict[str, np.dtype[Any]] = {
@@ -18,6 +18,8 @@ DTYPES: dict[str, np.dtype[Any]] = {
     "float16": np.dtype(np.float16),
 }
 ROUNDINGS = ("round", "rint")
+_LEAST = {"num_experts": 1, "hidden": 1, "top_k": 1, "max_tokens": 0}
+_LEAST |= dict.fromkeys(("shared_experts", "shared_ranks", "zero_experts", "copy_experts"), 0)
 _HALVES = ("send_dispatch", "receive_dispatch", "send_combine", "receive_combine")
 
 
@@ -31,12 +33,20 @@ class ExchangeSpec:
         top_k: Experts that a token may name.
         max_tokens: The most tokens that one rank dispatches at a time.
         dtype: bfloat16 or float16.
-        quant: Dispatch's wire format. Combine always sends `dtype`.
+        quant: Dispatch's wire format.
         protocol: "counter", "flags" or "hierarchical"; or a `Protocol`, or its "file.py:Name".
             Such a file is run when an `Exchange` first needs it, and again after an edit.
         rounding: How combine's sum becomes `dtype`: ties away from zero ("round") or to even.
         placement: `placement[r]` lists the expert in each of rank r's slots. An expert may have
             copies. Without it experts lie in contiguous blocks, the first ranks taking one more.
+            Shared ranks have empty lists, or are left out.
+        combine_quant: Combine's wire format: "none", "int8", "mxfp8" or "mxfp8-e5m2". Its rows are
+            dequantised to `dtype` before they are summed.
+        shared_experts, shared_ranks: The first `shared_ranks` ranks hold one shared expert each,
+            and the routed experts lie on the rest. Every token with an id other than -1 also goes
+            to each shared expert, whose results are added unweighted after the routed ones.
+        zero_experts, copy_experts: Ids from `num_experts` up, which are never sent: first those
+            that add nothing, and then those that add the weighted token itself.
     """
 
     num_experts: int
@@ -48,17 +58,24 @@ class ExchangeSpec:
     protocol: str | type[Any] = "counter"
     rounding: str = "round"
     placement: Sequence[Sequence[int]] | None = None
+    combine_quant: str = "none"
+    shared_experts: int = 0
+    shared_ranks: int = 0
+    zero_experts: int = 0
+    copy_experts: int = 0
 
     def __post_init__(self) -> None:
-        for name, least in (("num_experts", 1), ("hidden", 1), ("top_k", 1), ("max_tokens", 0)):
+        for name, least in _LEAST.items():
             object.__setattr__(self, name, require_count(name, getattr(self, name), least=least))
-        if self.top_k > self.num_experts:
+        if self.top_k > id_count(self):
             raise InputError(
                 f"top_k is {self.top_k}, but a token cannot name more than the "
-                f"{self.num_experts} experts: lower top_k"
+                f"{id_count(self)} experts: lower top_k"
             )
+        _require_shared_ranks(self.shared_ranks, self.shared_experts)
         object.__setattr__(self, "dtype", token_dtype(self.dtype))
         require_choice("quant", self.quant, FORMATS)
+        require_choice("combine_quant", self.combine_quant, COMBINE_FORMATS)
         require_choice("rounding", self.rounding, ROUNDINGS)
         require_protocol(self.protocol)
         if not FORMATS[self.quant].can_pack(self.hidden):
@@ -68,6 +85,34 @@ class ExchangeSpec:
             )
         if self.placement is not None:
             object.__setattr__(self, "placement", _placement(self.placement, self.num_experts))
+
+    @property
+    def terms(self) -> int:
+        """How many results a token can get: `top_k`, and one from each shared expert."""
+        return self.top_k + self.shared_experts
+
+
+def id_count(spec: ExchangeSpec) -> int:
+    """How many ids a token can choose from. Shared experts are numbered from here."""
+    return spec.num_experts + spec.zero_experts + spec.copy_experts
+
+
+def _require_shared_ranks(ranks: int, experts: int) -> None:
+    if ranks and not experts:
+        raise InputError(
+            f"shared_ranks is {ranks}, but shared_experts is 0, so those ranks would hold nothing: "
+            "give shared_experts too"
+        )
+    if experts and not ranks:
+        raise InputError(
+            f"shared_experts is {experts}, but shared_ranks is 0, so no rank holds them: give "
+            f"a multiple of {experts}, or compute them on each rank and pass shared= to combine"
+        )
+    if experts and ranks % experts:
+        raise InputError(
+            f"shared_ranks is {ranks}, but each of the {experts} shared_experts needs equally "
+            f"many ranks: use a multiple of {experts}"
+        )
 
 
 def require_protocol(protocol: object) -> None:

@@ -1,11 +1,13 @@
 """Combine's arithmetic: a weighted sum in float32, in order, rounded once."""
 
 from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
 
 import numpy as np
 
 import ranks
 from moecomm._arrays import Array, Floats
+from moecomm._transport.wire import Wire
 
 # Elements worked on at a time: few enough for the cache, and enough to repay NumPy's calls.
 _SUMS_AT_A_TIME = 1 << 17
@@ -13,11 +15,20 @@ _TERMS_AT_A_TIME = 1 << 18
 _BUFFER_ELEMENTS = 256  # NumPy copies rows shorter than its buffer through it, at twice the cost
 
 
+class Copies(NamedTuple):
+    """Terms that are the token itself: where `chosen`, [tokens, terms], is true, its row of `x`."""
+
+    chosen: Array
+    x: Array
+
+
 def sum_rows(
     window: ranks.Window,
+    wire: Wire,
     active: Array,
     *,
     weights: Floats | None = None,
+    copies: Copies | None = None,
     shared: Array | None = None,
     rounding: str = "rint",
     first_row: int = 0,
@@ -26,14 +37,17 @@ def sum_rows(
 
     Only the rows marked in `active`, [tokens, terms], are read. `shared` is added last.
     """
-    (tokens, terms), hidden = active.shape, window.shape[1]
-    out = np.empty((tokens, hidden), window.dtype)
-    factors = None if weights is None else np.where(active, weights, np.float32(0))[..., None]
+    (tokens, terms), hidden = active.shape, wire.hidden
+    out = np.empty((tokens, hidden), wire.dtype)
+    added = active if copies is None else active | copies.chosen
+    factors = None if weights is None else np.where(added, weights, np.float32(0))[..., None]
     with np.errstate(all="ignore"):
         np.setbufsize(_BUFFER_ELEMENTS)  # until the end of this block
         for block in _blocks(tokens, _SUMS_AT_A_TIME // hidden):
-            with _rows(window, first_row + block.start * terms, active[block]) as rows:
+            with _rows(window, wire, first_row + block.start * terms, active[block]) as rows:
                 rows = rows.reshape(-1, terms, hidden)
+                if copies is not None and (chosen := copies.chosen[block]).any():
+                    rows = np.where(chosen[..., None], copies.x[block, None], rows)
                 total = _add_up(rows, None if factors is None else factors[block])
             if shared is not None:
                 total += _widen(np.ascontiguousarray(shared[block]), np.empty_like(total))
@@ -46,12 +60,14 @@ def _blocks(count: int, most: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, count, step)]
 
 
-def _rows(window: ranks.Window, first_row: int, active: Array) -> AbstractContextManager[Array]:
+def _rows(
+    window: ranks.Window, wire: Wire, first_row: int, active: Array
+) -> AbstractContextManager[Array]:
     """Rows that nobody sent read as zeros."""
-    if active.all():
+    if active.all() and wire.format.quantizer is None:
         return window.borrow(slice(first_row, first_row + active.size))
-    rows, sent = np.zeros((active.size, window.shape[1]), window.dtype), np.flatnonzero(active)
-    rows[sent] = window.read(first_row + sent)
+    rows, sent = np.zeros((active.size, wire.hidden), wire.dtype), np.flatnonzero(active)
+    rows[sent] = wire.unpack(window.read(first_row + sent))
     return nullcontext(rows)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 
 import quant
 from moecomm._arrays import Array, Bytes, row_bytes
-from moecomm._transport.formats import FORMATS
+from moecomm._transport.formats import COMBINE_FORMATS, FORMATS, Format
 from moecomm._transport.spec import ExchangeSpec
 
 Rows = Array | quant.Quantized
@@ -16,11 +16,22 @@ Rows = Array | quant.Quantized
 
 def quantize(x: Array, name: str, **options: Any) -> Rows:
     """`x` in the format that `ExchangeSpec.quant` calls `name`. `options` go to its quantiser."""
-    format = FORMATS[name]
+    return _quantize(x, FORMATS[name], **options)
+
+
+def _quantize(x: Array, format: Format, **options: Any) -> Rows:
     if format.quantizer is None:
         return x
     quantizer: Callable[..., quant.Quantized] = getattr(quant, format.quantizer)
     return quantizer(x, format=format.element, **format.options, **options)
+
+
+def narrowed(rows: Rows, dtype: np.dtype[Any]) -> Array:
+    """What the rows stand for, in the tokens' 16-bit type."""
+    if not isinstance(rows, quant.Quantized):
+        return rows
+    with np.errstate(over="ignore"):
+        return rows.dequantize().astype(dtype)
 
 
 def take_rows(rows: Rows, index: slice | Array) -> Rows:
@@ -43,8 +54,9 @@ class Wire:
     A row's offset, or its own scale over those of its blocks, counts among its scales.
     """
 
-    def __init__(self, name: str, hidden: int, dtype: np.dtype[Any]) -> None:
-        self.blank = quantize(np.empty((0, hidden), dtype), name)
+    def __init__(self, format: Format, hidden: int, dtype: np.dtype[Any]) -> None:
+        self.format, self.hidden, self.dtype = format, hidden, dtype
+        self.blank = _quantize(np.empty((0, hidden), dtype), format)
         self.code_bytes, self.scale_bytes = (part.shape[1] for part in self.encode(self.blank))
         self.row_bytes: int = self.code_bytes + self.scale_bytes
 
@@ -71,14 +83,28 @@ class Wire:
             parts[name], scales = _typed_like(part, scales[:, :width].copy()), scales[:, width:]
         return dataclasses.replace(blank, shape=(len(codes), blank.shape[1]), **parts)
 
+    def pack(self, rows: Array) -> Array:
+        """16-bit rows as a result window holds them: unchanged, or as their codes and scales."""
+        if self.format.quantizer is None:
+            return rows
+        return np.concatenate(self.encode(_quantize(rows, self.format)), axis=1)
+
+    def unpack(self, packed: Array) -> Array:
+        if self.format.quantizer is None:
+            return packed
+        return narrowed(self.decode(*np.hsplit(packed, [self.code_bytes])), self.dtype)
+
 
 def dispatch_wire(spec: ExchangeSpec) -> Wire:
-    return Wire(spec.quant, spec.hidden, spec.dtype)
+    return Wire(FORMATS[spec.quant], spec.hidden, spec.dtype)
 
 
 def combine_wire(spec: ExchangeSpec) -> Wire:
-    """Results go back in the tokens' own 16-bit type."""
-    return Wire("none", spec.hidden, spec.dtype)
+    return Wire(COMBINE_FORMATS[spec.combine_quant], spec.hidden, spec.dtype)
+
+
+def plain_wire(spec: ExchangeSpec) -> Wire:
+    return Wire(FORMATS["none"], spec.hidden, spec.dtype)
 
 
 def _layout(rows: quant.Quantized) -> tuple[object, ...]:
