@@ -17,7 +17,7 @@ class Hierarchical(Protocol):
     """Each hop is `Counter`'s: put, fence, add; wait, clear.
 
     A relay rounds its node's weighted sum to even and sends that one row back, so the result
-    depends on which experts share a node. As on the device, `combine_quant` applies to that row alone.
+    depends on which experts share a node. As on the device, only that row gets `combine_quant`.
     """
 
     sums_by_node = True

@@ -202,7 +202,8 @@ def test_equals_plain_loops_on_mpi(seed, protocol):
 def test_shared_ranks_are_proved(protocol):
     every = {"shared_experts": 1, "shared_ranks": 1, "copy_experts": 1, "combine_quant": "int8"}
     case = random_case(1, protocol=protocol, **every)
-    assert ranks.check(exchange_rounds, len(case[2][0]), args=case, exhaustive=True).proved
+    report = ranks.check(exchange_rounds, len(case[2][0]), args=case, exhaustive=True)
+    assert report.ok and report.exhaustive
 
 
 def small_spec(**fields):
