@@ -16,6 +16,16 @@ def block_sizes(total: int, parts: int) -> Ints:
     return np.array(total // parts + (np.arange(parts) < total % parts), np.int64)
 
 
+def rounded_up(size: int, multiple: int) -> int:
+    return -(-size // multiple) * multiple
+
+
+def distinct(values: Ints) -> Ints:
+    """Each row's values in order, with -1 in place of repeats."""
+    ordered = np.sort(values, axis=1)
+    return np.where(np.diff(ordered, axis=1, prepend=-1) != 0, ordered, -1)
+
+
 def starts_of(sizes: Ints) -> Ints:
     """Where each of consecutive blocks begins, along the last axis."""
     return np.asarray(np.cumsum(sizes, axis=-1) - sizes, np.int64)

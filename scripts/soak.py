@@ -69,7 +69,7 @@ def main():
     launcher, flat = ranks.launcher(), True
     size = ranks.job_size() or 4
     for per_node in [None] if launcher else [None, 2]:
-        for protocol in ("counter", "flags", "hierarchical"):
+        for protocol in ("counter", "flags", "hierarchical", "payload", "dedup"):
             args, start = (protocol, options.rounds, options.seed), time.monotonic()
             results = ranks.run(soak, size, args=args, backend="mpi", ranks_per_node=per_node)
             nodes, growth = max(results)

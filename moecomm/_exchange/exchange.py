@@ -14,7 +14,7 @@ from moecomm._arrays import Array, Floats, Ints
 from moecomm._errors import InputError
 from moecomm._exchange.agreement import require_same_spec
 from moecomm._exchange.pending import Pending
-from moecomm._protocols.lookup import PROTOCOLS, protocol_for
+from moecomm._protocols.lookup import PROTOCOLS, protocol_for, protocol_name
 from moecomm._transport.formats import FORMATS
 from moecomm._transport.mailbox import Incoming, Outgoing
 from moecomm._transport.routing import Route, Slots, first_bad_token, sent_ids
@@ -250,13 +250,7 @@ class Exchange:
                 f"x is already quantised, as {x.format} {x.shape}, so it must be in the format "
                 f"{self.spec.quant!r} and cannot be smoothed: pass the 16-bit tokens instead"
             )
-        if self._protocol.sums_by_node and (weights is None or smooth is not None):
-            needs = "needs weights: pass them to dispatch, not to combine"
-            rule = needs if weights is None else "cannot smooth by expert: leave smooth out"
-            raise self._error(
-                f"protocol {self.spec.protocol!r} sends a token to a node once and sums there, so "
-                f"it {rule}"
-            )
+        self._require_summable(weights, smooth)
         tokens = x.shape[0]
         if tokens > self.spec.max_tokens:
             raise self._error(
@@ -277,6 +271,19 @@ class Exchange:
         return Outgoing(
             route, *self._wire.encode(encoded), rows, ids, factors, self._copies(x, chosen)
         )
+
+    def _require_summable(self, weights: ArrayLike | None, smooth: Floats | None) -> None:
+        """A protocol that sums away from the source has one row of a token for several experts."""
+        protocol = self._protocol
+        if (protocol.sums_by_node or protocol.sums_by_rank) and (
+            weights is None or smooth is not None
+        ):
+            needs = "needs weights: pass them to dispatch, not to combine"
+            rule = needs if weights is None else "cannot smooth by expert: leave smooth out"
+            raise self._error(
+                f"protocol {protocol_name(self.spec.protocol)!r} sends a token to a "
+                f"{'rank' if protocol.sums_by_rank else 'node'} once and sums there, so it {rule}"
+            )
 
     def _copies(self, x: Rows, expert_ids: Ints) -> Copies | None:
         spec = self.spec

@@ -9,7 +9,8 @@ from moecomm._exchange.exchange import Exchange
 from moecomm._protocols.base import Protocol
 from moecomm._transport.spec import ExchangeSpec
 
-_TOKENS, _TOP_K, _HIDDEN = 2, 2, 2
+_TOKENS, _TOP_K = 2, 2
+_HIDDEN = 256  # with its flags and origin, a row is longer than a block of 512 bytes
 _EXPERTS_PER_RANK = 2
 
 

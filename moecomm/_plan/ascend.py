@@ -1,10 +1,12 @@
 """What CANN's dispatch_v2 and combine_v2 ask of an Ascend A3."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
+from moecomm._arrays import rounded_up
 from moecomm._protocols.lookup import protocol_name
 from moecomm._transport.routing import NO_EXPERT, Slots
 from moecomm._transport.spec import ExchangeSpec
@@ -28,6 +30,12 @@ class _Accepted:
 _ACCEPTED = {
     "fullmesh_v1": _Accepted(
         ranks=range(2, 768 + 1), tokens=range(1, 512 + 1), slots=range(1, 1024 + 1)
+    ),
+    "fullmesh_v2": _Accepted(
+        ranks=range(2, 768 + 1),
+        tokens=range(1, 256 + 1),
+        slots=range(1, 1024 + 1),
+        top_k=range(1, 12 + 1),
     ),
     "hierarchy": _Accepted(
         ranks=range(16, 256 + 1, 16), tokens=range(1, 256 + 1), slots=range(1, 512 + 1)
@@ -65,8 +73,10 @@ def device_window(spec: ExchangeSpec, ranks: int, algorithm: str) -> DeviceWindo
         label = 32 * (3 * (spec.top_k + 7) // 8) + 64
         size = slots.experts.size * tokens * (row + label) + 404 * _MIB
     else:
-        dispatch = slots.experts.size * tokens * _up(_up(row, 32) + 64, 512)
-        combine = spec.terms * tokens * _up(row, 512)
+        # Of each block of 512 bytes, fullmesh_v2 keeps 32 for a flag.
+        record, usable = rounded_up(row, 32) + 64, 480 if algorithm == "fullmesh_v2" else 512
+        dispatch = slots.experts.size * tokens * math.ceil(record / usable) * 512
+        combine = spec.terms * tokens * rounded_up(row, 512)
         size = 2 * (dispatch + combine)
     rules = _broken_rules(_ACCEPTED[algorithm], spec, slots)
     limits = tuple(f"Ascend's {algorithm} operators take {rule}" for rule in rules)
@@ -103,7 +113,3 @@ def _broken_rules(accepted: _Accepted, spec: ExchangeSpec, slots: Slots) -> Iter
             f"equally many experts on each rank, but {routed.size - empty:,} experts do "
             f"not divide over {len(routed):,} ranks: add --spare {empty}"
         )
-
-
-def _up(size: int, multiple: int) -> int:
-    return -(-size // multiple) * multiple

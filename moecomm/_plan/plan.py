@@ -12,6 +12,7 @@ from moecomm._plan.ascend import A3_FORMATS, device_window
 from moecomm._plan.timing import Link, busiest_link
 from moecomm._plan.topology import Topology
 from moecomm._protocols.lookup import PROTOCOLS, protocol_name, traffic_of
+from moecomm._protocols.traffic import DirectTraffic
 from moecomm._scenario.figures import Result, Traffic, expert_load, load
 from moecomm._scenario.host_memory import host_bytes
 from moecomm._scenario.scenario import Scenario
@@ -115,7 +116,7 @@ def make_plan(scenario: Scenario, topology: Topology) -> Plan:
         host_bytes_exchange_only=host_bytes(model, spec, nodes, exchange_only=True).total,
         host_window_bytes=host.windows,
         warnings=list(window.warnings),
-        notes=[*workload.notes, *_own_notes(scenario, topology), *window.limits],
+        notes=[*workload.notes, *_own_notes(scenario, topology, traffic), *window.limits],
         dispatch_row_bytes=dispatch_wire(spec).row_bytes,
         dispatch=_timed(hops.dispatch, topology.dispatch_fixed_us, nodes, topology),
         combine=_timed(hops.combine, topology.combine_fixed_us, nodes, topology),
@@ -138,7 +139,7 @@ def _timed(
     )
 
 
-def _own_notes(scenario: Scenario, topology: Topology) -> Iterator[str]:
+def _own_notes(scenario: Scenario, topology: Topology, traffic: DirectTraffic) -> Iterator[str]:
     model, workload, ranks = scenario.model, scenario.workload, scenario.ranks
     if model.unsupported and workload.expert_ids is None:
         yield f"the router's weights are seeded, since {model.unsupported}"
@@ -146,6 +147,11 @@ def _own_notes(scenario: Scenario, topology: Topology) -> Iterator[str]:
         yield (
             f"the A3's operators cannot send {scenario.quant}, only 16-bit or int8 rows (FP8 and "
             "MX need an A5), so these figures are for a kernel of your own"
+        )
+    if not traffic.ascend_does_it:
+        yield (
+            f"no algorithm of Ascend's dispatch_v2 does what {protocol_name(scenario.protocol)} "
+            f"does, so the window and its limits are those of {traffic.ascend_algorithm}"
         )
     if workload.placement is None and (idle := ranks - model.num_experts) > 0:
         yield f"only {model.num_experts} of {ranks} ranks hold an expert: --spare {idle} fills them"

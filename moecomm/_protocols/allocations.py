@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import cast
 
 import numpy as np
-from numpy.typing import DTypeLike
+from numpy.typing import ArrayLike, DTypeLike
 
 import ranks
 from moecomm._protocols.base import Protocol
@@ -24,7 +24,15 @@ class _CountingRank:
         self.id, self.size, self.nodes = 0, len(nodes), tuple(nodes)
         self.bytes = 0
 
-    def window(self, name: str, shape: int | Sequence[int], dtype: DTypeLike) -> None:
+    def window(
+        self,
+        name: str,
+        shape: int | Sequence[int],
+        dtype: DTypeLike,
+        *,
+        fill: ArrayLike | None = None,
+        atomic_bytes: int | None = None,
+    ) -> None:
         extents = shape if isinstance(shape, Sequence) else (shape,)
         self.bytes += math.prod(map(int, extents)) * np.dtype(dtype).itemsize
 

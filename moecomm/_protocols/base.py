@@ -26,12 +26,14 @@ class Protocol(ABC):
         round: How many rounds this rank has completed. `Exchange` counts them.
         sums_by_node: Set it if each node's part of a sum is rounded (to even) on its own. Weights
             must then come with dispatch, and smoothing is refused, since a token travels once.
+        sums_by_rank: The same, for each rank's part.
         serves: Which of the spec's "combine_quant", "shared_ranks" and "copy_experts" it can serve.
             The others are refused. One that leaves the rows to `Mailbox`, `Results.put` and
             `Results.sum`, and counts by `spec.terms` in place of `top_k`, can serve all three.
     """
 
     sums_by_node: ClassVar[bool] = False
+    sums_by_rank: ClassVar[bool] = False
     serves: ClassVar[tuple[str, ...]] = ()
     _traffic: ClassVar[type[DirectTraffic]] = DirectTraffic  # for plan and the memory guard
 

@@ -5,15 +5,9 @@ import numpy as np
 import ranks
 from moecomm._arrays import Array, Floats
 from moecomm._protocols.base import OPTIONAL_FIELDS, Protocol
-from moecomm._protocols.traffic import DirectTraffic
+from moecomm._protocols.traffic import FlagTraffic
 from moecomm._transport.mailbox import Incoming, Mailbox, Outgoing, Results
 from moecomm._transport.spec import ExchangeSpec
-
-
-class _FlagTraffic(DirectTraffic):
-    @property
-    def signals(self) -> int:
-        return self.channels + self.size * self.spec.max_tokens * self.spec.terms
 
 
 class Flags(Protocol):
@@ -24,7 +18,7 @@ class Flags(Protocol):
     """
 
     serves = tuple(OPTIONAL_FIELDS)
-    _traffic = _FlagTraffic
+    _traffic = FlagTraffic
 
     def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
         super().__init__(rank, spec, name)

@@ -7,14 +7,16 @@ from moecomm._io.targets import load_object, names_a_file
 from moecomm._protocols.allocations import allocated_bytes
 from moecomm._protocols.base import OPTIONAL_FIELDS, Protocol
 from moecomm._protocols.counter import Counter
+from moecomm._protocols.dedup import Dedup
 from moecomm._protocols.flags import Flags
 from moecomm._protocols.hierarchical import Hierarchical
+from moecomm._protocols.payload import Payload
 from moecomm._protocols.traffic import DirectTraffic
 from moecomm._transport.protocol_names import BUILT_IN_PROTOCOLS
 from moecomm._transport.spec import ExchangeSpec, require_protocol_class, unknown_protocol
 
 PROTOCOLS: dict[str, type[Protocol]] = dict(
-    zip(BUILT_IN_PROTOCOLS, (Counter, Flags, Hierarchical), strict=True)
+    zip(BUILT_IN_PROTOCOLS, (Counter, Flags, Hierarchical, Payload, Dedup), strict=True)
 )
 
 
@@ -35,11 +37,11 @@ def protocol_for(spec: ExchangeSpec) -> type[Protocol]:
     protocol = protocol_class(spec.protocol)
     for field, default in OPTIONAL_FIELDS.items():
         if (value := getattr(spec, field)) != default and field not in protocol.serves:
-            able = " or ".join(name for name, each in PROTOCOLS.items() if field in each.serves)
+            able = ", ".join(name for name, each in PROTOCOLS.items() if field in each.serves)
             declare = "" if protocol in PROTOCOLS.values() else ", or add it to the class's serves"
             raise InputError(
                 f"{field} is {value!r}, but protocol {protocol_name(spec.protocol)!r} does not "
-                f"serve it: use {able}{declare}"
+                f"serve it: use one of {able}{declare}"
             )
     return protocol
 
@@ -64,5 +66,6 @@ def window_bytes_of(spec: ExchangeSpec, nodes: Sequence[int]) -> int:
 def _nearest_built_in(spec: ExchangeSpec) -> type[Protocol]:
     """It stands in for a user's own protocol, whose code should run on real ranks alone."""
     protocol = protocol_for(spec)
-    unrelated = Hierarchical if protocol.sums_by_node else Counter
+    flat = Dedup if protocol.sums_by_rank else Counter
+    unrelated = Hierarchical if protocol.sums_by_node else flat
     return next((each for each in PROTOCOLS.values() if issubclass(protocol, each)), unrelated)

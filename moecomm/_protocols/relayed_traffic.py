@@ -2,11 +2,10 @@
 
 import numpy as np
 
-from moecomm._arrays import Ints
-from moecomm._protocols.traffic import DirectTraffic, Hops, tally
-from moecomm._transport.mailbox import INDEX
-from moecomm._transport.relay import Relays, label_type
-from moecomm._transport.wire import combine_wire, dispatch_wire, plain_wire
+from moecomm._arrays import Ints, distinct
+from moecomm._protocols.traffic import DirectTraffic, Hops, labelled, tally
+from moecomm._transport.relay import Relays
+from moecomm._transport.wire import combine_wire, plain_wire
 
 
 class RelayedTraffic(DirectTraffic):
@@ -27,10 +26,9 @@ class RelayedTraffic(DirectTraffic):
     def hops(self, expert_ids: Ints) -> Hops:
         relays, (senders, receivers) = Relays(self.nodes), self.ends(expert_ids)
         rows = tally(senders, receivers, (self.size, self.size))
-        visited = _distinct(np.where(receivers >= 0, relays.node_of[receivers], -1))
+        visited = distinct(np.where(receivers >= 0, relays.node_of[receivers], -1))
         tokens = tally(senders, visited, relays.of.shape)
-        token_bytes = dispatch_wire(self.spec).code_bytes + label_type(self.spec).itemsize
-        crossing, mail = tokens * token_bytes + INDEX.itemsize, self.mail(rows)
+        crossing, mail = labelled(tokens, self.spec), self.mail(rows)
         at_home = np.equal.outer(self.nodes, self.nodes)
         return Hops(
             rows,
@@ -44,12 +42,6 @@ class RelayedTraffic(DirectTraffic):
                 _to_relays(tokens, relays).T * combine_wire(self.spec).row_bytes,
             ),
         )
-
-
-def _distinct(values: Ints) -> Ints:
-    """Each row's values, with -1 in place of repeats."""
-    ordered = np.sort(values, axis=1)
-    return np.where(np.diff(ordered, axis=1, prepend=-1) != 0, ordered, -1)
 
 
 def _to_relays(by_node: Ints, relays: Relays) -> Ints:

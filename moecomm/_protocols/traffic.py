@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from moecomm._arrays import Ints, block_sizes
+from moecomm._arrays import Ints, block_sizes, distinct
+from moecomm._transport.blocks import BLOCK_BYTES, CELL_BYTES, blocks_a_row
+from moecomm._transport.labels import label_type
 from moecomm._transport.mailbox import INDEX
-from moecomm._transport.routing import NO_EXPERT, Slots, sent_ids
+from moecomm._transport.routing import Slots, sent_ids
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._transport.wire import combine_wire, dispatch_wire
 
@@ -31,10 +33,12 @@ class DirectTraffic:
     Attributes:
         hops_a_phase: How many ranks a row reaches, one after the other.
         ascend_algorithm: The `comm_alg` with which Ascend's operators do the same.
+        ascend_does_it: False if none does, and that algorithm is only the nearest.
     """
 
     hops_a_phase = 1
     ascend_algorithm = "fullmesh_v1"
+    ascend_does_it = True
 
     def __init__(self, spec: ExchangeSpec, nodes: Sequence[int]) -> None:
         """`nodes[r]` is rank r's node."""
@@ -60,13 +64,54 @@ class DirectTraffic:
         """The rank of each token, [tokens, 1]; and of each pair's expert or -1, [tokens, terms]."""
         expert_ids = sent_ids(expert_ids, self.spec)
         senders = np.repeat(np.arange(self.size), block_sizes(len(expert_ids), self.size))[:, None]
-        receivers = self.slots.place(expert_ids, senders) // self.slots.per_rank
-        return senders, np.where(expert_ids != NO_EXPERT, receivers, -1)
+        return senders, self.slots.ranks_of(expert_ids, senders)
 
     def mail(self, rows: Ints) -> Ints:
         """Each row has its origin, and every peer gets a count for each slot, rows or none."""
         row_bytes = dispatch_wire(self.spec).row_bytes + INDEX.itemsize
         return rows * row_bytes + self.slots.per_rank * INDEX.itemsize
+
+
+class FlagTraffic(DirectTraffic):
+    """The same rows, with a signal slot for each source and for each result."""
+
+    @property
+    def signals(self) -> int:
+        return self.channels + self.size * self.spec.max_tokens * self.spec.terms
+
+
+class BlockTraffic(DirectTraffic):
+    """Rows travel in whole blocks and counts in cells, with their flags inside them."""
+
+    ascend_algorithm = "fullmesh_v2"
+
+    @property
+    def signals(self) -> int:
+        return self.size * self.spec.max_tokens * self.spec.terms
+
+    def mail(self, rows: Ints) -> Ints:
+        return rows * blocks_a_row(self.spec) * BLOCK_BYTES + self.slots.per_rank * CELL_BYTES
+
+
+class TokenTraffic(DirectTraffic):
+    """A token goes to a rank once, with its label, and one row comes back."""
+
+    ascend_does_it = False
+
+    def hops(self, expert_ids: Ints) -> Hops:
+        (senders, receivers), shape = self.ends(expert_ids), (self.size, self.size)
+        tokens = tally(senders, distinct(receivers), shape)
+        return Hops(
+            tally(senders, receivers, shape),
+            dispatch=(labelled(tokens, self.spec),),
+            combine=(tokens.T * combine_wire(self.spec).row_bytes,),
+        )
+
+
+def labelled(tokens: Ints, spec: ExchangeSpec) -> Ints:
+    """The bytes of so many tokens with their labels, and of their count."""
+    token_bytes: int = dispatch_wire(spec).code_bytes + label_type(spec).itemsize
+    return tokens * token_bytes + INDEX.itemsize
 
 
 def tally(senders: Ints, targets: Ints, shape: tuple[int, ...]) -> Ints:

@@ -76,6 +76,10 @@ class Experiment:
         return protocol_class(self.spec.protocol).sums_by_node
 
     @property
+    def sums_by_rank(self) -> bool:
+        return protocol_class(self.spec.protocol).sums_by_rank
+
+    @property
     def gross_above(self) -> float:
         return gross_error(self.spec.quant, None if self.exchange_only else self.expert_quant)
 

@@ -54,6 +54,7 @@ class _Verifier:
         self._experiment, self._results, self._advance = experiment, results, advance
         self._passes = cycle(range(1 + len(experiment.probes)))
         spec = experiment.spec
+        by_node = self._nodes_of if experiment.sums_by_node else None
         # Worked out afresh, and not by the exchange's own code.
         self._placement = spec.placement or [
             block.tolist() for block in np.array_split(np.arange(spec.num_experts), len(results))
@@ -67,7 +68,7 @@ class _Verifier:
             rounding=spec.rounding,
             norm=experiment.norm,
             gains=stand_in_gain if experiment.exchange_only else None,
-            nodes_of=self._nodes_of if experiment.sums_by_node else None,
+            parts_of=self._ranks_of if experiment.sums_by_rank else by_node,
         )
 
     def first_round(self) -> Verdict:
@@ -202,8 +203,11 @@ class _Verifier:
             found[tokens, ks] = np.array(places)[senders[tokens] % len(places)]
         return found
 
+    def _ranks_of(self, ids: Ints) -> Ints:
+        return self._destinations(ids)[..., 0]
+
     def _nodes_of(self, ids: Ints) -> Ints:
-        return np.array(self._results[0].nodes)[self._destinations(ids)[..., 0]]
+        return np.array(self._results[0].nodes)[self._ranks_of(ids)]
 
     def _counts(self, ids: Ints) -> list[Ints]:
         """For each rank, the rows that reach each of its slots."""

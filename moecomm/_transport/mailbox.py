@@ -65,6 +65,13 @@ def region_rows(spec: ExchangeSpec, slots: Slots) -> int:
     return spec.max_tokens * min(spec.top_k, slots.per_rank)
 
 
+def filled_rows(counts: Ints, half: int, capacity: int) -> Ints:
+    """The rows of a half that `counts`, [sources, slots], makes valid, by (slot, source)."""
+    regions = half * len(counts) + np.arange(len(counts))
+    starts = regions[:, None] * capacity + starts_of(counts)
+    return joined_ranges(starts.T.ravel(), counts.T.ravel())
+
+
 class Mailbox:
     """Dispatch's windows: two halves of a region for each source, with its rows and counts.
 
@@ -101,10 +108,8 @@ class Mailbox:
     def collect(self, half: int) -> Incoming:
         """Copies out the valid rows of a half. Every source's counts must have landed."""
         size = self._rank.size
-        regions = half * size + np.arange(size)
         counts = self._counts.read(slice(half * size, (half + 1) * size)).astype(np.int64)
-        starts = regions[:, None] * self._capacity + starts_of(counts)
-        rows = joined_ranges(starts.T.ravel(), counts.T.ravel())
+        rows = filled_rows(counts, half, self._capacity)
         tags = self._tags.read(rows)
         return Incoming(
             codes=self._codes.read(rows),

@@ -3,4 +3,4 @@
 This module imports nothing heavy, since `--help` lists them.
 """
 
-BUILT_IN_PROTOCOLS = ("counter", "flags", "hierarchical")
+BUILT_IN_PROTOCOLS = ("counter", "flags", "hierarchical", "payload", "dedup")

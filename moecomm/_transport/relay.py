@@ -7,6 +7,7 @@ import numpy as np
 
 import ranks
 from moecomm._arrays import Array, Ints, row_bytes
+from moecomm._transport.labels import label_type, labels_of
 from moecomm._transport.mailbox import INDEX, Outgoing
 from moecomm._transport.routing import NO_EXPERT, Slots
 from moecomm._transport.spec import ExchangeSpec
@@ -40,19 +41,6 @@ class Relays:
         return list(np.flatnonzero(self.of[:, self.node_of[relay]] == relay).tolist())
 
 
-def label_type(spec: ExchangeSpec) -> np.dtype[np.void]:
-    """What travels beside a token that crosses to a relay."""
-    scale_bytes = dispatch_wire(spec).scale_bytes
-    return np.dtype(
-        [
-            ("token", INDEX),
-            ("experts", INDEX, (spec.top_k,)),
-            ("weights", np.float32, (spec.top_k,)),
-            ("scales", np.uint8, (scale_bytes,)),
-        ]
-    )
-
-
 class Crossing:
     """Two halves of a region for each rank that a relay serves. They order nothing."""
 
@@ -70,10 +58,8 @@ class Crossing:
 
     def destinations(self, outgoing: Outgoing) -> Ints:
         """[tokens, top_k]: the node that each of this rank's pairs goes to, or -1."""
-        nodes, active = np.full(outgoing.expert_ids.shape, -1), outgoing.route.active
-        places = self._slots.place(outgoing.expert_ids[active], self._rank.id)
-        nodes[active] = self._relays.node_of[places // self._slots.per_rank]
-        return nodes
+        owners = self._slots.ranks_of(outgoing.expert_ids, self._rank.id)
+        return np.where(owners >= 0, self._relays.node_of[owners], -1)
 
     def only(self, outgoing: Outgoing, chosen: Array) -> Outgoing:
         """This rank's own tokens, with only the `chosen` pairs."""
@@ -84,15 +70,11 @@ class Crossing:
 
     def put(self, node: int, half: int, outgoing: Outgoing, chosen: Array) -> None:
         """Issues each token with a `chosen` pair once, and their count even if there are none."""
-        assert outgoing.weights is not None
         relay = self._relays.of[self._rank.id, node]
         region = self._region(half, self._rank.id, node)
         tokens = np.flatnonzero(chosen.any(axis=1))
-        labels = np.empty(len(tokens), self._label)
-        labels["token"] = tokens
-        labels["experts"] = np.where(chosen, outgoing.expert_ids, NO_EXPERT)[tokens]
-        labels["weights"] = outgoing.weights[tokens]
-        labels["scales"] = outgoing.scales[tokens]
+        labels = labels_of(outgoing, self._label)[tokens]
+        labels["experts"][~chosen[tokens]] = NO_EXPERT
         first = region * self._spec.max_tokens
         self._codes.put(relay, slice(first, first + len(tokens)), outgoing.codes, take=tokens)
         self._labels.put(relay, slice(first, first + len(tokens)), row_bytes(labels))

@@ -64,6 +64,11 @@ class Slots:
         """`rank * per_rank + slot` of the copy of each expert that a sender picks."""
         return self._places[self._first_copy[experts] + sender % self._copies[experts]]
 
+    def ranks_of(self, expert_ids: Ints, sender: int | Ints) -> Ints:
+        """The rank that each of a sender's pairs goes to, or -1 where it names no expert."""
+        ranks = self.place(np.maximum(expert_ids, 0), sender) // self.per_rank
+        return np.where(expert_ids != NO_EXPERT, ranks, -1)
+
     def route(self, expert_ids: Ints, sender: int) -> Route:
         active = expert_ids != NO_EXPERT
         places = self.place(expert_ids[active], sender)

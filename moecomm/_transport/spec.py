@@ -34,8 +34,9 @@ class ExchangeSpec:
         max_tokens: The most tokens that one rank dispatches at a time.
         dtype: bfloat16 or float16.
         quant: Dispatch's wire format.
-        protocol: "counter", "flags" or "hierarchical"; or a `Protocol`, or its "file.py:Name".
-            Such a file is run when an `Exchange` first needs it, and again after an edit.
+        protocol: "counter", "flags", "hierarchical", "payload" or "dedup"; or a `Protocol`, or its
+            "file.py:Name". Such a file is run when an `Exchange` first needs it, and again after
+            an edit.
         rounding: How combine's sum becomes `dtype`: ties away from zero ("round") or to even.
         placement: `placement[r]` lists the expert in each of rank r's slots. An expert may have
             copies. Without it experts lie in contiguous blocks, the first ranks taking one more.

@@ -27,7 +27,7 @@ class Settings:
     Attributes:
         quant, expert_quant: The formats of the dispatched rows, and of the experts.
         gains: For the exchange alone, what an expert multiplies its rows by. None for real experts.
-        nodes_of: Gives the node that each pair goes to, [tokens, top_k], if sums are made by node.
+        parts_of: If sums are made by node or by rank, gives that of each pair, [tokens, top_k].
     """
 
     model: Model
@@ -38,7 +38,7 @@ class Settings:
     rounding: str
     norm: bool
     gains: Callable[[int], Floats] | None
-    nodes_of: Callable[[Ints], Ints] | None
+    parts_of: Callable[[Ints], Ints] | None
 
 
 @dataclass(frozen=True, eq=False)
@@ -173,15 +173,15 @@ def _experts_and_sum(
 
 def _combine(settings: Settings, results: Array, routing: Routing, shared: Array | None) -> Array:
     output = np.empty((len(results), settings.model.hidden), settings.dtype)
-    nodes = settings.nodes_of(routing.ids) if settings.nodes_of else None
+    homes = settings.parts_of(routing.ids) if settings.parts_of else None
     for part in blocks(len(output)):
         terms, factors, active = results[part], routing.factors[part], routing.ids[part] >= 0
-        if nodes is None:
+        if homes is None:
             total = _weighted_sum(terms, factors, active)
         else:
             total = np.zeros(output[part].shape, np.float32)
-            for node in np.unique(nodes[part][active]):
-                partial = _weighted_sum(terms, factors, active & (nodes[part] == node))
+            for home in np.unique(homes[part][active]):
+                partial = _weighted_sum(terms, factors, active & (homes[part] == home))
                 total += partial.astype(settings.dtype).astype(np.float32)
         if shared is not None:
             total += shared[part].astype(np.float32)

@@ -11,7 +11,8 @@ import ranks
 from tests.moecomm.exchange import plain
 
 BF16 = ml_dtypes.bfloat16
-PROTOCOLS = ("counter", "flags", "hierarchical")
+PROTOCOLS = ("counter", "flags", "hierarchical", "payload", "dedup")
+BY_PARTS = ("hierarchical", "dedup")
 
 TWINS = {
     "int8-asym": lambda row: plain.asymmetric_values(row, 127),
@@ -68,7 +69,7 @@ def random_case(seed, rounds=4, **fixed):
     }
     spec = moecomm.ExchangeSpec(**(options | fixed))
     smooth = None
-    if spec.quant.startswith("int") and seed % 2 and spec.protocol != "hierarchical":
+    if spec.quant.startswith("int") and seed % 2 and spec.protocol not in BY_PARTS:
         smooth = rng.uniform(0.5, 2, (num_experts, spec.hidden)).astype(np.float32)
     return spec, smooth, [[random_round(rng, spec) for _ in range(size)] for _ in range(rounds)]
 
@@ -76,7 +77,7 @@ def random_case(seed, rounds=4, **fixed):
 def exchange_rounds(rank, spec, smooth, rounds):
     exchange, results = moecomm.Exchange(rank, spec), []
     for number, inputs in enumerate(rounds):
-        mine, early = inputs[rank.id], number % 2 or spec.protocol == "hierarchical"
+        mine, early = inputs[rank.id], number % 2 or spec.protocol in BY_PARTS
         got = exchange.dispatch(mine.x, mine.ids, mine.weights if early else None, smooth=smooth)
         y = expert_function(got.x, np.repeat(got.experts, got.counts))
         out = exchange.combine(y, got, None if early else mine.weights, shared=mine.shared)
@@ -115,9 +116,10 @@ def assert_combined(spec, smooth, mine, out, nodes, rank):
             for expert, weight in zip(mine.ids[token], mine.weights[token], strict=True)
             if expert != -1
         ]
-        if spec.protocol == "hierarchical":
+        if spec.protocol in BY_PARTS:
             experts = [expert for expert in mine.ids[token] if expert != -1]
-            homes = [nodes[plain.destination(spec, len(nodes), e, rank)[0]] for e in experts]
+            owners = [plain.destination(spec, len(nodes), e, rank)[0] for e in experts]
+            homes = owners if spec.protocol == "dedup" else [nodes[owner] for owner in owners]
             by_node = [
                 [term for term, home in zip(terms, homes, strict=True) if home == node]
                 for node in sorted(set(homes))
@@ -150,7 +152,13 @@ def test_equals_plain_loops(seed, protocol):
 @pytest.mark.mpi
 @pytest.mark.parametrize(
     ("seed", "protocol", "ranks_per_node"),
-    [(5, "counter", None), (5, "flags", 2), (0, "hierarchical", 2)],
+    [
+        (5, "counter", None),
+        (5, "flags", 2),
+        (0, "hierarchical", 2),
+        (5, "payload", 2),
+        (0, "dedup", 2),
+    ],
 )
 def test_equals_plain_loops_over_many_rounds_on_mpi(seed, protocol, ranks_per_node):
     case = random_case(seed, rounds=40, protocol=protocol)

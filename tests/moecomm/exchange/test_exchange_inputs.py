@@ -113,15 +113,16 @@ def test_ranks_must_agree_on_the_spec(other):
         ranks.run(program, 2)
 
 
-def test_hierarchical_needs_weights_early_and_refuses_smoothing():
+@pytest.mark.parametrize(("protocol", "part"), [("hierarchical", "node"), ("dedup", "rank")])
+def test_a_sum_by_parts_needs_weights_early_and_refuses_smoothing(protocol, part):
     def program(exchange):
-        with pytest.raises(moecomm.InputError, match="pass them to dispatch"):
+        with pytest.raises(moecomm.InputError, match=f"{protocol}.* {part} .* them to dispatch"):
             exchange.dispatch(X, IDS)
         with pytest.raises(moecomm.InputError, match="leave smooth out"):
             exchange.dispatch(X, IDS, HALVES, smooth=np.ones((4, 4), np.float32))
         return echo(exchange)[1]
 
-    assert on_ranks(2, program, protocol="hierarchical", quant="int8") == [[4, 2], [2, 4]]
+    assert on_ranks(2, program, protocol=protocol, quant="int8") == [[4, 2], [2, 4]]
 
 
 def test_calls_alternate_and_weights_go_to_one():

@@ -14,6 +14,7 @@ import ranks
 from moecomm._protocols.counter import Counter
 from moecomm._protocols.lookup import PROTOCOLS
 from tests.moecomm.exchange.test_exchange import (
+    BY_PARTS,
     assert_combined,
     assert_dispatched,
     expert_function,
@@ -65,7 +66,7 @@ def overlapped_rounds(rank, spec, smooth, rounds):
     """Two exchanges take the rounds in turn. Each is half a round ahead of the other or behind."""
 
     def halves(exchange, number):
-        mine, early = rounds[number][rank.id], number % 3 or spec.protocol == "hierarchical"
+        mine, early = rounds[number][rank.id], number % 3 or spec.protocol in BY_PARTS
         first, second = (mine.weights, None) if early else (None, mine.weights)
         pending = then_spoiled(exchange.start_dispatch, mine.x, mine.ids, first, smooth=smooth)
         yield
@@ -111,7 +112,14 @@ def test_an_overlapped_pair_equals_plain_loops(seed, protocol):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize(
-    ("seed", "protocol", "per_node"), [(5, "counter", 8), (5, "flags", 2), (0, "hierarchical", 2)]
+    ("seed", "protocol", "per_node"),
+    [
+        (5, "counter", 8),
+        (5, "flags", 2),
+        (0, "hierarchical", 2),
+        (0, "payload", 8),
+        (5, "dedup", 8),
+    ],
 )
 def test_an_overlapped_pair_equals_plain_loops_on_mpi(seed, protocol, per_node):
     case = random_case(seed, rounds=30, protocol=protocol)

@@ -56,7 +56,8 @@ def test_two_teams_equal_plain_loops(seed, protocol):
 
 @pytest.mark.mpi
 @pytest.mark.parametrize(
-    ("protocol", "per_node"), [("counter", 8), ("flags", 2), ("hierarchical", 2)]
+    ("protocol", "per_node"),
+    [("counter", 8), ("flags", 2), ("hierarchical", 2), ("payload", 2), ("dedup", 2)],
 )
 def test_two_teams_equal_plain_loops_on_mpi(protocol, per_node):
     first, second = assert_teams_equal_plain_loops(5, protocol, per_node, 12, backend="mpi")

@@ -13,6 +13,7 @@ from examples.pull_protocol import Pull
 from tests.moecomm.exchange import plain
 from tests.moecomm.exchange.test_exchange import (
     BF16,
+    BY_PARTS,
     as_it_arrives,
     bits,
     exchange_rounds,
@@ -20,7 +21,7 @@ from tests.moecomm.exchange.test_exchange import (
     random_round,
 )
 
-SERVING_ALL = ("counter", "flags")
+SERVING_ALL = ("counter", "flags", "payload")
 COMBINE_FORMATS = ("none", "int8", "mxfp8", "mxfp8-e5m2")
 
 
@@ -149,7 +150,7 @@ def expected_sum(spec, smooth, mine, token, nodes, rank):
         if place := place_of(spec, len(nodes), expert, rank):
             y = expert_function(arrival(spec, smooth, row, expert), np.array(expert))
             terms.append((weight, y if by_parts else as_it_returns(spec, y)))
-            homes.append(nodes[place[0]])
+            homes.append(place[0] if spec.protocol == "dedup" else nodes[place[0]])
         elif expert >= spec.num_experts + spec.zero_experts:
             terms.append((weight, row))
     if by_parts:
@@ -183,15 +184,16 @@ def test_equals_plain_loops(seed, protocol):
     assert_equals_plain_loops(random_case(seed, protocol=protocol), seed=seed)
 
 
-@pytest.mark.parametrize("seed", range(12))
-def test_hierarchical_quantises_each_nodes_sum(seed):
+@pytest.mark.parametrize("protocol", BY_PARTS)
+@pytest.mark.parametrize("seed", range(20))
+def test_a_sum_by_parts_quantises_each_part(seed, protocol):
     unserved = {"shared_experts": 0, "shared_ranks": 0, "copy_experts": 0}
-    case = random_case(seed, protocol="hierarchical", **unserved)
+    case = random_case(seed, protocol=protocol, **unserved)
     assert_equals_plain_loops(case, seed=seed, ranks_per_node=2)
 
 
 @pytest.mark.mpi
-@pytest.mark.parametrize(("seed", "protocol"), [(1, "counter"), (6, "flags")])
+@pytest.mark.parametrize(("seed", "protocol"), [(1, "counter"), (6, "flags"), (3, "payload")])
 def test_equals_plain_loops_on_mpi(seed, protocol):
     every = {"shared_experts": 2, "shared_ranks": 2, "zero_experts": 1, "copy_experts": 2}
     case = random_case(seed, rounds=20, protocol=protocol, **every)
@@ -259,7 +261,12 @@ SHARED = {"shared_experts": 1, "shared_ranks": 1}
         ({"top_k": 5, "zero_experts": 1, "copy_experts": 1}, "more than the 4 experts"),
         ({"combine_quant": "int4"}, "combine_quant is 'int4'.* none, int8, mxfp8"),
         ({**SHARED, "placement": [[0], [1]]}, "routed experts on rank 0"),
-        ({**SHARED, "protocol": "hierarchical"}, "shared_ranks is 1, .* use counter or flags"),
+        (
+            {**SHARED, "protocol": "hierarchical"},
+            "shared_ranks is 1, .* of counter, flags, payload",
+        ),
+        ({**SHARED, "protocol": "dedup"}, "shared_ranks is 1, but protocol 'dedup' does not"),
+        ({"copy_experts": 1, "protocol": "dedup"}, "copy_experts is 1, but protocol 'dedup'"),
         ({"copy_experts": 1, "protocol": "hierarchical"}, "copy_experts is 1, but protocol 'hier"),
         ({"combine_quant": "int8", "protocol": Pull}, "combine_quant is 'int8', .*'Pull'.* serves"),
     ],

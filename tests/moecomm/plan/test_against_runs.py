@@ -13,7 +13,7 @@ from moecomm._scenario.host_memory import host_bytes
 from moecomm._transport.formats import FORMATS
 from tests.moecomm.command import BIN, spawn
 
-PROTOCOLS = ("counter", "flags", "hierarchical")
+PROTOCOLS = ("counter", "flags", "hierarchical", "payload", "dedup")
 EVERYTHING = ("--protocol", ",".join(PROTOCOLS), "--quant", ",".join(FORMATS))
 SHARED_KEYS = ("ranks", "nodes", "node_of_rank", "model", "quant", "protocol", "tokens", "routing")
 SHARED_KEYS += ("balance", "rank_load", "expert_load", "dispatch_row_bytes")
@@ -86,9 +86,9 @@ class Tally:
     def __getattr__(self, name):
         return getattr(self.rank, name)
 
-    def window(self, name, shape, dtype):
+    def window(self, name, shape, dtype, **options):
         self.bytes += int(np.prod(shape)) * np.dtype(dtype).itemsize
-        return self.rank.window(name, shape, dtype)
+        return self.rank.window(name, shape, dtype, **options)
 
     def signal(self, name, slots, dtype=np.int32):
         self.bytes += slots * np.dtype(dtype).itemsize
