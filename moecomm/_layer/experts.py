@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 import quant
 from moecomm._arrays import Array, Floats, Ints
 from moecomm._errors import InputError, require_choice
+from moecomm._model.expert import Expert, Matrix, dequantized
 from moecomm._model.model import Model
 from moecomm._transport.formats import FORMATS
 from moecomm._transport.wire import Rows, narrowed, quantize, scales_of, take_rows
@@ -20,17 +22,22 @@ _STAND_IN_ROWS = 64  # at a time, so that their float32 copy stays small
 class Experts:
     """Grouped matmul, SwiGLU, quant, grouped matmul. Weights and rows share one format."""
 
-    def __init__(
-        self, matrices: Iterable[tuple[Array, Array]], format: str, dtype: np.dtype[Any]
-    ) -> None:
+    def __init__(self, experts: Iterable[Expert], format: str, dtype: np.dtype[Any]) -> None:
+        """The experts are of one kind: all routed, or one shared."""
         self._format = format
         self._dtype = dtype
-        with np.errstate(over="ignore"):  # a weight past float16 shows in the output
-            converted = [
-                [quantize(matrix.astype(dtype, copy=False), format) for matrix in pair]
-                for pair in matrices
-            ]
-        self._stacks = [_stacked(group) for group in zip(*converted, strict=True)]
+        converted = [
+            dataclasses.replace(
+                each, gate_up=self._weight(each.gate_up), down=self._weight(each.down)
+            )
+            for each in experts
+        ]
+        matrices = zip(*((each.gate_up, each.down) for each in converted), strict=True)
+        biases = zip(*(each.biases for each in converted), strict=True)
+        self._stacks = [_stacked(group) for group in matrices]
+        self._biases = [np.stack(group) for group in biases]
+        self._swiglu = dataclasses.asdict(converted[0].swiglu) if converted else {}
+        self._gate = converted[0].gate if converted else None
 
     def __call__(self, rows: Rows, counts: Ints, format: str) -> Array:
         """`rows` are sorted by expert, and in `format`, which need not be the experts' own."""
@@ -40,8 +47,20 @@ class Experts:
         for start in range(0, len(out), step):
             part = slice(start, start + step)
             sizes = np.diff(ends.clip(start, start + step), prepend=start)
-            out[part] = self._compute(self._converted(take_rows(rows, part), format), sizes)
+            some = take_rows(rows, part)
+            out[part] = self._compute(self._converted(some, format), sizes)
+            if self._gate is not None:
+                out[part] = _gated(out[part], some, self._gate)
         return out
+
+    def _weight(self, matrix: Matrix) -> Rows:
+        """Codes that a checkpoint has in this very format are used as they are."""
+        format = FORMATS[self._format]
+        own = format.element, format.block
+        if isinstance(matrix, quant.Quantized) and (matrix.format, matrix.block) == own:
+            return matrix
+        with np.errstate(over="ignore"):  # a weight past float16 shows in the output
+            return quantize(dequantized(matrix).astype(self._dtype, copy=False), self._format)
 
     def _converted(self, rows: Rows, format: str) -> Rows:
         if format == self._format:
@@ -50,9 +69,19 @@ class Experts:
 
     def _compute(self, rows: Rows, counts: Ints) -> Array:
         gate_up, down = self._stacks
-        projected = quant.grouped_matmul(rows, gate_up, counts=counts, dtype=self._dtype)
-        activated = quantize(quant.swiglu(projected), self._format)
-        return quant.grouped_matmul(activated, down, counts=counts, dtype=self._dtype)
+        gate_up_bias, down_bias = self._biases or (None, None)
+        matmul = partial(quant.grouped_matmul, counts=counts, dtype=self._dtype)
+        activated = quant.swiglu(matmul(rows, gate_up, bias=gate_up_bias), **self._swiglu)
+        return matmul(quantize(activated, self._format), down, bias=down_bias)
+
+
+def _gated(results: Array, tokens: Rows, gate: Floats) -> Array:
+    """The gate is not quantised, and sees the tokens as they came."""
+    with np.errstate(all="ignore"):
+        # Not a matmul, whose last bit would depend on how the tokens are batched.
+        logits = (dequantized(tokens).astype(np.float64) * gate).sum(axis=1, keepdims=True)
+        factors = (1 / (1 + np.exp(-logits))).astype(np.float32)
+        return np.asarray((results.astype(np.float32) * factors).astype(results.dtype))
 
 
 def rows_at_a_time(rows: int) -> int:

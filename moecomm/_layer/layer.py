@@ -12,6 +12,7 @@ from moecomm._exchange.exchange import Exchange
 from moecomm._layer.experts import Experts, StandIns, expert_format, require_runnable, stand_in_gain
 from moecomm._layer.norm import Norm
 from moecomm._layer.router import Router
+from moecomm._model.expert import routed_expert, shared_expert
 from moecomm._model.model import Model, Weights
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._transport.wire import Rows
@@ -62,7 +63,9 @@ class Layer:
         exchange_only: bool = False,
         name: str = "moe",
     ) -> None:
-        for size in ("hidden", "num_experts", "top_k"):
+        # The exchange alone may do without these, if it is given ids that name none.
+        unsent = () if exchange_only else ("zero_experts", "copy_experts")
+        for size in ("hidden", "num_experts", "top_k", *unsent):
             if getattr(spec, size) != getattr(model, size):
                 raise InputError(
                     f"the spec has {size} {getattr(spec, size)}, but {model.name} has "
@@ -77,12 +80,14 @@ class Layer:
         # A rule that is not known stops only a call that needs the router.
         self._router = None if model.unknown_routing else Router(model, weights)
         self._model, self._weights = model, weights
-        own, shared = self.exchange.experts, None if exchange_only else weights.shared()
+        own = self.exchange.experts
+        shared = None if exchange_only else shared_expert(model, weights)
         self._shared = Experts([shared], format, spec.dtype) if shared else None
+        routed = (routed_expert(model, weights, number) for number in own.tolist())
         self._experts = (
             StandIns(own, stand_in_gain, spec.dtype)
             if exchange_only
-            else Experts(map(weights.expert, own.tolist()), format, spec.dtype)
+            else Experts(routed, format, spec.dtype)
         )
 
     def __call__(

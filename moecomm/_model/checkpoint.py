@@ -2,25 +2,27 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 
+from moecomm._arrays import Array
 from moecomm._errors import InputError
-from moecomm._model.layouts import SCALE_SUFFIX, Layout, is_stacked
+from moecomm._model.expert import Matrix, dequantized
+from moecomm._model.layouts import Layout, is_stacked
 from moecomm._model.model import Model
-from moecomm._model.shards import Shards, read_tensor
+from moecomm._model.shards import Shards, Wanted, read_tensor
 from moecomm._model.sources import Folder, HubRepo
+from moecomm._model.storage import MX_CODES, joined, read_matrix, reordered, wanted_tensors
 
-_NORM = "model.layers.{layer}.post_attention_layernorm.weight"
+_NORM = "post_attention_layernorm"
 
 
 @dataclass(frozen=True, kw_only=True)
 class CheckpointWeights:
     """Holds names and paths only, so it is cheap to send to every rank.
 
-    Tensors come as stored, except that FP8 ones are multiplied by their scales, in float32.
+    Tensors come in their stored type, except that quantised ones are dequantised to float32.
+    `stored_expert` and `stored_shared` leave those in int8 or MXFP4 as they are.
     """
 
     model: Model
@@ -31,59 +33,75 @@ class CheckpointWeights:
     place: Folder | HubRepo
     other_norm: str | None  # how the norm before the block differs from ours, if it does
 
-    def router(self) -> NDArray[Any]:
-        return self._read(self.layout.router)
+    def router(self) -> Array:
+        return dequantized(self._read(self.layout.router))
 
-    def router_bias(self) -> NDArray[Any]:
+    def router_bias(self) -> Array:
         if self.model.gating.bias and self.layout.bias:
-            return self._read(self.layout.bias)
-        return np.zeros(self.model.num_experts, np.float32)
+            return dequantized(self._read(self.layout.bias))
+        return np.zeros(self.model.num_ids, np.float32)
 
-    def norm(self) -> NDArray[Any]:
+    def norm(self) -> Array:
         """Found only when asked for, since few runs need it."""
-        if self.other_norm:
+        shards = Shards(self.place, self.model.name)
+        name, bias = (f"{self.layout.prefix(self.layer)}{_NORM}.{n}" for n in ("weight", "bias"))
+        if other := self.other_norm or (bias in shards.names and "it has a bias"):
             raise InputError(
                 f"the norm of {self.model.name!r} is not one that moecomm computes "
-                f"({self.other_norm}); give tokens from after it, and run without the norm"
+                f"({other}); give tokens from after it, and run without the norm"
             )
-        name = _NORM.format(layer=self.layer)
-        files = Shards(self.place, self.model.name).checked({name: [self.model.hidden]})
-        return read_tensor(files[name], name)
+        return read_tensor(shards.checked({name: Wanted([self.model.hidden])})[name], name)
 
-    def expert(self, number: int) -> tuple[NDArray[Any], NDArray[Any]]:
+    def expert(self, number: int) -> tuple[Array, Array]:
+        gate_up, down = self.stored_expert(number)
+        return dequantized(gate_up), dequantized(down)
+
+    def expert_biases(self, number: int) -> tuple[Array, Array]:
+        gate_up, down = (self._read(part, int(number)) for part in self.layout.expert_biases)
+        return dequantized(self._gate_first(gate_up)), dequantized(down)
+
+    def shared(self) -> tuple[Array, Array] | None:
+        stored = self.stored_shared()
+        return stored and (dequantized(stored[0]), dequantized(stored[1]))
+
+    def shared_gate(self) -> Array:
+        assert self.layout.shared_gate
+        return dequantized(self._read(self.layout.shared_gate)).ravel()
+
+    def stored_expert(self, number: int) -> tuple[Matrix, Matrix]:
         *gate_up, down = (self._read(part, int(number)) for part in self.layout.experts)
-        return np.concatenate(gate_up), down
+        return self._gate_first(joined(gate_up)), down
 
-    def shared(self) -> tuple[NDArray[Any], NDArray[Any]] | None:
+    def stored_shared(self) -> tuple[Matrix, Matrix] | None:
         if not self.model.shared_width:
             return None
         *gate_up, down = map(self._read, self.layout.shared)
-        return np.concatenate(gate_up), down
+        return joined(gate_up), down
 
-    def _read(self, part: str, expert: int | None = None) -> NDArray[Any]:
+    def _gate_first(self, gate_up: Matrix) -> Matrix:
+        if not self.layout.interleaved:
+            return gate_up
+        return reordered(gate_up, np.arange(gate_up.shape[0]).reshape(-1, 2).T.ravel())
+
+    def _read(self, part: str, expert: int | None = None) -> Matrix:
         name = self.layout.name(self.layer, part, expert or 0)
         row = expert if is_stacked(part) else None
-        stored = read_tensor(self.files[name], name, row)
-        if (scale := name + SCALE_SUFFIX) not in self.files:
-            return stored
-        return _dequantized(stored, read_tensor(self.files[scale], scale, row), self.block)
+        matrix = read_matrix(
+            name, self.files, lambda each: read_tensor(self.files[each], each, row), self.block
+        )
+        if part in self.layout.transposed and isinstance(matrix, np.ndarray):
+            return np.ascontiguousarray(matrix.T)
+        return matrix
 
 
 def checked_files(
-    shards: Shards, shapes: dict[str, list[int]], block: tuple[int, int]
+    shards: Shards, layout: Layout, model: Model, layer: int, block: tuple[int, int]
 ) -> dict[str, Path]:
-    """Fetch the files that hold these tensors and their FP8 scales, and check them."""
-    fp8 = {name for name in shapes if name + SCALE_SUFFIX in shards.names and len(shapes[name]) > 1}
-    scales = {}
-    for name in sorted(fp8):
-        *stack, rows, columns = shapes[name]
-        scales[name + SCALE_SUFFIX] = [*stack, -(-rows // block[0]), -(-columns // block[1])]
-    return shards.checked(shapes | scales, fp8=fp8)
-
-
-def _dequantized(codes: NDArray[Any], scales: NDArray[Any], block: tuple[int, int]) -> NDArray[Any]:
-    values = codes.astype(np.float32)
-    by_column = scales.astype(np.float32)[:, np.arange(codes.shape[1]) // block[1]]
-    for start, scale in zip(range(0, len(values), block[0]), by_column, strict=True):
-        values[start : start + block[0]] *= scale
-    return values
+    """Fetch the files that hold one layer's block, with its scales, and check them."""
+    transposed = {layout.name(layer, part) for part in layout.transposed}
+    wanted: dict[str, Wanted] = {}
+    for name, shape in layout.shapes(model, layer).items():
+        is_turned = name in transposed and name + MX_CODES not in shards.names
+        stored = [*shape[:-2], shape[-1], shape[-2]] if is_turned else shape
+        wanted |= wanted_tensors(name, stored, shards.names, block)
+    return shards.checked(wanted)

@@ -1,5 +1,6 @@
 """A Hugging Face config.json as a `Model`. What is assumed or not understood gets a note."""
 
+from dataclasses import replace
 from typing import Any, NoReturn
 
 from moecomm._errors import InputError
@@ -8,8 +9,7 @@ from moecomm._model.families import Family, family_of, type_of_class
 from moecomm._model.gating import gating_of, unknown_routing
 from moecomm._model.keys import Keys, Notes
 from moecomm._model.layer_pattern import layers_of
-from moecomm._model.model import Model
-from moecomm._model.presets import CLAMPED_EXPERTS
+from moecomm._model.model import Model, SwiGlu
 from moecomm._model.settings import EXPERTS, HIDDEN, LATENT, TOP_K, WIDTH, Setting
 from moecomm._model.unread import mentions_experts, quoted, unread_keys
 
@@ -18,6 +18,7 @@ MAX_EXPERTS = 1 << 16
 MAX_TOP_K = 1 << 10
 MAX_WIDTH = 1 << 20
 MAX_ROUTER_WEIGHTS = 1 << 27  # every rank holds them in float64
+SWIGLU_RANGES = {"limit": (1e-6, 1e30), "alpha": (1e-6, 1e6), "bias": (-1e6, 1e6)}
 
 _WRAPPED = ("thinker_config", "text_config", "llm_config", "language_config")
 _FFN = "ffn_config"
@@ -154,19 +155,23 @@ def _require_sizes(keys: Keys, typed: Keys, family: Family | None, unread: list[
 
 def _model(keys: Keys, family: Family | None, notes: Notes) -> Model:
     hidden = _wire_size(keys, notes)
-    experts = keys.count(*EXPERTS, most=min(MAX_EXPERTS, MAX_ROUTER_WEIGHTS // hidden))
+    most_ids = min(MAX_EXPERTS, MAX_ROUTER_WEIGHTS // hidden)
+    experts = keys.count(*EXPERTS, most=most_ids)
+    zero_experts, copy_experts = _unsent_experts(keys, most_ids - experts, notes)
     top_k = keys.count(*TOP_K, most=MAX_TOP_K)
-    if top_k > experts:
-        keys.refuse(keys.find(*TOP_K) or "", f"not be more, since there are only {experts} experts")
+    if top_k > (ids := experts + zero_experts + copy_experts):
+        keys.refuse(keys.find(*TOP_K) or "", f"not be more, since there are only {ids} experts")
     if experts == 1 and family:
         notes.add(f"{keys.told(keys.find(*EXPERTS) or '')}, so this may be a dense model")
     name = keys.find(*WIDTH) or keys.first(*settings.ANY_WIDTH) or settings.ANY_WIDTH[0]
     width = keys.count(name, most=MAX_WIDTH)
     shared_width = _shared_width(keys, width, notes)
     layers, moe_layers = layers_of(keys, notes)
-    gating = gating_of(keys, family, experts, top_k, notes)
+    gating = gating_of(keys, family, ids, top_k, notes)
     if family:
         _note_family(keys, family, notes)
+    habits = family or Family()
+    swiglu = _swiglu(keys, habits.swiglu)
     return Model(
         name=keys.source,
         hidden=hidden,
@@ -176,9 +181,15 @@ def _model(keys: Keys, family: Family | None, notes: Notes) -> Model:
         layers=layers,
         norm_epsilon=_epsilon(keys),
         shared_width=shared_width,
+        zero_experts=zero_experts,
+        copy_experts=copy_experts,
+        swiglu=swiglu,
+        shared_swiglu=swiglu if shared_width and habits.clamps_shared else SwiGlu(),
+        biased_experts=habits.biased_experts,
+        gated_shared=bool(keys.values.get(settings.GATED_SHARED_WIDTH)),
         moe_layers=moe_layers,
         gating=gating,
-        unsupported=(family and family.experts) or _other_arithmetic(keys, shared_width),
+        unsupported=habits.experts or _other_arithmetic(keys, shared_width, swiglu),
         unknown_routing=unknown_routing(keys, family),
         notes=tuple(notes.all),
     )
@@ -205,6 +216,34 @@ def _shared_width(keys: Keys, width: int, notes: Notes) -> int:
     return total
 
 
+def _unsent_experts(keys: Keys, most: int, notes: Notes) -> tuple[int, int]:
+    """The zero experts and the copy experts. LongCat calls both kinds zero experts."""
+    count = keys.count(settings.UNSENT_EXPERTS, least=0, most=most, default=0)
+    kind = keys.text(settings.UNSENT_KIND)
+    if not count or kind in (None, "identity"):
+        return 0, count
+    adds = "nothing" if kind == "zero" else "the token itself"
+    notes.doubt(
+        f"{keys.told(settings.UNSENT_KIND)}, though LongCat's code has only 'identity': "
+        f"those {count} experts are taken to add {adds}"
+    )
+    return (count, 0) if kind == "zero" else (0, count)
+
+
+def _swiglu(keys: Keys, habit: SwiGlu) -> SwiGlu:
+    """The keys change only what the family's code has: a clamp, and perhaps a slope."""
+
+    def read(name: str, field: str) -> float:
+        least, most = SWIGLU_RANGES[field]
+        return keys.number(name, least=least, most=most, default=getattr(habit, field))
+
+    return replace(
+        habit,
+        limit=habit.limit and read(settings.CLAMP, "limit"),
+        alpha=habit.alpha if habit.alpha == 1 else read(settings.SLOPE, "alpha"),
+    )
+
+
 def _epsilon(keys: Keys) -> float:
     given = [keys.number(n, least=0, most=1, default=0) for n in settings.EPSILON if keys.has(n)]
     return given[0] if given else Model.norm_epsilon
@@ -220,23 +259,19 @@ def _note_family(keys: Keys, family: Family, notes: Notes) -> None:
         notes.add(family.note)
 
 
-def _other_arithmetic(keys: Keys, shared_width: int) -> str | None:
-    """What the keys of any family say against plain SwiGLU experts."""
+def _other_arithmetic(keys: Keys, shared_width: int, swiglu: SwiGlu) -> str | None:
+    """What the keys of any family say against the experts that we compute."""
     if any(keys.values.get(name) for name in LATENT):
         return "its experts work in a latent space"
-    if keys.has(settings.CLAMP):
-        return families.CLAMPED_GATE if keys.has(*settings.SCALE) else CLAMPED_EXPERTS
+    if keys.has(settings.CLAMP) and swiglu.limit is None:
+        return "its experts have a clamped gate, whose formula is not known for this family"
     for limits in map(keys.values.get, settings.CLAMP_BY_LAYER):
         if any(limits) if isinstance(limits, list) else limits:
             return "the experts of some of its layers have a clamped gate"
     if keys.has(*settings.LLAMA4) or keys.flag(settings.WEIGHT_ON_INPUT, default=False):
         return families.WEIGHTED_INPUT
-    if keys.values.get(settings.GATED_SHARED_WIDTH):
-        return families.GATED_SHARED
     if shared_width and keys.text(settings.SHARED_COMBINATION) not in (None, "sum"):
         return f"its shared expert is not simply added: {keys.told(settings.SHARED_COMBINATION)}"
-    if keys.values.get(settings.IDENTITY_EXPERTS):
-        return "some of its experts are the identity"
     if keys.has(settings.SPARSEMIXER):
         return families.SPARSEMIXER_WEIGHTS
     for name in settings.ACTIVATION:

@@ -7,8 +7,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
-from moecomm._model.model import Gating
-from moecomm._model.presets import CLAMPED_EXPERTS
+from moecomm._model.model import Gating, SwiGlu
+from moecomm._model.presets import GPT_OSS_SWIGLU
 from moecomm._model.settings import (
     BIAS,
     DENSE,
@@ -29,8 +29,6 @@ from moecomm._model.settings import (
     Setting,
 )
 
-CLAMPED_GATE = "its experts have a clamped gate"
-GATED_SHARED = "its shared expert has a gate of its own"
 SPARSEMIXER_WEIGHTS = "its experts are weighted by SparseMixer"
 WEIGHTED_INPUT = "the routing weight multiplies an expert's input"
 
@@ -44,6 +42,9 @@ class Family:
         reads: The routing settings that its code obeys.
         softmax_of_chosen: Its softmax comes after top-k, so those weights always sum to 1.
         normalizes_top_1: Whether it also divides a token's only weight by itself.
+        swiglu: Its experts' activation before any key is read.
+        clamps_shared: Whether its shared expert has that activation too, and not the plain one.
+        biased_experts: As in `Model`.
         expects: Settings for which its code has defaults of its own, so that we may not do without.
         implies: Settings that go without saying.
         renames: Keys with a meaning of its own, and the usual key for that meaning.
@@ -55,6 +56,9 @@ class Family:
     reads: tuple[Setting, ...] = ()
     softmax_of_chosen: bool = False
     normalizes_top_1: bool = True
+    swiglu: SwiGlu = field(default_factory=SwiGlu)
+    clamps_shared: bool = True
+    biased_experts: bool = False
     expects: tuple[Setting, ...] = ()
     implies: Mapping[Setting, Any] = field(default_factory=dict)
     renames: Mapping[str, str] = field(default_factory=dict)
@@ -68,11 +72,14 @@ _UNNORMALIZED = Gating(normalize=False)
 _BIASED_SIGMOID = Gating(scoring="sigmoid", bias="choice")
 _UNGATED_SHARED = {GATED_SHARED_WIDTH: "shared_intermediate_size"}
 _SIZES = (WIDTH, SHARED, DENSE)
+_CLAMPED = SwiGlu(limit=10.0)
+_GAIN_LESS_ONE = "its gain is stored less one"
+_HYPER_CONNECTED = "it reads a mixture of several residual streams"
 
 _MIXTRAL = Family()
 _OLMOE = Family(gating=_UNNORMALIZED, reads=(NORMALIZE,))
 _QWEN3 = Family(reads=(NORMALIZE,), expects=(WIDTH,))
-_QWEN3_NEXT = replace(_QWEN3, expects=(WIDTH, SHARED), experts=GATED_SHARED)
+_QWEN3_NEXT = replace(_QWEN3, expects=(WIDTH, SHARED), norm=_GAIN_LESS_ONE)
 _DEEPSEEK_V2 = Family(
     gating=_UNNORMALIZED,
     reads=(SCALE, METHOD, GROUPS),
@@ -81,12 +88,12 @@ _DEEPSEEK_V2 = Family(
 )
 _GLM4 = Family(gating=_BIASED_SIGMOID, reads=(NORMALIZE, SCALE, GROUPS), expects=_SIZES)
 _SCALED_GLM4 = replace(_GLM4, expects=(*_SIZES, SCALE))
-_CLAMPED_GLM4 = replace(_SCALED_GLM4, experts=CLAMPED_GATE)
+_CLAMPED_GLM4 = replace(_SCALED_GLM4, swiglu=_CLAMPED, norm=_HYPER_CONNECTED)
 _DEEPSEEK_V3 = replace(_GLM4, expects=(*_SIZES, SCALE, GROUPS))
 _UNGROUPED = Family(gating=_BIASED_SIGMOID, reads=(SCALE,), expects=_SIZES)
 _SCALED_UNGROUPED = replace(_UNGROUPED, expects=(*_SIZES, SCALE))
-_STEP = replace(_UNGROUPED, norm="its gain is stored less one")
-_GPT_OSS = Family(gating=Gating(bias="logits"), experts=CLAMPED_EXPERTS)
+_STEP = replace(_UNGROUPED, norm=_GAIN_LESS_ONE)
+_GPT_OSS = Family(gating=Gating(bias="logits"), swiglu=GPT_OSS_SWIGLU, biased_experts=True)
 _ERNIE = Family(gating=Gating(bias="choice"), expects=_SIZES)
 _GEMMA = Family(
     expects=(WIDTH,),
@@ -140,7 +147,8 @@ FAMILIES = {
         reads=(SCORING, SCALE),
         expects=(SHARED, SCALE),
         implies={("num_hash_layers",): 3},
-        experts=CLAMPED_GATE,
+        swiglu=_CLAMPED,
+        norm=_HYPER_CONNECTED,
     ),
     "diffusion_gemma": _GEMMA,
     "doge": Family(
@@ -172,8 +180,8 @@ FAMILIES = {
     "granitemoeshared": _MIXTRAL,
     "hunyuan_v1_moe": Family(implies={SHARED_COUNT: 1}),
     "hy_v3": _SCALED_UNGROUPED,
-    "hy_v4": _CLAMPED_GLM4,
-    "hy_v4_vl": _CLAMPED_GLM4,
+    "hy_v4": replace(_CLAMPED_GLM4, clamps_shared=False),
+    "hy_v4_vl": replace(_CLAMPED_GLM4, clamps_shared=False),
     "inkling": replace(
         _UNGROUPED,
         expects=(WIDTH, SHARED, SCALE),
@@ -207,13 +215,16 @@ FAMILIES = {
         implies={("zero_expert_num",): 256},
         # Its num_hidden_layers counts attention layers, of which each MoE layer has two.
         renames={"num_layers": "num_hidden_layers"},
+        norm="a dense MLP shares it, and the experts' result is added later",
     ),
     "mellum": _QWEN3,
     "mimo_v2_flash": replace(_GLM4, expects=(WIDTH, (*DENSE, *PERIOD))),
     "minicpm5_moe": _SCALED_GLM4,
     "minimax": _MIXTRAL,
     "minimax_m2": Family(gating=_BIASED_SIGMOID),
-    "minimax_m3_vl": replace(_UNGROUPED, expects=(SHARED, SCALE), experts=CLAMPED_GATE),
+    "minimax_m3_vl": replace(
+        _UNGROUPED, expects=(SHARED, SCALE), swiglu=GPT_OSS_SWIGLU, norm=_GAIN_LESS_ONE
+    ),
     "mistral4": Family(reads=(NORMALIZE, SCALE, GROUPS), expects=(WIDTH, SHARED)),
     "mistral_large4": Family(reads=(SCALE, GROUPS), expects=_SIZES),
     "mixtral": _MIXTRAL,
@@ -231,17 +242,21 @@ FAMILIES = {
         renames={"decoder_layers": "num_hidden_layers", "decoder_ffn_dim": "intermediate_size"},
     ),
     "olmoe": _OLMOE,
-    "openai_privacy_filter": replace(_GPT_OSS, routing="it divides its weights by top-k"),
+    "openai_privacy_filter": replace(
+        _GPT_OSS,
+        experts="its block multiplies its result by top-k",
+        routing="it divides its weights by top-k",
+    ),
     "param2moe": _SCALED_GLM4,
     "phimoe": Family(experts=SPARSEMIXER_WEIGHTS, routing="it chooses by SparseMixer"),
-    "qwen2_moe": replace(_QWEN3_NEXT, gating=_UNNORMALIZED),
+    "qwen2_moe": replace(_QWEN3_NEXT, gating=_UNNORMALIZED, norm=None),
     "qwen3_5_moe": replace(_QWEN3_NEXT, reads=()),
     "qwen3_moe": replace(_QWEN3, gating=_UNNORMALIZED),
     "qwen3_next": _QWEN3_NEXT,
     "qwen3_omni_moe": _QWEN3,
     "qwen3_vl_moe": replace(_QWEN3, reads=()),
-    "qwen4_exp": _QWEN3_NEXT,
-    "qwen4_moe": _QWEN3_NEXT,
+    "qwen4_exp": replace(_QWEN3_NEXT, norm=_HYPER_CONNECTED),
+    "qwen4_moe": replace(_QWEN3_NEXT, norm=_HYPER_CONNECTED),
     "sarvam_mla": _SCALED_GLM4,
     "sarvam_moe": _SCALED_GLM4,
     "solar_open": replace(_GLM4, expects=(WIDTH, SHARED)),

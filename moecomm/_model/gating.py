@@ -47,8 +47,6 @@ def unknown_routing(keys: Keys, family: Family | None) -> str | None:
     """Why no `Gating` is this model's rule, if none is."""
     if name := _unknown_name(keys):
         return f"{keys.told(name)}, a rule that moecomm does not know"
-    if keys.values.get(settings.IDENTITY_EXPERTS):
-        return "it also chooses identity experts, which send nothing, so real traffic is lower"
     if (name := keys.find(*settings.LOGIT_CAP)) and keys.values[name]:
         return f"it caps its logits ({keys.told(name)})"
     if keys.values.get(settings.NORM_ORDER) not in (None, 1):

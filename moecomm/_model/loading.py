@@ -1,5 +1,6 @@
 """What `--model` names: a preset, a config.json, a checkpoint folder or a Hugging Face id."""
 
+from collections.abc import Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -9,11 +10,12 @@ from moecomm._io.reading import read_json_object, reason
 from moecomm._model.checkpoint import CheckpointWeights, checked_files
 from moecomm._model.config import other_norm, read_config, weight_block
 from moecomm._model.layers import listed, moe_layer
-from moecomm._model.layouts import layout_of, overlooked_layers
+from moecomm._model.layouts import Layout, layout_of, overlooked_layers
 from moecomm._model.model import Model, Weights
 from moecomm._model.presets import PRESETS
 from moecomm._model.shards import Shards, weight_files
 from moecomm._model.sources import CONFIG, Folder, HubName, HubRepo, could_be_hub_id
+from moecomm._model.storage import other_quantisation
 
 _MAX_CONFIG_BYTES = 1 << 24
 _WEIGHTS_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".index.json")
@@ -34,14 +36,15 @@ def load_model(source: str) -> Model:
     if model.unsupported:
         return model
     try:
-        names = Shards(place, source).names
+        shards = Shards(place, source)
+        layout = _layout(shards, model, model.moe_layers)
     except InputError:
         # The sizes stand without the weights, and `load_weights` says what is wrong.
         return replace(model, unsupported=doubt)
-    if overlooked := overlooked_layers(names, model):
+    if overlooked := overlooked_layers(shards.names, model):
         note = f"the checkpoint has experts in layers that are read as dense: {listed(overlooked)}"
         model = replace(model, notes=(*model.notes, note))
-    if isinstance(layout := layout_of(names, model), str):
+    if isinstance(layout, str):
         return replace(model, unsupported=layout)
     return replace(model, unsupported=doubt, only_doubted=doubt is not None)
 
@@ -64,7 +67,7 @@ def load_weights(source: str, model: Model, *, layer: int) -> Weights | None:
     if isinstance(place := place_of(source, model), Path):
         return None
     shards = Shards(place, source)
-    if isinstance(layout := layout_of(shards.names, model), str):
+    if isinstance(layout := _layout(shards, model, [layer]), str):
         # Seeded weights must never stand in unannounced.
         raise InputError(f"cannot read {source!r}: {layout}; pass its config.json instead")
     values = _config_values(place, source)
@@ -74,7 +77,7 @@ def load_weights(source: str, model: Model, *, layer: int) -> Weights | None:
         layout=layout,
         layer=layer,
         block=block,
-        files=checked_files(shards, layout.shapes(model, layer), block),
+        files=checked_files(shards, layout, model, layer, block),
         place=place,
         other_norm=other_norm(values, source),
     )
@@ -95,6 +98,14 @@ def place_of(source: str, model: Model) -> Path | Folder | HubRepo:
     if isinstance(model.name, HubName) and model.name == source:
         return model.name.repo
     return _resolve(source)
+
+
+def _layout(shards: Shards, model: Model, layers: Iterable[int]) -> Layout | str:
+    """The checkpoint's layout, or a phrase that says why it cannot be read in these layers."""
+    if isinstance(layout := layout_of(shards.names, model), str):
+        return layout
+    shapes = (each for layer in layers for each in layout.shapes(model, layer).items())
+    return other_quantisation(shards, shapes) or layout
 
 
 def _resolve(source: str) -> Path | Folder | HubRepo:

@@ -32,6 +32,19 @@ class Gating:
 
 
 @dataclass(frozen=True, kw_only=True)
+class SwiGlu:
+    """The activation between an expert's matmuls: `gate * sigmoid(alpha * gate) * (up + bias)`.
+
+    Attributes:
+        limit: If given, the gate is first clamped to at most this, and up to -limit..limit.
+    """
+
+    limit: float | None = None
+    alpha: float = 1.0
+    bias: float = 0.0
+
+
+@dataclass(frozen=True, kw_only=True)
 class Model:
     """The sizes and the routing rule of a model's MoE layers.
 
@@ -39,6 +52,11 @@ class Model:
         hidden: The size of a token on the wire: the latent size, if experts work in such a space.
         width: One expert's intermediate size.
         shared_width: The total width of the shared experts, which every token passes locally.
+        zero_experts, copy_experts: Further ids that the router may choose, and that are never sent:
+            first those that add nothing, and then those that add the weighted token itself.
+        swiglu, shared_swiglu: The activation of the routed experts, and of the shared ones.
+        biased_experts: Whether a routed expert adds a bias after each of its matmuls.
+        gated_shared: Whether the shared experts' result is multiplied by sigmoid(x . a vector).
         moe_layers: Which of the `layers` are MoE layers. Left empty, it becomes all of them.
         unsupported: Why the experts cannot be run, if so. The exchange still can.
         only_doubted: Whether that reason is no more than a doubt, which a run may overrule.
@@ -54,6 +72,12 @@ class Model:
     layers: int
     norm_epsilon: float = 1e-6
     shared_width: int = 0
+    zero_experts: int = 0
+    copy_experts: int = 0
+    swiglu: SwiGlu = SwiGlu()
+    shared_swiglu: SwiGlu = SwiGlu()
+    biased_experts: bool = False
+    gated_shared: bool = False
     moe_layers: tuple[int, ...] = ()
     gating: Gating = Gating()
     unsupported: str | None = None
@@ -64,21 +88,32 @@ class Model:
     def __post_init__(self) -> None:
         object.__setattr__(self, "moe_layers", tuple(self.moe_layers or range(self.layers)))
 
+    @property
+    def num_ids(self) -> int:
+        """How many ids the router chooses from: the experts, and the zero and copy experts."""
+        return self.num_experts + self.zero_experts + self.copy_experts
+
 
 class Weights(Protocol):
     """One layer's weights, read or made on demand, so that a rank holds only its own experts."""
 
     def router(self) -> NDArray[Any]:
-        """[num_experts, hidden]"""
+        """[num_ids, hidden]"""
 
     def router_bias(self) -> NDArray[Any]:
-        """[num_experts]. Asked for only if the model's gating has a bias."""
+        """[num_ids]. Asked for only if the model's gating has a bias."""
 
     def norm(self) -> NDArray[Any]:
         """[hidden], the gain of the RMS norm before the layer."""
 
     def expert(self, number: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """Gate and up, [2 * width, hidden] with the gate first; and down, [hidden, width]."""
+
+    def expert_biases(self, number: int) -> tuple[NDArray[Any], NDArray[Any]]:
+        """[2 * width] and [hidden]. Asked for only if the model has `biased_experts`."""
+
+    def shared_gate(self) -> NDArray[Any]:
+        """[hidden]. Asked for only if the model is `gated_shared`."""
 
     def shared(self) -> tuple[NDArray[Any], NDArray[Any]] | None:
         """The shared experts as one expert of `shared_width`, or None if there are none."""

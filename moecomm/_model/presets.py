@@ -1,8 +1,8 @@
 """Published models that `--model` knows by name. The figures are from each one's config.json."""
 
-from moecomm._model.model import Gating, Model
+from moecomm._model.model import Gating, Model, SwiGlu
 
-CLAMPED_EXPERTS = "its experts have biases and a clamped gate"
+GPT_OSS_SWIGLU = SwiGlu(limit=7.0, alpha=1.702, bias=1.0)
 
 _MODELS = (
     Model(
@@ -47,7 +47,8 @@ _MODELS = (
         layers=24,
         norm_epsilon=1e-5,
         gating=Gating(bias="logits"),
-        unsupported=CLAMPED_EXPERTS,
+        swiglu=GPT_OSS_SWIGLU,
+        biased_experts=True,
     ),
     Model(name="granite-1b", hidden=1024, num_experts=32, top_k=8, width=512, layers=24),
 )

@@ -10,6 +10,7 @@ from moecomm._model.model import Model
 
 _ROUTER, _EXPERT, TOKENS, RESIDUAL, _NORM, _BIAS, _SHARED = range(7)  # independent streams
 _GAINS, ROUTING, _FIRST_PROBE = 7, 8, 9
+_EXTRA = 1  # within an expert's streams, that of its biases or its gate
 _TOKENS_PER_STREAM = 16
 
 
@@ -24,13 +25,16 @@ class SeededWeights:
     seed: int = 0
 
     def router(self) -> Array:
-        """The router's matrix, [num_experts, hidden]."""
-        return _matrix(self._stream(_ROUTER), self.model.num_experts, self.model.hidden)
+        """The router's matrix, [num_ids, hidden]."""
+        return _matrix(self._stream(_ROUTER), self.model.num_ids, self.model.hidden)
 
     def router_bias(self) -> Array:
-        """The router's bias, float32 [num_experts]."""
+        """The router's bias, float32 [num_ids]."""
         # Small beside the gaps between the best scores, so that the load stays about even.
-        return self._stream(_BIAS).uniform(-0.005, 0.005, self.model.num_experts).astype(np.float32)
+        # LongCat's scores are a softmax over hundreds of ids, so its gaps are narrower.
+        ids = self.model.num_ids
+        most = 0.005 if ids == self.model.num_experts else 0.1 / ids
+        return self._stream(_BIAS).uniform(-most, most, ids).astype(np.float32)
 
     def norm(self) -> Array:
         """The gain of the RMS norm before the layer, [hidden]."""
@@ -44,6 +48,16 @@ class SeededWeights:
         """The shared experts as one expert of `shared_width`, or None if there are none."""
         width = self.model.shared_width
         return self._swiglu(self._stream(_SHARED), width) if width else None
+
+    def expert_biases(self, number: int) -> tuple[Array, Array]:
+        """What an expert adds after each matmul, [2 * width] and [hidden]."""
+        stream, model = self._stream(_EXPERT, number, _EXTRA), self.model
+        first, second = (stream.uniform(-0.25, 0.25, n) for n in (2 * model.width, model.hidden))
+        return first.astype(ml_dtypes.bfloat16), second.astype(ml_dtypes.bfloat16)
+
+    def shared_gate(self) -> Array:
+        """The vector that gates the shared experts, [hidden]."""
+        return _matrix(self._stream(_SHARED, _EXTRA), 1, self.model.hidden).ravel()
 
     def _swiglu(self, stream: np.random.Generator, width: int) -> tuple[Array, Array]:
         hidden = self.model.hidden

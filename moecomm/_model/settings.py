@@ -104,7 +104,7 @@ TOP_GROUPS = ("topk_group", "num_limited_groups")
 LOGIT_CAP = ("moe_router_logit_softcapping", "router_logit_softcapping")
 
 ACTIVATION = ("hidden_act", "hidden_activation", "mlp_hidden_act", "activation_function")
-CLAMP = "swiglu_limit"
+CLAMP, SLOPE = "swiglu_limit", "swiglu_alpha"
 CLAMP_BY_LAYER = (
     "swiglu_limits",
     "swiglu_limits_shared",
@@ -113,7 +113,7 @@ CLAMP_BY_LAYER = (
 )
 LLAMA4 = ("interleave_moe_layer_step", "intermediate_size_mlp")
 WEIGHT_ON_INPUT = "moe_apply_router_weight_on_input"
-IDENTITY_EXPERTS = "zero_expert_num"
+UNSENT_EXPERTS, UNSENT_KIND = "zero_expert_num", "zero_expert_type"
 SHARED_COMBINATION = "shared_expert_combination_strategy"
 SPARSEMIXER = "input_jitter_noise"
 
@@ -124,7 +124,7 @@ ALL = frozenset(
         *(*LAYERS, *DENSE, LAST_LAYER, *PERIOD, OFFSET, *STEP, HASH_LAYERS),
         *(*SCORING, USE_SIGMOID, *METHOD, *BIAS, *NORMALIZE, NORM_ORDER, *SCALE),
         *(*GROUPS, *TOP_GROUPS, *LOGIT_CAP),
-        *(*ACTIVATION, CLAMP, *CLAMP_BY_LAYER, *LLAMA4, WEIGHT_ON_INPUT),
-        *(IDENTITY_EXPERTS, SHARED_COMBINATION, SPARSEMIXER),
+        *(*ACTIVATION, CLAMP, SLOPE, *CLAMP_BY_LAYER, *LLAMA4, WEIGHT_ON_INPUT),
+        *(UNSENT_EXPERTS, UNSENT_KIND, SHARED_COMBINATION, SPARSEMIXER),
     )
 )

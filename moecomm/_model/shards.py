@@ -5,7 +5,7 @@ import math
 from collections.abc import Collection, Iterable
 from contextlib import suppress
 from pathlib import Path, PurePosixPath
-from typing import Any
+from typing import Any, NamedTuple
 
 import ml_dtypes
 import numpy as np
@@ -13,20 +13,40 @@ from numpy.typing import NDArray
 
 from moecomm._errors import InputError
 from moecomm._io.reading import open_safetensors, read_json_object
-from moecomm._model.sources import Folder, HubRepo
+from moecomm._model.sources import Folder, Header, HubRepo, read_headers
 
 FLOATS = ("BF16", "F16", "F32", "F64")
 FP8 = "F8_E4M3"
 
 _SINGLE = "model.safetensors"
-_INDEX = "model.safetensors.index.json"
+_INDEX_SUFFIX = ".index.json"
+_INDEX = _SINGLE + _INDEX_SUFFIX
+_MSMODELSLIM = ("weights", "weight_w8a8_dynamic", "weight_w8a8", "weight")  # by its version
+_ENTRIES = tuple(
+    single + suffix
+    for single in (_SINGLE, *(f"quant_model_{stem}.safetensors" for stem in _MSMODELSLIM))
+    for suffix in ("", _INDEX_SUFFIX)
+)
+
+
+class Wanted(NamedTuple):
+    """What a tensor must be. `why` tells the reason for its `dtypes`, in a message."""
+
+    shape: list[int]
+    dtypes: tuple[str, ...] = FLOATS
+    why: str = "without block scales"
+    may_be_a_column: bool = False
+
+    def has_shape(self, shape: list[int]) -> bool:
+        return shape == self.shape or (self.may_be_a_column and shape == [*self.shape, 1])
 
 
 def weight_files(folder: Path) -> list[Path]:
     """Every name that a checkpoint in `folder` reads its weights from, in any layer."""
-    names = {_SINGLE, _INDEX}
-    with suppress(InputError):  # there may be no index, and a damaged one is reported elsewhere
-        names.update(map(str, _weight_map(folder / _INDEX).values()))
+    names = set(_ENTRIES)
+    for index in (name for name in _ENTRIES if name.endswith(_INDEX_SUFFIX)):
+        with suppress(InputError):  # there may be no index, and a damaged one is reported elsewhere
+            names.update(map(str, _weight_map(folder / index).values()))
     return [folder / name for name in sorted(names)]
 
 
@@ -35,36 +55,42 @@ class Shards:
 
     def __init__(self, place: Folder | HubRepo, source: str) -> None:
         self._place, self._source = place, source
-        self._entry = place.first(_SINGLE, _INDEX)
-        self._shards: dict[str, Any]
-        if self._entry == _SINGLE:
-            self._shards = dict.fromkeys(place.tensor_names(_SINGLE), _SINGLE)
-        elif self._entry == _INDEX:
-            self._shards = _weight_map(self._fetch(_INDEX))
-        else:
+        if (entry := place.first(*_ENTRIES)) is None:
             raise InputError(
                 f"{source!r} has neither {_SINGLE} nor {_INDEX}, and pickles are never loaded; "
                 "save its weights as safetensors, or pass its config.json to use seeded weights"
             )
+        self._entry = entry
+        self._shards: dict[str, Any] = (
+            _weight_map(self._fetch(entry))
+            if entry.endswith(_INDEX_SUFFIX)
+            else dict.fromkeys(place.headers(entry), entry)
+        )
 
     @property
     def names(self) -> Collection[str]:
         return self._shards.keys()
 
-    def checked(
-        self, shapes: dict[str, list[int]], *, fp8: Collection[str] = ()
-    ) -> dict[str, Path]:
-        """Fetch and check tensors, of which `fp8` have scales. Returns each one's file."""
+    def header(self, name: str) -> Header:
+        """This too downloads no weights."""
+        [shard] = self._by_shard([name])
+        if not _is_inside(shard):
+            raise self._no_shard(shard)
+        if (header := self._place.headers(shard).get(name)) is None:
+            raise _no_tensor(f"{self._source.rstrip('/')}/{shard}", name)
+        return header
+
+    def checked(self, wanted: dict[str, Wanted]) -> dict[str, Path]:
+        """Fetch and check tensors. Returns each one's file."""
         files = {}
-        for shard, names in self._by_shard(shapes).items():
+        for shard, names in self._by_shard(wanted).items():
             path = self._fetch(shard)
-            with open_safetensors(path) as file:
-                stored = set(file.keys())
-                for name in names:
-                    if name not in stored:
-                        raise _no_tensor(str(path), name)
-                    _check_tensor(path, name, file.get_slice(name), shapes[name], name in fp8)
-                    files[name] = path
+            headers = read_headers(path)
+            for name in names:
+                if name not in headers:
+                    raise _no_tensor(str(path), name)
+                _check_tensor(path, name, headers[name], wanted[name])
+                files[name] = path
         return files
 
     def _by_shard(self, names: Iterable[str]) -> dict[str, list[str]]:
@@ -76,13 +102,15 @@ class Shards:
         return groups
 
     def _fetch(self, shard: str) -> Path:
-        inside = not shard.startswith("/") and ".." not in PurePosixPath(shard).parts
-        if not inside or (path := self._place.find(shard)) is None:
-            raise InputError(
-                f"{self._source!r} has no {shard!r:.120}, which its index names; "
-                "download the checkpoint again"
-            )
+        if not _is_inside(shard) or (path := self._place.find(shard)) is None:
+            raise self._no_shard(shard)
         return path
+
+    def _no_shard(self, shard: str) -> InputError:
+        return InputError(
+            f"{self._source!r} has no {shard!r:.120}, which its index names; "
+            "download the checkpoint again"
+        )
 
 
 def read_tensor(path: Path, name: str, row: int | None = None) -> NDArray[Any]:
@@ -111,17 +139,20 @@ def _weight_map(index: Path) -> dict[str, Any]:
     return weight_map
 
 
-def _check_tensor(path: Path, name: str, stored: Any, shape: list[int], scaled: bool) -> None:
-    allowed = (FP8,) if scaled else FLOATS
-    if stored.get_dtype() not in allowed:
+def _is_inside(shard: str) -> bool:
+    return not shard.startswith("/") and ".." not in PurePosixPath(shard).parts
+
+
+def _check_tensor(path: Path, name: str, stored: Header, wanted: Wanted) -> None:
+    if stored.dtype not in wanted.dtypes:
         raise InputError(
-            f"{str(path)!r}: {name} is {stored.get_dtype()}, but with{'' if scaled else 'out'} "
-            f"block scales it must be {' or '.join(allowed)}; dequantise the checkpoint"
+            f"{str(path)!r}: {name} is {stored.dtype}, but {wanted.why} it must be "
+            f"{' or '.join(wanted.dtypes)}; dequantise the checkpoint"
         )
-    if stored.get_shape() != shape:
+    if not wanted.has_shape(stored.shape):
         raise InputError(
-            f"{str(path)!r}: {name} has shape {stored.get_shape()}, but the config "
-            f"implies {shape}; use the config.json that came with these weights"
+            f"{str(path)!r}: {name} has shape {stored.shape}, but the config "
+            f"implies {wanted.shape}; use the config.json that came with these weights"
         )
 
 

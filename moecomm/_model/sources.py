@@ -3,6 +3,7 @@
 import re
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from moecomm._errors import InputError
 from moecomm._io.reading import open_safetensors, reason
@@ -25,6 +26,13 @@ def could_be_hub_id(text: str) -> bool:
     )
 
 
+class Header(NamedTuple):
+    """What a safetensors file says of one tensor."""
+
+    dtype: str
+    shape: list[int]
+
+
 @dataclass(frozen=True)
 class Folder:
     path: Path
@@ -41,8 +49,8 @@ class Folder:
     def first(self, *names: str) -> str | None:
         return next((name for name in names if self.find(name)), None)
 
-    def tensor_names(self, name: str) -> list[str]:
-        return _tensor_names(self.path / name)
+    def headers(self, name: str) -> dict[str, Header]:
+        return read_headers(self.path / name)
 
 
 @dataclass(frozen=True)
@@ -77,15 +85,15 @@ class HubRepo:
             return name
         return None
 
-    def tensor_names(self, name: str) -> list[str]:
+    def headers(self, name: str) -> dict[str, Header]:
         """Of a safetensors file that is not cached, only the header is fetched."""
         from huggingface_hub import parse_safetensors_file_metadata
 
         if cached := self._cached(name):
-            return _tensor_names(cached)
+            return read_headers(cached)
         try:
             header = parse_safetensors_file_metadata(self.id, name, revision=self.revision)
-            return list(header.tensors)
+            return {key: Header(each.dtype, each.shape) for key, each in header.tensors.items()}
         except Exception as error:
             raise self._failed(name, error) from error
 
@@ -158,6 +166,8 @@ class HubName(str):
     repo: HubRepo
 
 
-def _tensor_names(path: Path) -> list[str]:
+def read_headers(path: Path) -> dict[str, Header]:
     with open_safetensors(path) as file:
-        return list(file.keys())
+        names = file.keys()
+        slices = zip(names, map(file.get_slice, names), strict=True)
+        return {name: Header(each.get_dtype(), each.get_shape()) for name, each in slices}

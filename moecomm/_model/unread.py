@@ -35,7 +35,6 @@ _HARMLESS = frozenset(
         "prefix_dense_intermediate_size",
         "quantization_config",
         "shared_moe_mode",
-        "swiglu_alpha",  # comes with swiglu_limit
         "top_k",  # sampling
     }
 )
@@ -52,7 +51,6 @@ _HARMLESS_VALUES = {
     "use_double_wide_mlp": False,
     "use_grouped_topk": True,
     "use_mixed_mlp_moe": True,
-    "zero_expert_type": "identity",
 }
 _MAX_DEPTH = 4
 _MAX_LISTED = 12

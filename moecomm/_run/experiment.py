@@ -144,7 +144,7 @@ class Experiment:
 
     def _rerouted(self, ids: Ints, start: int, stop: int) -> Ints:
         """Of three tokens, two get other experts. Some of those get fewer, and a few none."""
-        experts, top_k = self.model.num_experts, self.model.top_k
+        experts, top_k = self.model.num_ids, self.model.top_k
         draws = seeded_tokens(self.seed, start, stop, 2, ROUTING).view(np.uint32).astype(np.int64)
         first = ids[:, :1] + 1 + draws[:, :1] % max(experts - 1, 1)
         stride = 1 + draws[:, 1:] % (experts // top_k)  # so short that no expert comes twice

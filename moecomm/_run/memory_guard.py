@@ -74,7 +74,7 @@ def _preparing_bytes(experiment: Experiment, host: HostBytes) -> int:
     stacking = host.weights // experiment.ranks
     batch, spec = experiment.batch, experiment.spec
     routed = experiment.workload.expert_ids is not None or (batch and batch.topk_ids is not None)
-    scoring = 0 if routed else spec.max_tokens * spec.num_experts * _SCORING_BYTES
+    scoring = 0 if routed else spec.max_tokens * experiment.model.num_ids * _SCORING_BYTES
     return max(loading, stacking, scoring)
 
 

@@ -8,17 +8,20 @@ from typing import Any, Self
 import numpy as np
 
 from moecomm._arrays import Ints
-from moecomm._model.model import Gating, Model
+from moecomm._model.model import Gating, Model, SwiGlu
 from moecomm._workload.workload import Balance
 
 SCHEMA_VERSION = 1
 NOT_IN_JSON = {"json": False}  # a field's metadata
-# A key is kept for good, so a new field of these two becomes one only by being named here.
+# A key is kept for good, so a new field of these becomes one only by being named here.
 _KEYS: dict[type, list[str]] = {
     Model: [
         *("name", "hidden", "num_experts", "top_k", "width", "layers", "norm_epsilon"),
         *("shared_width", "moe_layers", "gating", "unsupported", "unknown_routing", "notes"),
+        *("zero_experts", "copy_experts", "swiglu", "shared_swiglu"),
+        *("biased_experts", "gated_shared"),
     ],
+    SwiGlu: ["limit", "alpha", "bias"],
     Gating: ["scoring", "normalize", "scale", "bias", "groups", "top_groups", "group_best"],
 }
 
@@ -71,7 +74,8 @@ def load(rows: Ints) -> Load:
 
 
 def expert_load(expert_ids: Ints, num_experts: int) -> Load:
-    return load(np.bincount(expert_ids[expert_ids >= 0], minlength=num_experts))
+    """Zero and copy experts receive no rows."""
+    return load(np.bincount(expert_ids[expert_ids >= 0], minlength=num_experts)[:num_experts])
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)

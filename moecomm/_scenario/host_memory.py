@@ -47,7 +47,7 @@ def host_bytes(
 ) -> HostBytes:
     """`nodes[r]` is rank r's node."""
     size, slots = len(nodes), Slots(spec, len(nodes))
-    weights = size * model.num_experts * model.hidden * _ROUTER_BYTES
+    weights = size * model.num_ids * model.hidden * _ROUTER_BYTES
     if not exchange_only:
         format = expert_format(spec.quant, expert_quant)
         held = int(np.count_nonzero(slots.experts != NO_EXPERT))

@@ -155,6 +155,8 @@ class Scenario:
             protocol=self.protocol,
             rounding=self.rounding,
             placement=workload.placement,
+            zero_experts=model.zero_experts,
+            copy_experts=model.copy_experts,
         )
 
     @property

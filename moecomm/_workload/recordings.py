@@ -222,7 +222,7 @@ def _one_layer(file: Path, place: str, array: Array, model: Model, layer: int) -
     blank = blank[~array[blank].any(axis=(1, 2))]
     if len(blank):
         ids[blank] = np.arange(model.top_k)  # passes the checks, which keep the file's numbering
-    _require_ids(where, ids, model.num_experts)
+    _require_ids(where, ids, model.num_ids)
     notes = (f"Tokens left out as not recorded: {len(blank):,}.",) if len(blank) else ()
     return Recording(np.delete(ids, blank, 0).astype(np.int64), layer if layered else None, notes)
 

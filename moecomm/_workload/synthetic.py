@@ -5,6 +5,7 @@ from numpy.typing import NDArray
 
 from moecomm._arrays import Ints
 from moecomm._errors import InputError
+from moecomm._model.model import Model
 
 _TRADES_PER_ID = 4
 _STEEPEST_EXPONENT = 64.0
@@ -36,6 +37,17 @@ def skewed_ids(
     for k in list(range(top_k)) * _TRADES_PER_ID:
         _trade(ids, k, rng)
     return rng.permutation(ids)
+
+
+def skewed_model_ids(tokens: int, model: Model, skew: float, rng: np.random.Generator) -> Ints:
+    """The skew is among the real experts. Zero and copy experts get their share of every token."""
+    experts, top_k = model.num_experts, model.top_k
+    real = max(1, round(top_k * experts / model.num_ids))
+    ids = skewed_ids(tokens, experts, real, skew, rng)
+    if real == top_k:
+        return ids
+    unsent = experts + uniform_ids(tokens, model.num_ids - experts, top_k - real, rng)
+    return rng.permuted(np.hstack([ids, unsent]), axis=1)
 
 
 def _zipf_loads(tokens: int, num_experts: int, top_k: int, skew: float) -> Ints:

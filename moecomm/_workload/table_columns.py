@@ -157,6 +157,6 @@ class Table:
 
     def checked(self, ids: Ints, rows: Sequence[Row]) -> Ints:
         """`ids`, if they can be routed. Each token's fault is blamed on one of `rows`."""
-        if bad := first_bad_token(ids, self.model.num_experts):
+        if bad := first_bad_token(ids, self.model.num_ids):
             raise self.error(rows[bad[0]], f"this token {bad[1]}")
         return ids

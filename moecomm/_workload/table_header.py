@@ -104,7 +104,7 @@ def _is_damaged(row: Row, usual: _Shape, model: Model, *, spaced: bool) -> bool:
     if 2 * values > model.top_k or cells >= usual.filled:
         return True
     leading = number(row.cells[0])
-    return 2 * values >= cells and leading is not None and leading < model.num_experts
+    return 2 * values >= cells and leading is not None and leading < model.num_ids
 
 
 def _can_name(row: Row, width: int, top_k: int) -> bool:
@@ -134,9 +134,7 @@ def _is_surely_header(rows: list[Row], top_k: int, *, named: bool) -> bool:
 
 
 def _refuse_plausible_token(path: Path, rows: list[Row], model: Model) -> None:
-    if math.perm(model.num_experts, model.top_k) < _FEW_CHOICES or counts_up(
-        trimmed(rows[1].cells)
-    ):
+    if math.perm(model.num_ids, model.top_k) < _FEW_CHOICES or counts_up(trimmed(rows[1].cells)):
         start = int(rows[0].cells[0])
         raise table_error(
             path,

@@ -97,7 +97,7 @@ def read_input(path: PathLike, model: Model, *, ranks: int = 1) -> Batch:
         raise InputError(
             f"{where}: topk_ids is {ids.dtype}, but must be integers; save it as int64"
         )
-    if bad := first_bad_token(ids, model.num_experts):
+    if bad := first_bad_token(ids, model.num_ids):
         rank, token = locate(bad[0], block_sizes(len(tokens), ranks))
         raise InputError(f"{where}: token {bad[0]} {bad[1]} (rank {rank}'s token {token})")
     ids = ids.astype(np.int64)

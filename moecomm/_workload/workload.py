@@ -15,12 +15,12 @@ from moecomm._io.free_memory import free_memory
 from moecomm._io.reading import PathLike
 from moecomm._model.layers import moe_layer
 from moecomm._model.model import Model
-from moecomm._transport.routing import NO_EXPERT, Slots
+from moecomm._transport.routing import NO_EXPERT, Slots, sent_ids
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._workload.balancer import Placement, balanced_placement, require_equal_slots
 from moecomm._workload.expert_map import read_expert_map
 from moecomm._workload.recordings import read_recording, recording_of
-from moecomm._workload.synthetic import skewed_ids, uniform_ids
+from moecomm._workload.synthetic import skewed_model_ids, uniform_ids
 
 _MOST_IDS = 1 << 26  # 1,024 ranks of 8,192 tokens at top-8
 _MOST_SLOTS = 1 << 20
@@ -131,7 +131,10 @@ def rank_imbalance(model: Model, ids: Ints, *, ranks: int, placement: Placement 
         top_k=model.top_k,
         max_tokens=len(ids),
         placement=placement,
+        zero_experts=model.zero_experts,
+        copy_experts=model.copy_experts,
     )
+    ids = sent_ids(ids, spec)
     slots, active = Slots(spec, ranks), ids != NO_EXPERT
     senders = np.repeat(np.arange(ranks), block_sizes(len(ids), ranks))
     places = slots.place(ids[active], np.repeat(senders, active.sum(axis=1)))
@@ -155,16 +158,17 @@ def _made(model: Model, routing: str, tokens: int, seed: int) -> Workload:
         return Workload(tokens=tokens, routing="model")
     skew = _SKEW.fullmatch(routing.strip())
     _require_memory(model, tokens)
-    sizes, rng = (tokens, model.num_experts, model.top_k), np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     if not skew:
-        return Workload(tokens=tokens, routing="uniform", expert_ids=uniform_ids(*sizes, rng))
+        ids = uniform_ids(tokens, model.num_ids, model.top_k, rng)
+        return Workload(tokens=tokens, routing="uniform", expert_ids=ids)
     try:
         wanted = float(skew[skew.lastindex or 0])
     except ValueError:
         raise InputError(
             f"--routing is {routing!r}, but a skew is a max/mean load: write it like skew:2.5"
         ) from None
-    ids = skewed_ids(*sizes, wanted, rng)
+    ids = skewed_model_ids(tokens, model, wanted, rng)
     reached = _max_over_mean(_expert_loads(model, ids))
     missed = tokens and abs(reached / wanted - 1) > 0.02
     notes = (f"The skew is {reached:.2f}: too few tokens to reach {wanted:g}.",) if missed else ()
@@ -235,7 +239,7 @@ def _require_memory(model: Model, tokens: int, *, copies: int = _WORKING_COPIES)
 
 
 def _expert_loads(model: Model, ids: Ints) -> Ints:
-    return np.bincount(ids[ids != NO_EXPERT], minlength=model.num_experts)
+    return np.bincount(ids[ids != NO_EXPERT], minlength=model.num_experts)[: model.num_experts]
 
 
 def _max_over_mean(loads: Ints) -> float:

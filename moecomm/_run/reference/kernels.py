@@ -8,7 +8,7 @@ Weights and products are large, so a quick pass in float32 first clears the chan
 plainly right. Only the audit in float64, of those that remain, can fail a run.
 """
 
-from dataclasses import replace
+from dataclasses import asdict, replace
 from typing import Any
 
 import ml_dtypes
@@ -16,10 +16,12 @@ import numpy as np
 
 import quant
 from moecomm._arrays import Array, Floats, Ints
+from moecomm._model.model import SwiGlu
 from moecomm._transport.formats import FORMATS
 
 Rows = Array | quant.Quantized
 
+_PLAIN = SwiGlu()
 _ROWS_AT_A_TIME = 64
 _NEGLIGIBLE = 1e-30  # below this, scales leave float32's range
 _FLOAT32_ERROR = 1e-4  # allows for a few roundings, or a long sum, in float32
@@ -43,31 +45,30 @@ class Kernels:
         """Rows of another format, put in this one by way of the 16-bit type."""
         return self.quantize(values_of(rows).astype(self._dtype))
 
-    def project(self, rows: Rows, matrix: Array) -> Array:
+    def project(self, rows: Rows, matrix: Rows, bias: Floats | None = None) -> Array:
         """`rows` times the transpose of `matrix`, which is first put in the same format."""
-        matrix = matrix.astype(self._dtype, copy=False)
-        weight = self._encode(matrix)
-        counts = [rows.shape[0]]
-        out = quant.grouped_matmul(rows, _one_group(weight), counts=counts, dtype=self._dtype)
-        right = values_of(weight)
-        if self._format.quantizer:
-            for part in blocks(len(matrix)):
-                channels = part.start + self._suspect_codes(right[part], matrix[part])
-                if channels.size:
-                    self._audit_codes(take(weight, channels), matrix[channels])
+        weight, right = self._weight(matrix)
+        out = quant.grouped_matmul(
+            rows,
+            _one_group(weight),
+            counts=[rows.shape[0]],
+            bias=None if bias is None else bias[None],
+            dtype=self._dtype,
+        )
+        added = np.zeros(len(right), np.float32) if bias is None else bias
         for part in blocks(len(out)):
             left = values_of(take(rows, part))
-            quick = (right @ left.T).T
+            quick = (right @ left.T).T + added
             cleared = np.abs(out[part].astype(np.float32) - quick) < self._step(quick)
             channels = np.flatnonzero(~cleared.all(axis=0))
-            self._audit_product(out[part, channels], left, right[channels])
+            self._audit_product(out[part, channels], left, right[channels], added[channels])
         return out
 
-    def swiglu(self, x: Array) -> Array:
-        out = quant.swiglu(x)
+    def swiglu(self, x: Array, form: SwiGlu = _PLAIN) -> Array:
+        out = quant.swiglu(x, **asdict(form))
         for part in blocks(len(x)):
-            gate, up = np.split(x[part].astype(np.float64), 2, axis=1)
-            exact = gate / (1 + np.exp(-gate)) * up
+            activated, up = swiglu_factors(x[part].astype(np.float64), form)
+            exact = activated * up
             # In float32, a very negative gate gives exactly 0.
             self._audit("SwiGLU", out[part], exact, self._step(exact) + _NEGLIGIBLE * np.abs(up))
         return out
@@ -90,6 +91,22 @@ class Kernels:
             self._audit("the norm", values_of(take(out.y, part)), exact, allowed)
         return out
 
+    def _weight(self, matrix: Rows) -> tuple[Rows, Floats]:
+        """The matrix in this format, and what that stands for. Stored codes of it are kept."""
+        if isinstance(matrix, quant.Quantized):
+            if matrix.format == self._format.element and matrix.block == self._format.block:
+                return matrix, values_of(matrix)
+            matrix = values_of(matrix)
+        matrix = matrix.astype(self._dtype, copy=False)
+        weight = self._encode(matrix)
+        values = values_of(weight)
+        if self._format.quantizer:
+            for part in blocks(len(matrix)):
+                channels = part.start + self._suspect_codes(values[part], matrix[part])
+                if channels.size:
+                    self._audit_codes(take(weight, channels), matrix[channels])
+        return weight, values
+
     def _encode(self, x: Array) -> Rows:
         format = self._format
         if format.quantizer is None:
@@ -109,9 +126,9 @@ class Kernels:
         errors, largest = (_largest(some, starts) for some in (values - exact, exact))
         return np.flatnonzero(~(errors <= self._format.worst_error * largest).all(axis=1))
 
-    def _audit_product(self, got: Array, rows: Floats, channels: Floats) -> None:
+    def _audit_product(self, got: Array, rows: Floats, channels: Floats, bias: Floats) -> None:
         left, right = rows.astype(np.float64), channels.astype(np.float64).T
-        exact, magnitudes = left @ right, np.abs(left) @ np.abs(right)
+        exact, magnitudes = left @ right + bias, np.abs(left) @ np.abs(right) + np.abs(bias)
         allowed = _FLOAT32_ERROR * magnitudes + self._step(exact)
         # A channel's scale is applied before the token's, and alone may leave float32's range.
         allowed += _NEGLIGIBLE * np.abs(left).max(axis=1, keepdims=True)
@@ -143,6 +160,15 @@ class Kernels:
                 f"{step} gave {float(got[wrong][0]):.4g} for {exact[wrong][0]:.4g}, but can be off "
                 f"by at most {allowed[wrong][0]:.2g}"
             )
+
+
+def swiglu_factors(x: Array, form: SwiGlu) -> tuple[Array, Array]:
+    """The two sides whose product is the activation, by the textbook and in the type of x."""
+    gate, up = np.split(x, 2, axis=1)
+    if form.limit is not None:
+        limit = np.float32(form.limit)
+        gate, up = gate.clip(None, limit), up.clip(-limit, limit)
+    return gate / (1 + np.exp(-np.float32(form.alpha) * gate)), up + np.float32(form.bias)
 
 
 def blocks(rows: int) -> list[slice]:

@@ -8,7 +8,9 @@ import ml_dtypes
 import numpy as np
 
 from moecomm._arrays import Array, Floats, Ints
+from moecomm._model.expert import routed_expert, shared_expert
 from moecomm._model.model import Model, Weights
+from moecomm._run.reference.experts import RealExpert, StandIn
 from moecomm._run.reference.kernels import Kernels, Rows, blocks, take, values_of
 from moecomm._run.reference.router import route
 
@@ -93,7 +95,8 @@ def reference_layer(
         textbooks = [_Textbook(x, routing)] if in_float32 else []
         if in_float32 and settings.norm and given is None:
             textbooks.append(_Textbook(x, Routing(*route(x, model, weights))))
-        output = _experts_and_sum(settings, inner, routed, local, routing, textbooks, advance)
+        own = rows if settings.norm else narrow
+        output = _experts_and_sum(settings, inner, routed, local, own, routing, textbooks, advance)
     float32 = (textbooks[-1].total, textbooks[0].total) if textbooks else (None, None)
     return Reference(output, routing, next_residual, kernels.fault or inner.fault, *float32)
 
@@ -103,31 +106,6 @@ def stand_in_gain(expert: int) -> Floats:
     return np.array(0.5 + expert * 37 % 127 / 254, np.float32)
 
 
-@dataclass(frozen=True, eq=False)
-class _SwiGlu:
-    gate_up: Array
-    down: Array
-
-    def bits(self, kernels: Kernels, rows: Rows) -> Array:
-        activated = kernels.swiglu(kernels.project(rows, self.gate_up))
-        return kernels.project(kernels.quantize(activated), self.down)
-
-    def float32(self, x: Floats) -> Floats:
-        gate, up = np.split(x @ self.gate_up.astype(np.float32).T, 2, axis=1)
-        return np.asarray((gate / (1 + np.exp(-gate)) * up) @ self.down.astype(np.float32).T)
-
-
-@dataclass(frozen=True, eq=False)
-class _StandIn:
-    gain: Floats
-
-    def bits(self, kernels: Kernels, rows: Rows) -> Array:
-        return self.float32(values_of(rows))
-
-    def float32(self, x: Floats) -> Floats:
-        return x * self.gain
-
-
 class _Textbook:
     """The layer's sum in float32, on one routing."""
 
@@ -135,12 +113,17 @@ class _Textbook:
         self.x, self.routing = x, routing
         self.total = np.zeros(x.shape, np.float32)
 
-    def add_routed(self, number: int, expert: _SwiGlu | _StandIn) -> None:
+    def add_routed(self, number: int, expert: RealExpert | StandIn) -> None:
         tokens, ks = np.nonzero(self.routing.ids == number)
         y = expert.float32(self.x[tokens].astype(np.float32))
         self.total[tokens] += self.routing.factors[tokens, ks, None] * y
 
-    def add_shared(self, expert: _SwiGlu) -> None:
+    def add_copies(self, first_id: int) -> None:
+        factors = np.where(self.routing.ids >= first_id, self.routing.factors, 0).sum(axis=1)
+        tokens = np.flatnonzero(factors)
+        self.total[tokens] += factors[tokens, None] * self.x[tokens].astype(np.float32)
+
+    def add_shared(self, expert: RealExpert) -> None:
         self.total += expert.float32(self.x.astype(np.float32, copy=False))
 
 
@@ -149,25 +132,37 @@ def _experts_and_sum(
     kernels: Kernels,
     rows: Rows,
     shared_rows: Rows,
+    own: Rows,
     routing: Routing,
     textbooks: list[_Textbook],
     advance: Callable[[], None],
 ) -> Array:
-    gains, weights = settings.gains, settings.weights
-    results = np.zeros((*routing.ids.shape, settings.model.hidden), settings.dtype)
-    for number in range(settings.model.num_experts):
+    """`own` are the tokens as their own ranks hold them."""
+    gains, model, weights = settings.gains, settings.model, settings.weights
+    results = np.zeros((*routing.ids.shape, model.hidden), settings.dtype)
+    for number in range(model.num_experts):
         tokens, ks = np.nonzero(routing.ids == number)
         if tokens.size or any(number in textbook.routing.ids for textbook in textbooks):
-            expert = _StandIn(gains(number)) if gains else _SwiGlu(*weights.expert(number))
+            expert = (
+                StandIn(gains(number))
+                if gains
+                else RealExpert(routed_expert(model, weights, number))
+            )
             results[tokens, ks] = expert.bits(kernels, take(rows, tokens))
             for textbook in textbooks:
                 textbook.add_routed(number, expert)
         advance()
+    first_copy = model.num_experts + model.zero_experts
+    tokens, ks = np.nonzero(routing.ids >= first_copy)
+    results[tokens, ks] = values_of(take(own, tokens))
+    for textbook in textbooks:
+        textbook.add_copies(first_copy)
     shared = None
-    if not gains and (matrices := weights.shared()):
-        shared = _SwiGlu(*matrices).bits(kernels, shared_rows)
+    if not gains and (parts := shared_expert(model, weights)):
+        expert = RealExpert(parts)
+        shared = expert.gated(expert.bits(kernels, shared_rows), own)
         for textbook in textbooks:
-            textbook.add_shared(_SwiGlu(*matrices))
+            textbook.add_shared(expert)
     return _combine(settings, results, routing, shared)
 
 

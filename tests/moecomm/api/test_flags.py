@@ -68,7 +68,7 @@ REFUSED = {
     "input": {"input": "../layers.npy", "tokens": None},
     "norm": {"norm": True, "quant": "int8"},
     "rounding": {"rounding": "floor"},
-    "exchange_only": {"exchange_only": False, "model": "gpt-oss-20b"},
+    "exchange_only": {"exchange_only": False, "model": "../gelu.json"},
     "output": {"output": "output.txt"},
     "trace": {"trace": "report.html"},
     "topology": {"topology": "../wider.json"},
@@ -86,6 +86,7 @@ def enter(tmp_path, tiny_model, monkeypatch):
     """Writes the cases' inputs. `enter(name)` changes to a new, empty folder below them."""
     rng = np.random.default_rng(0)
     (tmp_path / "wider.json").write_text(json.dumps(TINY_CONFIG | {"hidden_size": 96}))
+    (tmp_path / "gelu.json").write_text(json.dumps(TINY_CONFIG | {"hidden_act": "gelu"}))
     np.save(tmp_path / "layers.npy", rng.random((8, 3, 6)).argsort()[..., :2])
     np.savez(tmp_path / "tokens.npz", hidden_states=rng.standard_normal((5, 64), np.float32))
     write_expert_map(tmp_path / "map.json", [[5, 3, 1], [4, 2, 0]], TINY)

@@ -49,9 +49,9 @@ def read(tmp_path):
         ("Qwen3-30B-A3B", "qwen3-30b", (2048, 128, 8, 768, 0, 48, 48), True),
         ("Qwen3-235B-A22B", "qwen3-235b", (4096, 128, 8, 1536, 0, 94, 94), True),
         ("Mixtral-8x7B-v0.1", "mixtral-8x7b", (4096, 8, 2, 14336, 0, 32, 32), True),
-        ("gpt-oss-20b", "gpt-oss-20b", (2880, 32, 4, 2880, 0, 24, 24), False),
+        ("gpt-oss-20b", "gpt-oss-20b", (2880, 32, 4, 2880, 0, 24, 24), True),
         ("Llama-4-Scout-17B-16E-Instruct", None, (5120, 16, 1, 8192, 8192, 48, 48), False),
-        ("Qwen3.5-35B-A3B", None, (2048, 256, 8, 512, 512, 40, 40), False),
+        ("Qwen3.5-35B-A3B", None, (2048, 256, 8, 512, 512, 40, 40), True),
     ],
 )
 def test_published_configs_give_their_sizes_and_equal_the_presets(name, preset, sizes, runnable):
@@ -146,7 +146,7 @@ def test_which_layers_are_moe_layers(read, keys, layers):
 
 @pytest.mark.parametrize(
     ("keys", "reason"),
-    [({"hidden_act": "gelu"}, "'gelu'"), ({"shared_expert_intermediate_size": 4}, "has a gate")],
+    [({"hidden_act": "gelu"}, "'gelu'"), ({"swiglu_limit": 7}, "a clamped gate")],
 )
 def test_other_arithmetic_is_named(read, keys, reason):
     assert reason in read(BASE | keys).unsupported

@@ -11,7 +11,7 @@ from itertools import chain
 
 import pytest
 
-from tests.moecomm.command import BIN, spawn
+from tests.moecomm.command import BIN, TINY_CONFIG, spawn
 
 MIB = 1 << 20
 DEEPSEEK = ("--model", "deepseek-v3", "--tokens", 128)
@@ -194,6 +194,7 @@ def test_1024_ranks_need_under_2_gb_and_no_mpi():
     assert int(done.err.split()[-1]) * 1024 < 2e9
 
 
-def test_a_plan_says_when_its_router_is_not_the_models(command):
-    plan = command("plan", "--model", "gpt-oss-20b", "--routing", "model", "--tokens", 1, "--json")
+def test_a_plan_says_when_its_router_is_not_the_models(command, tiny_model):
+    tiny_model.write_text(json.dumps(TINY_CONFIG | {"hidden_act": "gelu"}))
+    plan = command("plan", "--model", tiny_model, "--routing", "model", "--tokens", 1, "--json")
     assert any("the router's weights are seeded" in note for note in plan.json["notes"])

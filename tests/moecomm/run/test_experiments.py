@@ -96,7 +96,7 @@ def test_spare_experts_ease_a_hot_rank_and_the_map_reads_back(run_tiny, tmp_path
     assert again["expert_load"] == plain["expert_load"]
 
 
-def test_exchange_only_when_asked_or_when_it_must_be(run_tiny, command, tiny_model):
+def test_exchange_only_when_asked_or_when_it_must_be(run_tiny, tiny_model):
     run = run_tiny("--exchange-only", "--quant", "none", "--json").json
     assert run["exchange_only"] and run["relative_error"]["float32"] < 2**-8
     tiny_model.write_text(
@@ -105,9 +105,9 @@ def test_exchange_only_when_asked_or_when_it_must_be(run_tiny, command, tiny_mod
     told = run_tiny().out
     assert told.count("since the experts would be 4.6 billion") == 1
     assert "Note: --no-exchange-only makes the experts" in told
-    flags = "run", "--backend", "sim", "--model", "gpt-oss-20b", "--tokens", 2
-    assert "the experts are not supported" in command(*flags).out
-    assert "cannot be run" in command(*flags, "--no-exchange-only").refusal()
+    tiny_model.write_text(json.dumps(TINY_CONFIG | {"hidden_act": "gelu"}))
+    assert "the experts are not supported" in run_tiny().out
+    assert "cannot be run" in run_tiny("--no-exchange-only").refusal()
 
 
 @pytest.mark.mpi

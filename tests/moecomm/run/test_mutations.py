@@ -70,12 +70,12 @@ nans = after(lambda y: np.full_like(y, np.nan))
 scale_doubled = after(lambda q: replace(q, scale=q.scale * 2))
 
 
-def halves_swapped(swiglu, x):
-    return swiglu(np.roll(x, x.shape[-1] // 2, axis=-1))
+def halves_swapped(swiglu, x, **options):
+    return swiglu(np.roll(x, x.shape[-1] // 2, axis=-1), **options)
 
 
-def gate_and_up_swapped(init, self, matrices, *arguments):
-    swapped = [(np.roll(gate_up, len(gate_up) // 2, axis=0), down) for gate_up, down in matrices]
+def gate_and_up_swapped(init, self, experts, *arguments):
+    swapped = [replace(e, gate_up=np.roll(e.gate_up, len(e.gate_up) // 2, axis=0)) for e in experts]
     init(self, swapped, *arguments)
 
 

@@ -1,0 +1,56 @@
+"""All that one expert is made of, gathered from a model and its weights."""
+
+from dataclasses import dataclass
+from typing import Protocol, runtime_checkable
+
+import numpy as np
+
+import quant
+from moecomm._arrays import Array, Floats
+from moecomm._model.model import Model, SwiGlu, Weights
+
+Matrix = Array | quant.Quantized
+
+
+@dataclass(frozen=True, eq=False)
+class Expert:
+    """One expert, routed or shared.
+
+    Attributes:
+        gate_up, down: As `Weights.expert` gives them, or the codes that a checkpoint stores.
+        biases: One for each of those two matrices, if there are any.
+        gate: [hidden]. If given, a token's result is multiplied by sigmoid(token . gate).
+    """
+
+    gate_up: Matrix
+    down: Matrix
+    swiglu: SwiGlu
+    biases: tuple[Floats, ...] = ()
+    gate: Floats | None = None
+
+
+@runtime_checkable
+class Stored(Protocol):
+    """Weights that can also give their matrices in int8 or MXFP4, where they are stored so."""
+
+    def stored_expert(self, number: int) -> tuple[Matrix, Matrix]: ...
+
+    def stored_shared(self) -> tuple[Matrix, Matrix] | None: ...
+
+
+def routed_expert(model: Model, weights: Weights, number: int) -> Expert:
+    read = weights.stored_expert if isinstance(weights, Stored) else weights.expert
+    biases = weights.expert_biases(number) if model.biased_experts else ()
+    return Expert(*read(number), model.swiglu, tuple(bias.astype(np.float32) for bias in biases))
+
+
+def shared_expert(model: Model, weights: Weights) -> Expert | None:
+    matrices = weights.stored_shared() if isinstance(weights, Stored) else weights.shared()
+    if not matrices:
+        return None
+    gate = weights.shared_gate().astype(np.float32) if model.gated_shared else None
+    return Expert(*matrices, model.shared_swiglu, gate=gate)
+
+
+def dequantized(matrix: Matrix) -> Array:
+    return matrix.dequantize() if isinstance(matrix, quant.Quantized) else matrix
