@@ -1,7 +1,8 @@
 """The product of two matrices of codes, and the steps that turn its sums into results."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from types import EllipsisType
+from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -91,6 +92,15 @@ class Epilogue:
     late_bias: Array | None = None
     offset: Array | None = None  # only for an int8 result
     keeps_integers: bool = False  # for an int32 result, which stops after the early bias
+
+    def part(self, rows: slice, columns: slice) -> "Epilogue":
+        """That of `out[rows, columns]` alone."""
+        vectors: dict[str, Any] = {
+            name: vector[rows if name == "token_scale" else columns]
+            for name, vector in vars(self).items()
+            if isinstance(vector, np.ndarray)
+        }
+        return replace(self, **vectors)
 
     def apply(self, sums: NDArray[np.float64], rows: slice, columns: slice) -> Array:
         if self.early_bias is not None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from quant._arrays import BFLOAT16, FLOAT32, FLOATS, Array, require_shape, typed_array
+from quant._arrays import BFLOAT16, FLOAT32, FLOATS, SIXTEEN_BIT, Array, require_shape, typed_array
 from quant._formats import FP8_FORMATS, format_named
 from quant._matmul.core import (
     INT8,
@@ -27,8 +27,12 @@ from quant._quantized import MX_BLOCK, Quantized, mx_scale_shape, row_scales
 class _Side:
     """An operand with K last, and the scale that it leaves until after the sum, if any."""
 
-    matrix: Quantized
+    matrix: Array | Quantized
     scale: Array | None
+
+    @property
+    def has_blocks(self) -> bool:
+        return isinstance(self.matrix, Quantized) and self.matrix.block is not None
 
 
 def quant_matmul(
@@ -41,6 +45,8 @@ def quant_matmul(
     transpose_a: bool = False,
     transpose_b: bool = False,
     dtype: DTypeLike = BFLOAT16,
+    rows: slice | None = None,
+    columns: slice | None = None,
 ) -> Array:
     """Return [M, N]: `a @ b`, scaled and biased in the device's order.
 
@@ -48,7 +54,8 @@ def quant_matmul(
     are cut to ten fraction bits, and when the bias is added.
 
     Args:
-        a: [M, K] of int8, float8_e4m3fn or float8_e5m2, or a `Quantized`, which brings its scale.
+        a: [M, K] of int8, float8_e4m3fn or float8_e5m2, or a `Quantized`, which brings its scale;
+            or bfloat16 or float16, which take no scale.
         b: [K, N], likewise. A `Quantized` is [N, K], so it needs `transpose_b`.
         a_scale: A float scalar, a float per token [M], or MX bytes [M, ceil(K / 64), 2].
         b_scale: A scalar or one per channel [N], as floats or as words from `pack_scale`;
@@ -60,21 +67,25 @@ def quant_matmul(
         dtype: bfloat16, float16, float32; int8, which takes its offset from a packed scale; or
             int32, the exact sum of integer codes and an int32 bias. int32 takes no `a_scale` or
             `b_scale`, and does not apply the scales of a `Quantized`.
+        rows, columns: Compute and return only `result[rows, columns]`, such as a tile of
+            `plan_matmul`. All the arguments are still checked whole.
     """
     left = _side("a", a, a_scale, k_first=transpose_a)
     right = _side("b", b, b_scale, k_first=not transpose_b)
-    (rows, depth), (columns, b_depth) = left.matrix.shape, right.matrix.shape
+    (height, depth), (width, b_depth) = left.matrix.shape, right.matrix.shape
     if depth != b_depth:
         raise ValueError(
             f"a has K = {depth} and b has K = {b_depth}, but they must agree; a is [M, K] and b is "
             "[K, N], unless transpose_a or transpose_b is set"
         )
-    require_same_kind(a=left.matrix, b=right.matrix)
+    _require_a_pair(left.matrix, right.matrix)
     if bias is not None:
         bias = typed_array("bias", bias, (*FLOATS, INT32) if is_integer(left.matrix) else FLOATS)
-        require_shape("bias", bias, (columns,), "one per output channel")
+        require_shape("bias", bias, (width,), "one per output channel")
 
-    out = np.empty((rows, columns), result_dtype(dtype, INT8))
+    rows, columns = _part("rows", rows), _part("columns", columns)
+    shape = len(range(height)[rows]), len(range(width)[columns])
+    out = np.empty(shape, result_dtype(dtype, INT8))
     if out.dtype == INT32:
         require_int32_inputs(left.matrix, bias)
         _require_no_scales(a_scale=a_scale, b_scale=b_scale)
@@ -82,17 +93,38 @@ def quant_matmul(
     else:
         epilogue = _epilogue(left, right, bias)
     if out.dtype == INT8:
-        epilogue = _for_int8_result(epilogue, left.matrix, columns)
+        epilogue = _for_int8_result(epilogue, left, width)
     elif epilogue.offset is not None:
         raise ValueError(
             f"b_scale holds offsets, but dtype is {out.dtype}; only an int8 result takes them"
         )
-    multiply(Operand.of(left.matrix), Operand.of(right.matrix), epilogue, out)
+    operands = Operand.of(left.matrix, rows), Operand.of(right.matrix, columns)
+    multiply(*operands, epilogue.part(rows, columns), out)
     return out
 
 
+def _require_a_pair(a: Array | Quantized, b: Array | Quantized) -> None:
+    if isinstance(a, Quantized) and isinstance(b, Quantized):
+        require_same_kind(a=a, b=b)
+    elif isinstance(a, Quantized) or isinstance(b, Quantized):
+        raise ValueError(
+            f"{'b' if isinstance(a, Quantized) else 'a'} holds 16-bit floats, but the other "
+            "operand is quantised; quantise both, or neither"
+        )
+
+
+def _part(name: str, part: slice | None) -> slice:
+    if part is None:
+        return slice(None)
+    try:
+        part.indices(0)
+    except (AttributeError, TypeError, ValueError):
+        raise ValueError(f"{name} is {part!r}, but must be a slice of integers, or None") from None
+    return part
+
+
 def _epilogue(left: _Side, right: _Side, bias: Array | None) -> Epilogue:
-    if left.matrix.block is not None:
+    if left.has_blocks or not isinstance(left.matrix, Quantized):
         return Epilogue(channel_scale=right.scale, token_scale=left.scale, late_bias=bias)
     columns, integer = right.matrix.shape[0], is_integer(left.matrix)
     token_scale = left.scale if left.scale is not None and left.scale.ndim else None
@@ -127,9 +159,10 @@ def _double_scale(first: Array, second: Array) -> Array:
         return cut(np.asarray(first * second))
 
 
-def _for_int8_result(epilogue: Epilogue, matrix: Quantized, columns: int) -> Epilogue:
+def _for_int8_result(epilogue: Epilogue, left: _Side, columns: int) -> Epilogue:
     for present, what in (
-        (matrix.block is not None, "block scales"),
+        (not isinstance(left.matrix, Quantized), "16-bit operands"),
+        (left.has_blocks, "block scales"),
         (epilogue.token_scale is not None, "a scale per token"),
         (epilogue.late_bias is not None, "a float bias on integer operands"),
     ):
@@ -156,9 +189,16 @@ def _side(
         return _quantized_side(name, value, scale, k_first=k_first)
     names = {element.storage: element.name for element in (format_named("int8"), *FP8_FORMATS)}
     fix = "view 8-bit codes as their own type, and pass anything else as a Quantized"
-    codes = typed_array(name, value, list(names), fix)
+    codes = typed_array(name, value, [*names, *SIXTEEN_BIT], fix)
     _require_matrix(name, codes.shape)
     codes = codes.T if k_first else codes
+    if codes.dtype in SIXTEEN_BIT:
+        if scale is not None:
+            raise ValueError(
+                f"{name}_scale is given, but {name} is {codes.dtype}, which takes none; "
+                f"leave it out, or quantise {name}"
+            )
+        return _Side(codes, None)
     # The row scales only stand in: the epilogue applies the real ones.
     ones = np.ones(len(codes), np.float32)
     matrix = Quantized(codes=codes, scale=ones, format=names[codes.dtype], shape=codes.shape)

@@ -1,3 +1,5 @@
+import itertools
+
 import ml_dtypes
 import numpy as np
 import pytest
@@ -189,6 +191,34 @@ def test_inf_and_nan_stay_in_their_rows():
 F8 = {"a": f32(A).astype(E4M3), "b": f32(B).astype(E4M3)}
 MX = {"a_scale": np.zeros((M, 2, 2), np.uint8), "b_scale": np.zeros((2, N, 2), np.uint8)}
 QUANTIZED = dynamic_quant(normal(0, (N, K)))
+HALVES = {"a": f32(A).astype(BF16), "b": np.float16(B)}
+
+
+@pytest.mark.parametrize("dtype", [f32, BF16])
+def test_sixteen_bit_operands_give_the_exact_sum_and_a_late_bias(dtype):
+    expected = (f32(np.int64(A) @ np.int64(B)) + BIAS).astype(dtype)
+    assert_same_bits(quant_matmul(**HALVES, bias=BIAS, dtype=dtype), expected)
+    swapped = {name: matrix.T.copy() for name, matrix in HALVES.items()}
+    out = quant_matmul(**swapped, bias=BIAS, transpose_a=True, transpose_b=True, dtype=dtype)
+    assert_same_bits(out, expected)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"a_scale": TOKEN, "b_scale": CHANNEL, "bias": BIAS},
+        {"b_scale": pack_scale(CHANNEL, offset=np.arange(N)), "bias": INT_BIAS, "dtype": np.int8},
+        F8 | {name: RNG.integers(120, 130, zeros.shape, np.uint8) for name, zeros in MX.items()},
+        HALVES | {"bias": BIAS},
+    ],
+    ids=["per token", "packed", "MX", "16-bit"],
+)
+def test_rows_and_columns_give_that_part_of_the_result(options):
+    options = {"a": A, "b": B} | options
+    whole = quant_matmul(**options)
+    parts = slice(None), slice(1, 4), slice(3, 99), slice(0), slice(None, None, -2)
+    for rows, columns in itertools.product(parts, parts):
+        assert_same_bits(quant_matmul(**options, rows=rows, columns=columns), whole[rows, columns])
 
 
 @pytest.mark.parametrize(
@@ -216,6 +246,15 @@ QUANTIZED = dynamic_quant(normal(0, (N, K)))
         ({"a_scale": TOKEN, "dtype": np.int8}, "cannot go with a scale per token"),
         ({"bias": BIAS, "dtype": np.int8}, "cannot go with a float bias"),
         ({"b_scale": pack_scale(1.0, offset=1)}, "only an int8 result takes them"),
+        ({"a": HALVES["a"]}, "a holds 16-bit floats, but the other operand is quantised"),
+        ({"b": HALVES["b"]}, "b holds 16-bit floats, but the other operand is quantised"),
+        (HALVES | {"b_scale": 0.5}, "b is float16, which takes none"),
+        (HALVES | {"bias": INT_BIAS}, "bias has dtype int32"),
+        (HALVES | {"dtype": np.int8}, "cannot go with 16-bit operands"),
+        (HALVES | {"dtype": np.int32}, "needs integer operands, not bfloat16"),
+        ({"rows": 3}, "rows is 3, but must be a slice"),
+        ({"columns": slice(0.5)}, "columns is slice.*, but must be a slice of integers"),
+        ({"a_scale": TOKEN[:2], "rows": slice(2)}, r"must be \(5,\): one per token"),
     ],
 )
 def test_bad_arguments(options, message):
