@@ -4,6 +4,9 @@ from ._errors import InputError as InputError
 from ._exchange.exchange import Dispatched as Dispatched
 from ._exchange.exchange import Exchange as Exchange
 from ._exchange.pending import Pending as Pending
+from ._fused.all_gather import AllGatherMatmul as AllGatherMatmul
+from ._fused.reduce_scatter import MatmulReduceScatter as MatmulReduceScatter
+from ._fused.tiling import Tiling as Tiling
 from ._layer.layer import Layer as Layer
 from ._layer.layer import LayerOutput as LayerOutput
 from ._model.loading import load_model as load_model

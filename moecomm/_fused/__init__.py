@@ -1,0 +1,1 @@
+"""Matmuls that are fused with their communication. See docs/matmul.md."""
