@@ -48,7 +48,9 @@ def test_the_page_draws_the_floors_that_are_enforced(package):
     assert drawn == [floor for floor in floors if floor != "__main__"]
 
 
-@pytest.mark.parametrize("words", [[], ["run"], ["plan"], ["check"], ["doctor"]], ids=str)
+@pytest.mark.parametrize(
+    "words", [[], ["run"], ["plan"], ["check"], ["matmul"], ["doctor"]], ids=str
+)
 def test_help_imports_nothing_heavy(words):
     done = spawn(sys.executable, "-X", "importtime", "-m", "moecomm", *words, "--help")
     imported = {line.rpartition("|")[2].strip() for line in done.err.splitlines()}

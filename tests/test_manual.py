@@ -69,7 +69,7 @@ def test_the_readme_lists_every_page():
 def test_the_reference_names_everything_public():
     text = PAGES["reference.md"].read_text() + PAGES["checking.md"].read_text()
     names = [*moecomm.__all__, *quant.__all__, *ranks.__all__]
-    names += [flag for command in ("run", "plan", "check") for flag in flags_of(command)]
+    names += [flag for command in ("run", "plan", "check", "matmul") for flag in flags_of(command)]
     assert [name for name in names if not re.search(rf"`{name}[` ]", text)] == []
 
 

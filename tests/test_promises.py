@@ -32,6 +32,7 @@ COMMANDS = {
     "plan": ("plan", *SMALL),
     "plan with lists": ("plan", *SMALL, "--quant", "none,fp8"),
     "check": ("check", f"{GALLERY / 'missing_fence.py'}:broken", "--schedules", "1"),
+    "matmul": ("matmul", "all-gather", "--backend", "sim", "-n", "2", "--rows", "2"),
     "doctor": ("doctor",),
 }
 
@@ -121,7 +122,9 @@ def keys_in(value, prefix=""):
 def offered():
     found = dict(entry for package in (moecomm, quant, ranks) for entry in surface_of(package))
     found |= attributes()
-    found |= {f"flags of {name}": flags_of(name) for name in ("run", "plan", "check", "doctor")}
+    found |= {
+        f"flags of {name}": flags_of(name) for name in ("run", "plan", "check", "matmul", "doctor")
+    }
     for name, arguments in COMMANDS.items():
         with contextlib.redirect_stdout(io.StringIO()) as output:
             main([*arguments, "--json"])

@@ -7,6 +7,7 @@ from typing import Any, NoReturn
 
 from moecomm import __version__
 from moecomm import _defaults as defaults
+from moecomm._cli.matmul_flags import matmul_flags
 from moecomm._errors import InputError
 from moecomm._transport.formats import FORMATS
 from moecomm._transport.protocol_names import BUILT_IN_PROTOCOLS
@@ -36,6 +37,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("run", "run one MoE layer on N ranks, and verify it bit for bit", _run_flags),
         ("check", "search a protocol for races, deadlocks and other faults", _check_flags),
         ("plan", "size windows and estimate device time, without starting ranks", _plan_flags),
+        ("matmul", "run and verify a matmul that is fused with communication", matmul_flags),
         ("doctor", "check this machine's MPI, launcher and shared memory", None),
     ):
         command = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
