@@ -87,7 +87,10 @@ def record(decoder: Any, token_ids: Any, number: int, *, before_norm: bool) -> d
     entering, routing = {}, []
     for module in (layer, norm, block) if before_norm else (block,):
         module.register_forward_pre_hook(lambda module, args: entering.update({module: args[0][0]}))
-    block.experts.register_forward_pre_hook(lambda _, args: routing.append(args[1:3]))
+    if getattr(block, "zero_expert_num", 0):  # LongCat hides its copy experts from `experts`
+        block.router.register_forward_hook(lambda _, args, out: routing.append((out[2], out[1])))
+    else:
+        block.experts.register_forward_pre_hook(lambda _, args: routing.append(args[1:3]))
     with torch.inference_mode():
         decoder(input_ids=token_ids, use_cache=False)
         inputs = {"hidden_states": entering[block]}
@@ -98,7 +101,8 @@ def record(decoder: Any, token_ids: Any, number: int, *, before_norm: bool) -> d
         # Run the block again on the rounded tokens, so that the file agrees with itself.
         inputs = {name: tensor.bfloat16().float() for name, tensor in inputs.items()}
         tokens = norm(sum(inputs.values())) if before_norm else inputs["hidden_states"]
-        output = block(tokens[None])[0]
+        output = block(tokens[None])
+        output = (output[0] if isinstance(output, tuple) else output)[0]  # gpt-oss adds its scores
         ids, weights = routing[-1]
         # Some families scale the experts' sum, and not the weights.
         weights = weights * getattr(block, "routed_scaling_factor", 1.0)

@@ -21,12 +21,13 @@ FP8 = "F8_E4M3"
 _SINGLE = "model.safetensors"
 _INDEX_SUFFIX = ".index.json"
 _INDEX = _SINGLE + _INDEX_SUFFIX
-_MSMODELSLIM = ("weights", "weight_w8a8_dynamic", "weight_w8a8", "weight")  # by its version
-_ENTRIES = tuple(
-    single + suffix
-    for single in (_SINGLE, *(f"quant_model_{stem}.safetensors" for stem in _MSMODELSLIM))
-    for suffix in ("", _INDEX_SUFFIX)
+# msmodelslim names its files by its version and by the scheme.
+_MSMODELSLIM = tuple(
+    f"quant_model_{stem}{suffix}"
+    for stem in ("weights", "weight_w8a8_dynamic", "weight_w8a8", "weight")
+    for suffix in (".safetensors", f".safetensors{_INDEX_SUFFIX}", _INDEX_SUFFIX)
 )
+_ENTRIES = (_SINGLE, _INDEX, *_MSMODELSLIM)
 
 
 class Wanted(NamedTuple):
@@ -34,7 +35,7 @@ class Wanted(NamedTuple):
 
     shape: list[int]
     dtypes: tuple[str, ...] = FLOATS
-    why: str = "without block scales"
+    why: str = "without scales"
     may_be_a_column: bool = False
 
     def has_shape(self, shape: list[int]) -> bool:

@@ -36,6 +36,16 @@ def test_a_scale_outside_the_router_is_in_the_recorded_weights(record, tmp_path)
     assert_agrees_with_the_weights(batch, batch.hidden_states.astype(float), weights)
 
 
+@pytest.mark.parametrize("family", ["gpt_oss", "qwen2_moe", "qwen3_5_moe_text", "longcat_flash"])
+def test_a_run_repeats_a_recording_of_other_kinds_of_expert(command, record, tmp_path, family):
+    save_with_tokenizer(family, tmp_path)
+    batch = record()
+    assert batch.output is not None and (batch.topk_ids.max() >= 6) == (family == "longcat_flash")
+    flags = f"--model . --layer {LAYER} --input in.safetensors --quant none --backend sim"
+    run = command("run", "--json", *flags.split()).json
+    assert run["verified"] and run["relative_error"]["input_file"] < 0.01
+
+
 def swiglu(x, gate_up, down):
     gate, up = np.split(gate_up @ x, 2)
     return down @ (gate / (1 + np.exp(-gate)) * up)

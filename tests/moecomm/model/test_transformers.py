@@ -18,12 +18,17 @@ TOLERANCE = 0.01
 
 
 def block_of(model):
-    layer = model.model.layers[LAYER]
+    layer = getattr(model.model, "language_model", model.model).layers[LAYER]
     return getattr(layer, "block_sparse_moe", None) or layer.mlp
 
 
 def tokens():
     return torch.randn(40, HIDDEN, generator=torch.Generator().manual_seed(1)).bfloat16()
+
+
+def output_of(block):
+    output = block(tokens().float()[None])
+    return (output[0] if isinstance(output, tuple) else output)[0].detach()
 
 
 def assert_run_matches(command, model, folder, backend="sim"):
@@ -41,8 +46,9 @@ def assert_run_matches(command, model, folder, backend="sim"):
         "--output",
         taken,
     ]
-    expected = block_of(model)(tokens().float()[None])[0].detach()
-    assert command("run", "-n", 3, "--backend", backend, "--json", *flags).json["verified"]
+    expected = output_of(block_of(model))
+    run = command("run", "-n", 3, "--backend", backend, "--json", *flags).json
+    assert run["verified"] and not run["exchange_only"]
     error = safetensors_torch.load_file(taken)["output"].float() - expected
     assert (error.norm(dim=1) / expected.norm(dim=1)).max() < TOLERANCE
 
@@ -61,10 +67,28 @@ def test_a_run_matches_the_block(command, tmp_path, family, saving):
 
 
 @pytest.mark.timeout(120)
-def test_so_does_a_run_on_mpi(command, tmp_path):
-    model = build("deepseek_v3")
+@pytest.mark.parametrize("family", ["deepseek_v3", "gpt_oss", "longcat_flash"])
+def test_so_does_a_run_on_mpi(command, tmp_path, family):
+    model = build(family)
     model.save_pretrained(tmp_path)
     assert_run_matches(command, model, tmp_path, "mpi")
+
+
+@pytest.mark.parametrize("published", [True, False], ids=["published", "fused"])
+def test_qwen3_5_as_part_of_its_multimodal_model(command, tmp_path, published):
+    transformers, text = pytest.importorskip("transformers"), build("qwen3_5_moe_text")
+    vision = {"depth": 1, "hidden_size": 16, "intermediate_size": 8, "num_heads": 2}
+    config = transformers.AutoConfig.for_model(
+        "qwen3_5_moe",
+        text_config=text.config.to_dict(),
+        vision_config=vision | {"out_hidden_size": HIDDEN},
+    )
+    model = transformers.AutoModelForImageTextToText.from_config(config)
+    model.model.language_model = text.model
+    model.save_pretrained(tmp_path, save_original_format=published)
+    names = safetensors_torch.load_file(tmp_path / "model.safetensors")
+    assert f"model.language_model.layers.{LAYER}.mlp.shared_expert_gate.weight" in names
+    assert_run_matches(command, model, tmp_path)
 
 
 @pytest.mark.parametrize("family", FAMILIES)
@@ -115,5 +139,5 @@ def test_fp8_weights_are_multiplied_by_their_block_scales(command, tmp_path, pub
 
     unscaled = {name: tensor for name, tensor in stored.items() if "scale_inv" not in name}
     safetensors_torch.save_file(unscaled, folder / file.name)
-    with refused("is F8_E4M3, but without block scales"):
+    with refused("is F8_E4M3, but without scales"):
         load_weights(str(folder), load_model(str(folder)), layer=LAYER)

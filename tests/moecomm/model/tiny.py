@@ -26,6 +26,11 @@ _DEEPSEEK = {
     "first_k_dense_replace": 1,
 }
 _LATENT = {"q_lora_rank": 8, "kv_lora_rank": 8}
+_GATED_SHARED = {
+    "num_experts": 6,
+    "moe_intermediate_size": 32,
+    "shared_expert_intermediate_size": 56,
+}
 FAMILIES = {
     "granitemoe": {"num_local_experts": 6, "residual_multiplier": 0.22},
     "mixtral": {"num_local_experts": 6},
@@ -34,6 +39,21 @@ FAMILIES = {
     "deepseek_v3": _DEEPSEEK | _LATENT,
     "deepseek_v2": _DEEPSEEK | _LATENT | {"topk_method": "group_limited_greedy"},
     "glm4_moe": _DEEPSEEK,
+    # The limit is low enough to bite, and the width is whole MX blocks.
+    "gpt_oss": {"num_local_experts": 6, "intermediate_size": 96, "swiglu_limit": 1.5},
+    "qwen2_moe": _GATED_SHARED,
+    "qwen3_5_moe_text": _GATED_SHARED | {"layer_types": ["full_attention"] * 2},
+    "longcat_flash": _LATENT
+    | {
+        "num_layers": 2,
+        "num_hidden_layers": 4,
+        "n_routed_experts": 6,
+        "zero_expert_num": 3,
+        "moe_topk": 3,
+        "expert_ffn_hidden_size": 32,
+        "ffn_hidden_size": 48,
+        "routed_scaling_factor": 6.0,
+    },
 }
 _OTHERS = {
     "beam": {"num_experts": 16, "moe_intermediate_size": 32, "mlp_layer_types": ["sparse"] * 2}
@@ -44,10 +64,10 @@ def build(family):
     """A float32 model whose weights are exact in bfloat16, with biases and gains that matter."""
     transformers = pytest.importorskip("transformers")
     transformers.set_seed(0)
-    config = transformers.AutoConfig.for_model(family, **_COMMON, **(FAMILIES | _OTHERS)[family])
+    config = transformers.AutoConfig.for_model(family, **_COMMON | (FAMILIES | _OTHERS)[family])
     model = transformers.AutoModelForCausalLM.from_config(config, experts_implementation="eager")
     for name, tensor in model.state_dict().items():
-        if name.endswith("correction_bias"):
+        if name.endswith("bias"):
             tensor.uniform_(-0.3, 0.3)
         elif name.endswith("layernorm.weight"):
             tensor.uniform_(0.5, 1.5)
