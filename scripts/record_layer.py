@@ -9,17 +9,22 @@ float32: `topk_ids`, `topk_weights` and the block's `output`. With --before-norm
 """
 
 import argparse
-import codecs
+import json
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import ml_dtypes
+from safetensors import SafetensorError
 
 from moecomm._errors import InputError
 from moecomm._io.reading import existing_file, parsing, reason
 from moecomm._model.loading import load_model, load_weights, place_of
 from moecomm._model.sources import Folder, HubRepo
 from moecomm._workload.tensors import check_output, write_tensors
+
+DEFAULT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
 
 
 def parse_arguments() -> argparse.Namespace:
@@ -28,7 +33,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     parser.add_argument(
         "--model",
-        default="ibm-granite/granite-3.1-1b-a400m-instruct",
+        default=DEFAULT_MODEL,
         help="a checkpoint folder or Hugging Face id (default: %(default)s)",
     )
     parser.add_argument("--layer", type=int, help="from 0 (default: the first MoE layer)")
@@ -44,37 +49,60 @@ def parse_arguments() -> argparse.Namespace:
     return arguments
 
 
-def read_text(name: str) -> str:
+def read_text(name: str, most_characters: int = -1) -> str:
+    """UTF-8, UTF-16 or UTF-32. Nothing is replaced, since every character reaches the model."""
     path = existing_file(name)
     with parsing(path, "UTF-8 text"):
-        utf16 = path.read_bytes().startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-        text = path.read_text("utf-16" if utf16 else "utf-8-sig")
+        with path.open("rb") as file:
+            encoding = json.detect_encoding(file.read(4))
+        with path.open(encoding=encoding) as file:
+            text = file.read(most_characters)
     if not text.strip():
         raise InputError(f"{name!r} is empty; pass a file with some text in it")
     return text
 
 
-def load(place: Folder | HubRepo, text: str, max_tokens: int) -> tuple[Any, Any]:
-    """The decoder in float32, and the text's token ids."""
-    try:
+def load_tokenizer(place: Folder | HubRepo) -> Any:
+    with _loading(place) as (transformers, where):
+        return transformers.AutoTokenizer.from_pretrained(**where)
+
+
+def load_language_model(place: Folder | HubRepo) -> tuple[Any, list[str]]:
+    """The model in float32, and the names of the weights that its checkpoint lacks."""
+    with _loading(place) as (transformers, where):
+        model, found = transformers.AutoModelForCausalLM.from_pretrained(
+            **where, dtype="float32", experts_implementation="eager", output_loading_info=True
+        )
+    return model.requires_grad_(False), sorted(found["missing_keys"])
+
+
+def load_skeleton(place: Folder | HubRepo) -> Any:
+    """The model's modules, for which no weights are fetched."""
+    with _loading(place) as (transformers, where):
         import torch
-        from transformers import AutoModelForCausalLM, AutoTokenizer
+
+        config = transformers.AutoConfig.from_pretrained(**where)
+        with torch.device("meta"):
+            return transformers.AutoModelForCausalLM.from_config(config)
+
+
+@contextmanager
+def _loading(place: Folder | HubRepo) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Gives transformers and the keywords that name `place`, and turns its errors into one line."""
+    try:
+        import torch  # noqa: F401  (transformers imports without it, and fails later)
+        import transformers
     except ImportError as error:
         raise InputError(f"{reason(error)}; run scripts/setup transformers") from error
     on_hub = isinstance(place, HubRepo)
     source, revision = (place.id, place.revision) if on_hub else (str(place.path), None)
     try:
-        tokenizer = AutoTokenizer.from_pretrained(source, revision=revision)
-        decoder = AutoModelForCausalLM.from_pretrained(
-            source, revision=revision, dtype=torch.float32, experts_implementation="eager"
-        ).model
-    except (OSError, ValueError) as error:
+        yield transformers, {"pretrained_model_name_or_path": source, "revision": revision}
+    except (OSError, RuntimeError, ValueError, SafetensorError) as error:
         raise InputError(
             f"transformers cannot load {source!r} ({reason(error)}); "
             "pass a whole checkpoint, with its tokenizer"
         ) from error
-    prompt = tokenizer(text, return_tensors="pt", truncation=True, max_length=max_tokens)
-    return decoder, prompt.input_ids
 
 
 def record(decoder: Any, token_ids: Any, number: int, *, before_norm: bool) -> dict[str, Any]:
@@ -134,8 +162,11 @@ def main() -> int:
         check_output(arguments.output)
         text = read_text(arguments.text)
         place, layer = checked_layer(arguments.model, arguments.layer, norm=arguments.before_norm)
-        decoder, token_ids = load(place, text, arguments.tokens)
-        arrays = record(decoder, token_ids, layer, before_norm=arguments.before_norm)
+        prompt = load_tokenizer(place)(
+            text, return_tensors="pt", truncation=True, max_length=arguments.tokens
+        )
+        model, _ = load_language_model(place)
+        arrays = record(model.model, prompt.input_ids, layer, before_norm=arguments.before_norm)
         write_tensors(arguments.output, arrays)
     except InputError as error:
         print(f"error: {error}", file=sys.stderr)
