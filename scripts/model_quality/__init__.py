@@ -1,0 +1,1 @@
+"""What the wire formats cost a whole model. See docs/quality.md."""
