@@ -11,6 +11,7 @@ from moecomm._report.charts import Charts
 from moecomm._report.lists import varied_in
 from moecomm._report.screen import (
     bytes_a_round,
+    experts_in_words,
     plain_table,
     print_columns,
     print_notes,
@@ -83,7 +84,7 @@ def _heading(plan: Plan, varied: Collection[str] = ()) -> Text:
     }
     return Text.assemble(
         ("Plan", "bold"),
-        f" for {model.name}: hidden {model.hidden}, {model.num_experts} experts, "
+        f" for {model.name}: hidden {model.hidden}, {experts_in_words(model)}, "
         f"top-{model.top_k}, {plan.dtype}\n",
         ", ".join(words for key, words in parts.items() if key not in varied),
     )

@@ -9,6 +9,7 @@ from moecomm._report.charts import Charts
 from moecomm._report.lists import varied_in
 from moecomm._report.screen import (
     bytes_a_round,
+    experts_in_words,
     plain_table,
     print_columns,
     print_notes,
@@ -101,7 +102,7 @@ def describe_model(run: RunResult) -> str:
     experts = "exchange only" if run.exchange_only else f"width {model.width}"
     norm = ", with the norm" if run.norm else ""
     return (
-        f"{model.name}, {weights}: hidden {model.hidden}, {model.num_experts} experts, "
+        f"{model.name}, {weights}: hidden {model.hidden}, {experts_in_words(model)}, "
         f"top-{model.top_k}, {experts}{norm}"
     )
 

@@ -6,6 +6,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from moecomm._model.model import Model
 from moecomm._report.verdict import notes_beside_verdicts
 from moecomm._scenario.figures import Result
 from moecomm._units import counted, in_bytes
@@ -58,3 +59,8 @@ def bytes_a_round(result: Result) -> Text:
         if result.nodes > 1:
             text.append(f"{in_bytes(phase.bytes_between_nodes):>11}")
     return text
+
+
+def experts_in_words(model: Model) -> str:
+    unsent = (model.zero_experts, "zero expert"), (model.copy_experts, "copy expert")
+    return ", ".join([f"{model.num_experts} experts", *(counted(*e) for e in unsent if e[0])])

@@ -9,7 +9,7 @@ from moecomm._errors import InputError
 from moecomm._model import settings
 from moecomm._model.config import read_config
 from moecomm._model.loading import load_model
-from moecomm._model.model import Gating
+from moecomm._model.model import Gating, SwiGlu
 from tests.moecomm.command import SHARED_DATA
 from tests.moecomm.files_support import CONFIG, refused, save_checkpoint
 
@@ -153,8 +153,45 @@ def test_other_arithmetic_is_named(read, keys, reason):
 
 
 @pytest.mark.parametrize(
+    ("keys", "fields"),
+    [
+        ({"shared_expert_intermediate_size": 4}, {"shared_width": 4, "gated_shared": True}),
+        ({"shared_expert_intermediate_size": 0}, {"shared_width": 0, "gated_shared": False}),
+        (
+            {"model_type": "gpt_oss", "swiglu_limit": 3, "swiglu_alpha": 2},
+            {"swiglu": SwiGlu(limit=3, alpha=2, bias=1), "biased_experts": True},
+        ),
+        ({"model_type": "longcat_flash"}, {"zero_experts": 0, "copy_experts": 256}),
+        ({"zero_expert_num": 3, "num_experts_per_tok": 7}, {"copy_experts": 3, "num_ids": 7}),
+        ({"zero_expert_num": 3, "zero_expert_type": "zero"}, {"zero_experts": 3, "num_ids": 7}),
+    ],
+)
+def test_kinds_of_expert(read, keys, fields):
+    model = read(BASE | keys)
+    assert {name: getattr(model, name) for name in fields} == fields
+    assert model.unsupported is None
+
+
+def test_a_config_with_longcats_keys_sends_two_thirds_of_its_choices(read, command):
+    sizes = {"hidden_size": 6144, "expert_ffn_hidden_size": 2048, "num_layers": 28}
+    routing = {"n_routed_experts": 512, "moe_topk": 12, "routed_scaling_factor": 6.0}
+    copies = {"zero_expert_num": 256, "zero_expert_type": "identity"}
+    model = read({"architectures": ["LongcatFlashForCausalLM"]} | sizes | routing | copies)
+    assert model.gating == Gating(bias="choice", normalize=False, scale=6)
+    assert (model.notes, model.unknown_routing) == ((), None)
+    flags = "plan", "--model", model.name, "-n", 16, "--tokens", 128
+    assert "512 experts, 256 copy experts, top-12" in command(*flags).out
+    for routing in ("uniform", "skew:3", "model"):
+        rows = command(*flags, "--routing", routing, "--json").json["expert_load"]["rows"]
+        assert len(rows) == 512 and sum(rows) == pytest.approx(16 * 128 * 8, rel=0.03)
+
+
+@pytest.mark.parametrize(
     ("keys", "message"),
     [
+        ({"zero_expert_num": -1}, "zero_expert_num is -1"),
+        ({"zero_expert_num": 2, "num_experts_per_tok": 7}, "only 6 experts"),
+        ({"model_type": "gpt_oss", "swiglu_limit": 0}, "swiglu_limit is 0"),
         ({"scoring_func": 3}, "scoring_func is 3, but must be text"),
         ({"ffn_config": {"moe_top_k": 3}}, "ffn_config.moe_top_k is 3, but must agree"),
         ({"moe_layers_enum": "1,x"}, "must be a list of integers from 0 to 5"),
@@ -232,6 +269,7 @@ def test_other_wrappers(read, name):
         ({"hybrid_override_pattern": "EX"}, "'X' in hybrid_override_pattern"),
         ({"mlp_layer_types": ["sparse", "odd"]}, "'odd' in mlp_layer_types"),
         ({"routed_scaling_factor": 2}, "not known to obey: routed_scaling_factor is 2"),
+        ({"zero_expert_num": 1, "zero_expert_type": "odd"}, "are taken to add the token itself"),
         ({"num_hash_layers": 1}, "(0) choose experts by token id"),
     ],
 )
@@ -291,7 +329,7 @@ def test_a_key_given_twice_is_ambiguous(read):
         read('{"hidden_size": 16, ' + json.dumps(BASE)[1:])
 
 
-@pytest.mark.parametrize("family", [None, "deepseek_v3"])
+@pytest.mark.parametrize("family", [None, "deepseek_v3", "gpt_oss", "longcat_flash"])
 def test_a_value_of_any_type_reads_or_is_refused_in_one_line(family):
     config = BASE | GROUPED | {"model_type": family}
     others = ["model_type", "text_config", "thinker_config", "ffn_config", "moe\x1b[2J"]

@@ -5,13 +5,14 @@
 
 import json
 from collections import defaultdict
-from dataclasses import replace
+from dataclasses import asdict, replace
 from types import SimpleNamespace
 
 import numpy as np
 import pytest
 
 import moecomm
+import quant
 from moecomm._errors import InputError
 from moecomm._layer.router import Router
 from moecomm._model.config import read_config
@@ -33,9 +34,10 @@ NOT_BUILT = {
 RUN = """
     axk2 bailing_hybrid beam cohere2_moe deepseek_ocr2_text deepseek_v2 deepseek_v3 deepseek_v32
     dots1 dots3_note_text exaone_moe flex_olmo glm4_moe glm4_moe_lite glm4v_moe_text glm_moe_dsa
-    granitemoe kimi_linear laguna mellum mimo_v2_flash minicpm5_moe minimax mistral4
-    mistral_large4_text mixtral olmoe param2moe qwen3_moe qwen3_omni_moe_text qwen3_vl_moe_text
-    sarvam_mla sarvam_moe solar_open step3p5 unlimited_ocr_text
+    gpt_oss granitemoe kimi_linear laguna longcat_flash mellum mimo_v2_flash minicpm5_moe minimax
+    mistral4 mistral_large4_text mixtral olmoe param2moe qwen2_moe qwen3_5_moe_text qwen3_moe
+    qwen3_next qwen3_omni_moe_text qwen3_vl_moe_text sarvam_mla sarvam_moe solar_open step3p5
+    unlimited_ocr_text
 """
 
 
@@ -48,8 +50,8 @@ def output_of(block):
     return (output[0] if isinstance(output, tuple) else output).reshape(-1, zoo.HIDDEN)
 
 
-def weights_by_expert(ids, weights):
-    table = np.zeros((len(ids), zoo.EXPERTS))
+def weights_by_expert(ids, weights, size=zoo.EXPERTS):
+    table = np.zeros((len(ids), size))
     np.put_along_axis(table, np.asarray(ids), np.asarray(weights), axis=1)
     return table
 
@@ -62,6 +64,9 @@ def their_routing(block):
         table = np.zeros((len(x), zoo.EXPERTS))
         table[token, np.repeat(range(zoo.EXPERTS), counts)] = weights
         return table
+    if copies := getattr(block, "zero_expert_num", 0):  # LongCat hides them from its experts
+        _, weights, ids = block.router(x)
+        return weights_by_expert(ids, weights, zoo.EXPERTS + copies)
     calls = []
     with block.experts.register_forward_pre_hook(lambda _, args: calls.append(args[1:])):
         output_of(block)
@@ -73,11 +78,11 @@ def their_routing(block):
 def assert_router_matches(ours, outer, block):
     """Our rule on their weights, which also covers the checkpoints that we do not read."""
     named = [(n, t) for n, t in block.state_dict().items() if not n.startswith("experts.")]
-    (matrix,) = (tensor for _, tensor in named if tensor.shape == (zoo.EXPERTS, zoo.HIDDEN))
-    biases = [tensor.flatten() for _, tensor in named if tensor.numel() == zoo.EXPERTS]
+    (matrix,) = (tensor for _, tensor in named if tensor.shape == (ours.num_ids, zoo.HIDDEN))
+    biases = [tensor.flatten() for _, tensor in named if tensor.numel() == ours.num_ids]
     assert len(biases) == bool(ours.gating.bias)
     stored = SimpleNamespace(router=matrix.numpy, router_bias=lambda: biases[0].numpy())
-    got = weights_by_expert(*Router(ours, stored)(tokens().float().numpy()))
+    got = weights_by_expert(*Router(ours, stored)(tokens().float().numpy()), ours.num_ids)
     expected = their_routing(block) * getattr(outer, "routed_scaling_factor", 1)
     np.testing.assert_array_equal(got != 0, expected != 0)
     np.testing.assert_allclose(got, expected, rtol=1e-3)
@@ -175,6 +180,32 @@ def test_sweep(command, one_thread, tally, tmp_path, name):
             folder = tmp_path / f"{variant}-{original}"
             tally[name].add(outcome(command, model, folder, save_original_format=original))
     assert None in tally[name] or name not in RUN.split()
+
+
+@pytest.mark.parametrize(
+    "name", ["deepseek_v4", "glm5_next_text", "hy_v4", "hy_v4_vl_text", "minimax_m3_vl_text"]
+)
+def test_the_clamped_gates_of_families_whose_checkpoints_are_not_read(one_thread, name):
+    """Their configs run with seeded weights, so the formulas must still be theirs."""
+    model = zoo.build(KINDS[name], "normalized")
+    ours, _ = read_config(json.loads(model.config.to_json_string()), name)
+    _, block = zoo.moe_blocks(model)[ours.moe_layers[-1]]
+    x = 10 * tokens().float()  # far enough to be clamped
+    assert ours.swiglu.limit and not ours.unsupported
+
+    def ours_on(gate_up, down, form):
+        return (
+            quant.swiglu((x @ gate_up.T).numpy().astype(np.float16), **asdict(form))
+            @ down.T.numpy()
+        )
+
+    experts, shared = block.experts, list(block.shared_experts.parameters())
+    first = experts(x, torch.zeros(len(x), 1, dtype=torch.long), torch.ones(len(x), 1))
+    for got, expected in (
+        (ours_on(experts.gate_up_proj[0], experts.down_proj[0], ours.swiglu), first),
+        (ours_on(torch.cat(shared[:-1]), shared[-1], ours.shared_swiglu), block.shared_experts(x)),
+    ):
+        assert np.linalg.norm(got - expected.numpy()) < 0.002 * expected.norm()
 
 
 def test_every_family_that_we_claim_is_swept():

@@ -47,6 +47,7 @@ VARIANTS = {
         "topk_method": "group_limited_greedy",
         "expert_selection_fn": "softmax",
         "shared_expert_combination_strategy": "average",
+        "zero_expert_num": 5,
     },
     "unnormalized": {
         "norm_topk_prob use_expert_bias": False,

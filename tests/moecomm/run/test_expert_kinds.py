@@ -116,6 +116,26 @@ def test_zero_and_copy_experts_move_no_bytes():
     assert (with_them.dispatch, with_them.expert_load) == (without.dispatch, without.expert_load)
 
 
+@pytest.mark.parametrize("kind", ["csv", "npy", "npz"])
+def test_a_file_may_name_zero_and_copy_experts_and_no_more(tmp_path, kind):
+    path = tmp_path / f"ids.{kind}"
+
+    def rows(last):
+        ids = np.array([[4, 6, 9], [5, 2, last]])
+        if kind == "npz":
+            np.savez(path, hidden_states=np.ones((2, 64)), topk_ids=ids)
+        elif kind == "npy":
+            np.save(path, ids)
+        else:
+            np.savetxt(path, ids, "%d", ",")
+        given = {"input" if kind == "npz" else "routing": path}
+        return moecomm.run(model=EVERYTHING, ranks=2, backend="sim", **given).expert_load.rows
+
+    assert rows(11) == [0, 0, 1, 0, 1, 1]
+    with refused("names expert 12, but the experts are 0 to 11"):
+        rows(12)
+
+
 @pytest.mark.parametrize(
     ("source", "lost"),
     [

@@ -3,7 +3,8 @@ from collections import Counter
 import numpy as np
 import pytest
 
-from moecomm._workload.synthetic import skewed_ids, uniform_ids
+from moecomm._model.model import Model
+from moecomm._workload.synthetic import skewed_ids, skewed_model_ids, uniform_ids
 from tests.moecomm.files_support import refused
 
 
@@ -28,6 +29,23 @@ def test_any_possible_skew_is_met_to_the_nearest_row():
         loads = np.bincount(ids.ravel(), minlength=experts)
         assert ids.shape == (tokens, top_k) and len(loads) == experts and all_differ(ids)
         assert abs(loads.max() - skew * loads.mean()) < 1
+
+
+def test_the_skew_is_among_the_experts_that_get_rows():
+    rng = np.random.default_rng(0)
+    for _ in range(200):
+        experts, zeros, copies, tokens = rng.integers([2, 0, 1, 1], [20, 9, 30, 99]).tolist()
+        top_k = int(rng.integers(1, experts + zeros + copies + 1))
+        unsent = {"zero_experts": zeros, "copy_experts": copies}
+        model = Model(
+            name="", hidden=1, width=1, layers=1, num_experts=experts, top_k=top_k, **unsent
+        )
+        skew = 1.5 if 3 * top_k <= model.num_ids else 1
+        ids = skewed_model_ids(tokens, model, skew, rng)
+        assert ids.shape == (tokens, top_k) and all_differ(ids) and ids.max() < model.num_ids
+        loads = np.bincount(ids[ids < experts], minlength=experts)
+        assert abs(loads.max() - skew * loads.mean()) < 1
+        assert abs(loads.sum() / tokens - top_k * experts / model.num_ids) < 1
 
 
 def test_skewed_experts_do_not_travel_in_fixed_company():
