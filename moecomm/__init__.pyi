@@ -14,6 +14,7 @@ from ._model.loading import load_weights as load_weights
 from ._model.model import Gating as Gating
 from ._model.model import Model as Model
 from ._model.model import SwiGlu as SwiGlu
+from ._model.norm_options import NormOptions as NormOptions
 from ._model.seeded import SeededWeights as SeededWeights
 from ._plan.plan import Plan as Plan
 from ._protocols.base import Protocol as Protocol

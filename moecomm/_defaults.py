@@ -2,6 +2,9 @@
 
 MODEL = "granite-1b"
 QUANT = "int8"
+COMBINE_QUANT = "none"
+MICRO_BATCHES = 1
+SHARED_RANKS = 0
 PROTOCOL = "counter"
 DTYPE = "bfloat16"
 SEED = 0

@@ -28,6 +28,8 @@ def run(
     ranks: int | None = None,
     quant: str = defaults.QUANT,
     expert_quant: str | None = None,
+    combine_quant: str = defaults.COMBINE_QUANT,
+    micro_batches: int = defaults.MICRO_BATCHES,
     protocol: str | type[Protocol] = defaults.PROTOCOL,
     layer: int | None = None,
     tokens: int | None = None,
@@ -35,6 +37,7 @@ def run(
     routing: PathLike | ArrayLike = defaults.RUN_ROUTING,
     seed: int = defaults.SEED,
     ranks_per_node: int | None = None,
+    shared_ranks: int = defaults.SHARED_RANKS,
     placement: PathLike | None = None,
     balance: bool = False,
     spare: int | None = None,
@@ -42,7 +45,11 @@ def run(
     backend: str = defaults.BACKEND,
     rounds: int = defaults.ROUNDS,
     input: PathLike | None = None,
+    smooth: bool = False,
     norm: bool = False,
+    norm_beta: PathLike | ArrayLike | None = None,
+    norm_scale_alg: str | None = None,
+    norm_rounding: str | None = None,
     rounding: str = defaults.ROUNDING,
     exchange_only: bool | None = None,
     output: PathLike | None = None,
@@ -62,6 +69,9 @@ def run(
         quant: The format of the dispatched rows.
         expert_quant: The format of the experts' weights and activations. By default it follows
             `quant`. With "none", the error is the wire's alone.
+        combine_quant: The format of the rows that come back: "none", "int8", "mxfp8" or
+            "mxfp8-e5m2".
+        micro_batches: With 2, half of each rank's tokens travel while the other half's experts run.
         protocol: A built-in protocol's name, a subclass of `Protocol`, or its "file.py:Name".
         layer: The model's layer. The default is its first MoE layer.
         tokens: On each rank. The default is 64, or all of a recording or an input.
@@ -70,6 +80,8 @@ def run(
             of expert ids, [tokens, top_k] or [tokens, layers, top_k].
         seed: Of the weights, the tokens, the routing and the simulator's schedule.
         ranks_per_node: Splits the ranks into nodes of this many.
+        shared_ranks: How many ranks, from the first, hold the model's shared expert and no other.
+            With 0, it runs on each token's own rank.
         placement: A vllm-ascend expert map.
         balance: Whether to place the experts by the load of half the tokens.
         spare: Redundant experts to add, which implies `balance`.
@@ -77,7 +89,13 @@ def run(
         backend: "mpi" for real processes, or "sim", which also checks its one schedule for races.
         rounds: How many to run on the same windows.
         input: Real tokens, from a .safetensors or .npz file.
+        smooth: Whether to even out the tokens' columns before they are quantised, and undo that in
+            each expert's weights. It needs an integer format.
         norm: Whether to start with the fused residual add and RMS norm. It needs an MX format.
+        norm_beta: What the norm adds last: a number, or one for each column, as an array or a .npy
+            file.
+        norm_scale_alg: How the norm picks a block's scale: "ocp" by default, or for FP8 "cublas".
+        norm_rounding: How it rounds elements: "rint" by default, or for FP4 "round" or "floor".
         rounding: Of combine's ties: "round" (away from zero) or "rint" (to even).
         exchange_only: Whether to leave the experts out. The default is to do so only if they are
             unsupported, or seeded and huge.
@@ -108,6 +126,8 @@ def plan(
     ranks: int = defaults.PLAN_RANKS,
     quant: str = defaults.QUANT,
     expert_quant: str | None = None,
+    combine_quant: str = defaults.COMBINE_QUANT,
+    micro_batches: int = defaults.MICRO_BATCHES,
     protocol: str | type[Protocol] = defaults.PROTOCOL,
     layer: int | None = None,
     tokens: int | None = None,
@@ -115,6 +135,7 @@ def plan(
     routing: PathLike | ArrayLike = defaults.PLAN_ROUTING,
     seed: int = defaults.SEED,
     ranks_per_node: int | None = None,
+    shared_ranks: int = defaults.SHARED_RANKS,
     placement: PathLike | None = None,
     balance: bool = False,
     spare: int | None = None,

@@ -9,6 +9,7 @@ from moecomm._io.distinct import Use, require_distinct
 from moecomm._io.reading import PathLike
 from moecomm._io.targets import names_a_file, split_target
 from moecomm._model.loading import files_of
+from moecomm._scenario.beta import beta_file
 from moecomm._scenario.scenario import Scenario
 from moecomm._workload.expert_map import write_expert_map
 from moecomm._workload.tensors import check_output
@@ -68,6 +69,7 @@ def _read(scenarios: Sequence[Scenario]) -> Iterator[Use]:
     first = scenarios[0]
     yield "--input", first.input
     yield "--placement", first.placement
+    yield "--norm-beta", beta_file(first.norm_beta)
     if names_a_recording(first.routing):
         yield "--routing", first.routing
     for scenario in scenarios:

@@ -9,7 +9,7 @@ from moecomm import __version__
 from moecomm import _defaults as defaults
 from moecomm._cli.matmul_flags import matmul_flags
 from moecomm._errors import InputError
-from moecomm._transport.formats import FORMATS
+from moecomm._transport.formats import COMBINE_FORMATS, FORMATS
 from moecomm._transport.protocol_names import BUILT_IN_PROTOCOLS
 
 _PROTOCOLS = ", ".join(BUILT_IN_PROTOCOLS)
@@ -59,7 +59,7 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
         help=f"on the same windows ({_DEFAULT})",
     )
     add("--input", metavar="FILE", help="real tokens, from .safetensors or .npz")
-    add("--norm", action="store_true", help="start with the fused add + RMS norm (MX formats)")
+    add("--smooth", action="store_true", help="smooth tokens for each expert (integer formats)")
     add(
         "--rounding",
         default=defaults.ROUNDING,
@@ -74,6 +74,12 @@ def _run_flags(parser: argparse.ArgumentParser) -> None:
     add("--output", metavar="FILE", help="write the result to .safetensors or .npz")
     add("--trace", metavar="FILE", help="write a Chrome trace, for ui.perfetto.dev")
     add("--report", metavar="FILE", help="write a self-contained HTML report")
+
+    add = parser.add_argument_group("the norm").add_argument
+    add("--norm", action="store_true", help="start with the fused add + RMS norm (MX formats)")
+    add("--norm-beta", metavar="BETA", help="add a number, or a .npy file with one for each column")
+    add("--norm-scale-alg", metavar="RULE", help="ocp (the default), or for FP8 cublas")
+    add("--norm-rounding", metavar="MODE", help="rint (the default), or for FP4 round or floor")
 
 
 def _plan_flags(parser: argparse.ArgumentParser) -> None:
@@ -134,6 +140,19 @@ def _scenario_flags(
         help="the format of the experts' weights and activations; with none, the error is the "
         "wire's alone (default: follows --quant)",
     )
+    add(
+        "--combine-quant",
+        default=defaults.COMBINE_QUANT,
+        metavar="QUANT",
+        help=f"the format of the rows that come back: {', '.join(COMBINE_FORMATS)} ({_DEFAULT})",
+    )
+    add(
+        "--micro-batches",
+        type=_number,
+        default=defaults.MICRO_BATCHES,
+        metavar="{1,2}",
+        help=f"with 2, each half's traffic overlaps the other's experts ({_DEFAULT})",
+    )
     add("--dtype", default=defaults.DTYPE, help=f"bfloat16 or float16 ({_DEFAULT})")
     add(
         "--routing",
@@ -144,6 +163,13 @@ def _scenario_flags(
 
     add = parser.add_argument_group("where ranks and experts lie").add_argument
     add("--ranks-per-node", type=_number, metavar="N", help="split the ranks into nodes")
+    add(
+        "--shared-ranks",
+        type=_number,
+        default=defaults.SHARED_RANKS,
+        metavar="N",
+        help="give the shared expert the first N ranks (default: it runs on every rank)",
+    )
     add("--placement", metavar="FILE", help="a vllm-ascend expert map")
     add("--balance", action="store_true", help="place experts by the load of half the tokens")
     add("--spare", type=_number, metavar="N", help="add redundant experts, and balance")

@@ -11,13 +11,12 @@ from numpy.typing import ArrayLike
 import quant
 import ranks
 from moecomm._arrays import Array, Floats, Ints
-from moecomm._errors import InputError
 from moecomm._exchange.agreement import require_same_spec
+from moecomm._exchange.arguments import Arguments
 from moecomm._exchange.pending import Pending
-from moecomm._protocols.lookup import PROTOCOLS, protocol_for, protocol_name
-from moecomm._transport.formats import FORMATS
+from moecomm._protocols.lookup import PROTOCOLS, protocol_for
 from moecomm._transport.mailbox import Incoming, Outgoing
-from moecomm._transport.routing import Route, Slots, first_bad_token, sent_ids
+from moecomm._transport.routing import Route, Slots, sent_ids
 from moecomm._transport.spec import ExchangeSpec, id_count
 from moecomm._transport.summing import Copies
 from moecomm._transport.wire import Rows, dispatch_wire, narrowed, quantize
@@ -79,6 +78,7 @@ class Exchange:
         self._slots = Slots(spec, rank.size)
         self._wire = dispatch_wire(spec)
         protocol = protocol_for(spec)
+        self._arguments = Arguments(rank.id, spec)
         require_same_spec(rank, spec, protocol, name)
         self._protocol = protocol(rank, spec, name)
         # The built-in protocols are done with the rows once they have sent. Another may keep them.
@@ -207,7 +207,7 @@ class Exchange:
 
     def _require_nothing_pending(self, call: str) -> None:
         if self._unfinished:
-            raise self._error(
+            raise self._arguments.error(
                 f"{call} follows an unfinished {self._unfinished}, but an Exchange has one call "
                 "pending at most: call its finish() first, or overlap with a second Exchange"
             )
@@ -215,7 +215,9 @@ class Exchange:
     def _require_dispatch_is_next(self, call: str) -> None:
         self._require_nothing_pending(call)
         if self._open:
-            raise self._error(f"{call} follows dispatch, but calls alternate: call combine first")
+            raise self._arguments.error(
+                f"{call} follows dispatch, but calls alternate: call combine first"
+            )
 
     def _prepare_combine(
         self, call: str, y: Array, got: Dispatched, weights: ArrayLike | None, shared: Array | None
@@ -223,43 +225,39 @@ class Exchange:
         """Checks the call, and gives the round that it answers and the weights of its sum."""
         self._require_nothing_pending(call)
         if not self._open:
-            raise self._error(f"{call} has no dispatch to answer: calls alternate, dispatch first")
+            raise self._arguments.error(
+                f"{call} has no dispatch to answer: calls alternate, dispatch first"
+            )
         if isinstance(got, Pending):
-            raise self._error("got is a Pending, not its rows: pass what its finish() returned")
+            raise self._arguments.error(
+                "got is a Pending, not its rows: pass what its finish() returned"
+            )
         outgoing, incoming = self._open.outgoing, self._open.incoming
         if got is not self._open.dispatched:
-            raise self._error("got is not from this exchange's last dispatch: pass that result")
+            raise self._arguments.error(
+                "got is not from this exchange's last dispatch: pass that result"
+            )
         tokens = len(outgoing.expert_ids)
-        self._require_rows("y", y, len(incoming.pairs))
+        self._arguments.require_rows("y", y, len(incoming.pairs))
         if shared is not None:
-            self._require_rows("shared", shared, tokens)
+            self._arguments.require_rows("shared", shared, tokens)
         if (weights is None) == (outgoing.weights is None):
             calls = "neither dispatch nor" if weights is None else "both dispatch and"
-            raise self._error(f"weights went to {calls} combine: give them to exactly one")
-        factors = outgoing.weights if weights is None else self._weights(weights, tokens)
-        assert factors is not None
-        return self._open, factors
+            raise self._arguments.error(
+                f"weights went to {calls} combine: give them to exactly one"
+            )
+        if outgoing.weights is not None:
+            return self._open, outgoing.weights
+        assert weights is not None
+        return self._open, self._with_shared(self._arguments.weights(weights, tokens), 1)
 
     def _prepare(
         self, x: Rows, expert_ids: ArrayLike, weights: ArrayLike | None, smooth: Floats | None
     ) -> Outgoing:
-        if not isinstance(x, quant.Quantized):
-            self._require_rows("x", x, None)
-        elif not self._wire.carries(x) or smooth is not None:
-            raise self._error(
-                f"x is already quantised, as {x.format} {x.shape}, so it must be in the format "
-                f"{self.spec.quant!r} and cannot be smoothed: pass the 16-bit tokens instead"
-            )
-        self._require_summable(weights, smooth)
-        tokens = x.shape[0]
-        if tokens > self.spec.max_tokens:
-            raise self._error(
-                f"x has {tokens} tokens, but max_tokens is {self.spec.max_tokens}: "
-                "send fewer at a time, or raise max_tokens"
-            )
-        chosen = self._expert_ids(expert_ids, tokens)
+        chosen, factors = self._arguments.of_dispatch(x, expert_ids, weights, smooth)
+        if factors is not None:
+            factors = self._with_shared(factors, 1)
         ids = sent_ids(chosen, self.spec)
-        factors = None if weights is None else self._weights(weights, tokens)
         route = self._slots.route(ids, self._rank.id)
         rows = route.pairs // self.spec.terms
         if isinstance(x, quant.Quantized):
@@ -271,19 +269,6 @@ class Exchange:
         return Outgoing(
             route, *self._wire.encode(encoded), rows, ids, factors, self._copies(x, chosen)
         )
-
-    def _require_summable(self, weights: ArrayLike | None, smooth: Floats | None) -> None:
-        """A protocol that sums away from the source has one row of a token for several experts."""
-        protocol = self._protocol
-        if (protocol.sums_by_node or protocol.sums_by_rank) and (
-            weights is None or smooth is not None
-        ):
-            needs = "needs weights: pass them to dispatch, not to combine"
-            rule = needs if weights is None else "cannot smooth by expert: leave smooth out"
-            raise self._error(
-                f"protocol {protocol_name(self.spec.protocol)!r} sends a token to a "
-                f"{'rank' if protocol.sums_by_rank else 'node'} once and sums there, so it {rule}"
-            )
 
     def _copies(self, x: Rows, expert_ids: Ints) -> Copies | None:
         spec = self.spec
@@ -300,60 +285,9 @@ class Exchange:
 
     def _smoothed(self, rows: Array, route: Route, smooth: Floats) -> Rows:
         spec = self.spec
-        if not FORMATS[spec.quant].takes_smoothing:
-            able = " or ".join(name for name, each in FORMATS.items() if each.takes_smoothing)
-            raise self._error(f"smooth was given with quant {spec.quant!r}: it needs {able}")
-        shape = (spec.shared_experts + spec.num_experts, spec.hidden)
-        if _described(smooth) != f"float32 {shape}":
-            raise self._error(f"smooth is {_described(smooth)}, but it must be float32 {shape}")
         used = np.flatnonzero(route.counts)
         if not len(used):
             return quantize(rows, spec.quant)
         experts, ends = self._slots.experts.flat[used], np.cumsum(route.counts.flat[used])
         offsets = np.where(experts < spec.num_experts, spec.shared_experts, -id_count(spec))
         return quantize(rows, spec.quant, smooth=smooth[experts + offsets], group_index=ends)
-
-    def _expert_ids(self, given: ArrayLike, tokens: int) -> Ints:
-        ids = self._per_pair("expert_ids", given, tokens)
-        if ids.dtype.kind not in "iu" and ids.size:
-            raise self._error(f"expert_ids is {ids.dtype}, but ids are integers: convert it")
-        if bad := first_bad_token(ids, id_count(self.spec)):
-            raise self._error(f"token {bad[0]} {bad[1]}")
-        return ids.astype(np.int64, order="C")
-
-    def _weights(self, given: ArrayLike, tokens: int) -> Floats:
-        weights = self._per_pair("weights", given, tokens)
-        if weights.dtype.kind not in "fiuV":
-            raise self._error(f"weights is {weights.dtype}, but it must hold real numbers")
-        return self._with_shared(weights.astype(np.float32, order="C"), 1)
-
-    def _per_pair(self, name: str, given: ArrayLike, tokens: int) -> Array:
-        shape = (tokens, self.spec.top_k)
-        try:
-            array = np.asarray(given)
-        except ValueError:
-            raise self._error(
-                f"{name} is ragged, but must be {shape}: fill short rows, with id -1 for no expert"
-            ) from None
-        if array.shape != shape and not (tokens == 0 and array.shape == (0,)):
-            raise self._error(f"{name} has shape {array.shape}, but [tokens, top_k] is {shape}")
-        return array.reshape(shape)
-
-    def _require_rows(self, name: str, array: Array, rows: int | None) -> None:
-        dtype, hidden = self.spec.dtype, self.spec.hidden
-        if not (
-            isinstance(array, np.ndarray)
-            and (array.dtype, array.shape[1:]) == (dtype, (hidden,))
-            and rows in (None, len(array))
-        ):
-            wanted = f"{dtype} ({'tokens' if rows is None else rows}, {hidden})"
-            raise self._error(f"{name} is {_described(array)}, but it must be {wanted}")
-
-    def _error(self, message: str) -> InputError:
-        return InputError(f"rank {self._rank.id}: {message}")
-
-
-def _described(value: object) -> str:
-    if isinstance(value, np.ndarray):
-        return f"{value.dtype} {value.shape}"
-    return f"a {type(value).__name__}"

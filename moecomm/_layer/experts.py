@@ -135,6 +135,23 @@ def require_runnable(model: Model, format: str) -> None:
     require_packable(model, format)
 
 
+def require_shareable(model: Model, experts: int, format: str) -> None:
+    """Whether the model's shared experts can be laid on ranks, as so many."""
+    if not experts:
+        return
+    if not model.shared_width:
+        raise InputError(
+            f"shared ranks were asked for, but {model.name!r} has no shared expert: "
+            "leave them out, or use a model that has one"
+        )
+    width, rest = divmod(model.shared_width, experts)
+    if rest or not FORMATS[format].can_pack(width):
+        raise InputError(
+            f"shared_experts is {experts}, but the shared width of {model.name!r}, "
+            f"{model.shared_width}, has no {experts} equal parts that {format} can pack: use 1"
+        )
+
+
 def require_packable(model: Model, format: str) -> None:
     widths = model.width, model.shared_width
     if odd := [width for width in widths if not FORMATS[format].can_pack(width)]:

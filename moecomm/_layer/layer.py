@@ -8,13 +8,24 @@ import numpy as np
 import ranks
 from moecomm._arrays import Array, Floats, Ints
 from moecomm._errors import InputError
-from moecomm._exchange.exchange import Exchange
-from moecomm._layer.experts import Experts, StandIns, expert_format, require_runnable, stand_in_gain
+from moecomm._exchange.arguments import Arguments
+from moecomm._exchange.exchange import Dispatched
+from moecomm._exchange.micro_batches import MicroBatches, require_micro_batches
+from moecomm._layer.experts import (
+    Experts,
+    StandIns,
+    expert_format,
+    require_runnable,
+    require_shareable,
+    stand_in_gain,
+)
 from moecomm._layer.norm import Norm
 from moecomm._layer.router import Router
-from moecomm._model.expert import routed_expert, shared_expert
+from moecomm._layer.smoothing import folded
+from moecomm._model.expert import Expert, part_of, routed_expert, shared_expert
 from moecomm._model.model import Model, Weights
-from moecomm._transport.spec import ExchangeSpec
+from moecomm._model.norm_options import NormOptions
+from moecomm._transport.spec import ExchangeSpec, id_count
 from moecomm._transport.wire import Rows
 
 
@@ -44,11 +55,20 @@ class Layer:
     `spec.dtype`, and then quantised to the experts'.
 
     With `norm`, the layer starts with the fused residual add and RMS norm, whose MX codes are
-    dispatched as they are. The router then sees what those codes stand for. A shared expert runs
-    on each token's own rank. With `exchange_only`, no expert is loaded: each only scales its rows.
+    dispatched as they are. The router then sees what those codes stand for. With `exchange_only`,
+    no expert is loaded: each only scales its rows.
+
+    The model's shared experts run on each token's own rank, unless the spec has `shared_ranks`.
+    Each of its `shared_experts` is then an equal part of the model's `shared_width`.
+
+    With `micro_batches=2`, a rank's tokens go as two halves, through an `Exchange` each. One half
+    travels while the other's experts run, and the output has the same bits.
+
+    `smooth` is positive float32 [num_experts, hidden]. A token is multiplied by its expert's row
+    before it is quantised, and that expert's first matrix is divided by it.
 
     Attributes:
-        exchange: The `Exchange` that it dispatches and combines with.
+        exchange: The `Exchange` that it dispatches and combines with, or that of its first half.
     """
 
     def __init__(
@@ -59,8 +79,10 @@ class Layer:
         model: Model,
         weights: Weights,
         expert_quant: str | None = None,
-        norm: bool = False,
+        norm: bool | NormOptions = False,
         exchange_only: bool = False,
+        micro_batches: int = 1,
+        smooth: Floats | None = None,
         name: str = "moe",
     ) -> None:
         # The exchange alone may do without these, if it is given ids that name none.
@@ -74,20 +96,24 @@ class Layer:
         format = expert_format(spec.quant, expert_quant)
         if not exchange_only:
             require_runnable(model, format)
-        self._rank = rank
-        self._norm = Norm(spec.quant, model, weights) if norm else None
-        self.exchange = Exchange(rank, spec, name=name)
+            require_shareable(model, spec.shared_experts, format)
+        count = require_micro_batches("micro_batches", micro_batches)
+        self._rank, self._model, self._weights = rank, model, weights
+        self._smooth = None if smooth is None else _table(rank, spec, smooth, exchange_only)
+        options = norm if isinstance(norm, NormOptions) else None
+        self._norm = Norm(spec.quant, model, weights, options) if norm else None
+        self._batches = MicroBatches(rank, spec, count, name)
+        self.exchange = self._batches.exchanges[0]
         # A rule that is not known stops only a call that needs the router.
         self._router = None if model.unknown_routing else Router(model, weights)
-        self._model, self._weights = model, weights
-        own = self.exchange.experts
-        shared = None if exchange_only else shared_expert(model, weights)
+        is_local = not (exchange_only or spec.shared_ranks)
+        shared = shared_expert(model, weights) if is_local else None
         self._shared = Experts([shared], format, spec.dtype) if shared else None
-        routed = (routed_expert(model, weights, number) for number in own.tolist())
+        own = self.exchange.experts
         self._experts = (
             StandIns(own, stand_in_gain, spec.dtype)
             if exchange_only
-            else Experts(routed, format, spec.dtype)
+            else Experts(map(self._load, own.tolist()), format, spec.dtype)
         )
 
     def __call__(
@@ -109,12 +135,26 @@ class Layer:
             raise InputError("a residual was given, but only the norm adds it: pass norm=True")
         if expert_ids is None or weights is None:
             expert_ids, weights = self._route(rows)
-        got = self.exchange.dispatch(rows, expert_ids, weights)
+        output, counts = self._batches.round_trip(
+            rows, expert_ids, weights, self._smooth, self._compute
+        )
+        return LayerOutput(output, expert_ids, weights, counts, residual)
+
+    def _load(self, number: int) -> Expert:
+        model, weights, spec = self._model, self._weights, self.exchange.spec
+        if number >= id_count(spec):
+            whole = shared_expert(model, weights)
+            assert whole
+            return part_of(whole, number - id_count(spec), spec.shared_experts)
+        expert = routed_expert(model, weights, number)
+        if self._smooth is None:
+            return expert
+        return folded(expert, self._smooth[spec.shared_experts + number])
+
+    def _compute(self, got: Dispatched, own: Rows) -> tuple[Array, Array | None]:
         with self._rank.phase("experts"):
             y = self._experts(got.quantized or got.x, got.counts, self.exchange.spec.quant)
-            shared = self._shared_output(rows)
-        output = self.exchange.combine(y, got, shared=shared)
-        return LayerOutput(output, expert_ids, weights, got.counts, residual)
+            return y, self._shared_output(own)
 
     def _shared_output(self, rows: Rows) -> Array | None:
         if not self._shared:
@@ -129,6 +169,21 @@ class Layer:
                 return (self._router or Router(self._model, self._weights))(x)
             except InputError as error:
                 raise InputError(f"rank {self._rank.id}: {error}") from None
+
+
+def _table(rank: ranks.Rank, spec: ExchangeSpec, smooth: Floats, exchange_only: bool) -> Floats:
+    """As dispatch takes it: with rows of ones for the shared experts, which are not smoothed."""
+    if exchange_only:
+        raise InputError(
+            "smooth was given with exchange_only, but only the experts' weights undo it: "
+            "leave one of them out"
+        )
+    Arguments(rank.id, spec).require_smoothing(smooth, spec.num_experts)
+    if (bad := np.extract(~(np.isfinite(smooth) & (smooth > 0)), smooth)).size:
+        raise InputError(
+            f"smooth holds {bad[0]}, but weights are divided by it: use positive, finite factors"
+        )
+    return np.pad(smooth, ((spec.shared_experts, 0), (0, 0)), constant_values=1)
 
 
 class ProbedLayer(Layer):

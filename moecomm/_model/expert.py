@@ -1,6 +1,6 @@
 """All that one expert is made of, gathered from a model and its weights."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol, runtime_checkable
 
 import numpy as np
@@ -50,6 +50,15 @@ def shared_expert(model: Model, weights: Weights) -> Expert | None:
         return None
     gate = weights.shared_gate().astype(np.float32) if model.gated_shared else None
     return Expert(*matrices, model.shared_swiglu, gate=gate)
+
+
+def part_of(expert: Expert, number: int, parts: int) -> Expert:
+    """One of several narrower experts, whose results add up to that of one with no biases."""
+    if parts == 1:
+        return expert
+    gate_up = np.split(dequantized(expert.gate_up), 2 * parts)[number::parts]
+    down = np.hsplit(dequantized(expert.down), parts)[number]
+    return replace(expert, gate_up=np.concatenate(gate_up), down=np.ascontiguousarray(down))
 
 
 def dequantized(matrix: Matrix) -> Array:

@@ -13,7 +13,7 @@ from moecomm._transport.spec import ExchangeSpec
 
 _MIB = 1 << 20
 _INT32_END = 1 << 31
-A3_FORMATS = ("none", "int8")  # what its dispatch can send
+A3_FORMATS = ("none", "int8")  # what its dispatch and its combine can send
 
 
 @dataclass(frozen=True)

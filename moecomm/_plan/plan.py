@@ -2,11 +2,13 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
 from moecomm._arrays import Ints
 from moecomm._errors import InputError
+from moecomm._exchange.micro_batches import spec_of_one, split_ids
 from moecomm._layer.experts import require_packable
 from moecomm._plan.ascend import A3_FORMATS, device_window
 from moecomm._plan.timing import Link, busiest_link
@@ -88,12 +90,15 @@ def make_plan(scenario: Scenario, topology: Topology) -> Plan:
     )
     topology = replace(topology, ranks_per_node=scenario.ranks_per_node or topology.ranks_per_node)
     nodes = [rank // topology.ranks_per_node for rank in range(scenario.ranks)]
-    traffic = traffic_of(spec, nodes)
-    hops, window = traffic.hops(ids), device_window(spec, scenario.ranks, traffic.ascend_algorithm)
+    count = scenario.micro_batches
+    traffic = traffic_of(spec_of_one(spec, count), nodes)
+    batches = [traffic.hops(part) for part in split_ids(ids, scenario.ranks, count)]
+    window = device_window(traffic.spec, scenario.ranks, traffic.ascend_algorithm)
     format = None if model.unsupported else scenario.expert_format
     if format and scenario.expert_quant:
         require_packable(model, format)
-    host = host_bytes(model, spec, nodes, exchange_only=not format, expert_quant=format)
+    memory = partial(host_bytes, model, spec, nodes, micro_batches=count)
+    host = memory(exchange_only=not format, expert_quant=format)
     return Plan(
         ranks=scenario.ranks,
         nodes=len(set(nodes)),
@@ -106,6 +111,9 @@ def make_plan(scenario: Scenario, topology: Topology) -> Plan:
         dtype=spec.dtype.name,
         quant=spec.quant,
         expert_quant=format,
+        combine_quant=spec.combine_quant,
+        shared_ranks=spec.shared_ranks,
+        micro_batches=count,
         protocol=protocol_name(spec.protocol),
         topology=topology,
         window_bytes=window.bytes,
@@ -113,21 +121,27 @@ def make_plan(scenario: Scenario, topology: Topology) -> Plan:
         hccl_buffsize_mib=window.hccl_buffsize_mib,
         operator_limits=list(window.limits),
         host_bytes=host.total,
-        host_bytes_exchange_only=host_bytes(model, spec, nodes, exchange_only=True).total,
+        host_bytes_exchange_only=memory(exchange_only=True).total,
         host_window_bytes=host.windows,
         warnings=list(window.warnings),
         notes=[*workload.notes, *_own_notes(scenario, topology, traffic), *window.limits],
         dispatch_row_bytes=dispatch_wire(spec).row_bytes,
-        dispatch=_timed(hops.dispatch, topology.dispatch_fixed_us, nodes, topology),
-        combine=_timed(hops.combine, topology.combine_fixed_us, nodes, topology),
-        rank_load=load(hops.rows.sum(axis=0)),
+        dispatch=_timed(
+            [each.dispatch for each in batches], topology.dispatch_fixed_us, nodes, topology
+        ),
+        combine=_timed(
+            [each.combine for each in batches], topology.combine_fixed_us, nodes, topology
+        ),
+        rank_load=load(np.sum([each.rows.sum(axis=0) for each in batches], axis=0)),
         expert_load=expert_load(ids, spec.num_experts),
     )
 
 
 def _timed(
-    hops: Sequence[Ints], fixed_us: float, nodes: Sequence[int], topology: Topology
+    batches: Sequence[Sequence[Ints]], fixed_us: float, nodes: Sequence[int], topology: Topology
 ) -> TimedTraffic:
+    """`batches` holds the hops of each micro-batch, and each of those pays the fixed cost."""
+    hops, fixed_us = [hop for batch in batches for hop in batch], fixed_us * len(batches)
     links = [link for hop in hops if (link := busiest_link(hop, nodes, topology))]
     return TimedTraffic._of(
         np.sum(hops, axis=0),
@@ -140,13 +154,24 @@ def _timed(
 
 
 def _own_notes(scenario: Scenario, topology: Topology, traffic: DirectTraffic) -> Iterator[str]:
-    model, workload, ranks = scenario.model, scenario.workload, scenario.ranks
+    model, workload = scenario.model, scenario.workload
+    ranks = scenario.ranks - scenario.shared_ranks
     if model.unsupported and workload.expert_ids is None:
         yield f"the router's weights are seeded, since {model.unsupported}"
     if topology.name == "ascend-a3" and scenario.quant not in A3_FORMATS:
         yield (
             f"the A3's operators cannot send {scenario.quant}, only 16-bit or int8 rows (FP8 and "
             "MX need an A5), so these figures are for a kernel of your own"
+        )
+    if topology.name == "ascend-a3" and scenario.combine_quant not in A3_FORMATS:
+        yield (
+            f"the A3's combine cannot send {scenario.combine_quant}, only 16-bit or int8 rows (MX "
+            "needs an A5), so these figures are for a kernel of your own"
+        )
+    if scenario.micro_batches > 1:
+        yield (
+            "each micro-batch needs a window of this size; the times are those of both, with "
+            "nothing taken off for the experts that they overlap"
         )
     if not traffic.ascend_does_it:
         yield (

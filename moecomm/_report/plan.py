@@ -17,6 +17,7 @@ from moecomm._report.screen import (
     print_notes,
     print_trimmed,
 )
+from moecomm._report.verdict import arrangement
 from moecomm._units import counted, in_bytes
 
 _LINKS = {"within_node": "in its node", "between_nodes": "between nodes"}
@@ -79,14 +80,16 @@ def _heading(plan: Plan, varied: Collection[str] = ()) -> Text:
         "ranks": f"{counted(plan.ranks, 'rank')} on {counted(plan.nodes, 'node')}",
         "max_tokens": f"{counted(plan.max_tokens, 'token')} a rank",
         "quant": f"quant {plan.quant}{experts}",
+        "combine_quant": "" if plan.combine_quant == "none" else f"combine {plan.combine_quant}",
         "protocol": f"protocol {plan.protocol}",
         "routing": f"routing {plan.routing}",
+        "arrangement": ", ".join(arrangement(plan)),
     }
     return Text.assemble(
         ("Plan", "bold"),
         f" for {model.name}: hidden {model.hidden}, {experts_in_words(model)}, "
         f"top-{model.top_k}, {plan.dtype}\n",
-        ", ".join(words for key, words in parts.items() if key not in varied),
+        ", ".join(words for key, words in parts.items() if words and key not in varied),
     )
 
 

@@ -9,6 +9,7 @@ from moecomm._plan.plan import Plan
 FORMAT_VERSION = 1
 _FORMULA_MARKS = ("=", "+", "-", "@")
 _COPIED = ("ranks", "nodes", "protocol", "quant", "dtype", "tokens")
+_LATER = ("expert_quant", "combine_quant", "shared_ranks", "micro_batches")  # old columns stay put
 _SIZES = ("window_bytes", "hccl_buffsize_mib", "host_bytes")
 
 
@@ -40,7 +41,7 @@ def _row(plan: Plan) -> dict[str, object]:
         "warnings": "; ".join(plan.warnings),
         "schema_version": FORMAT_VERSION,
         "operator_limits": "; ".join(plan.operator_limits),
-        "expert_quant": plan.expert_quant,
+        **{key: getattr(plan, key) for key in _LATER},
     }
 
 

@@ -15,7 +15,13 @@ from moecomm._report.screen import (
     print_notes,
     print_trimmed,
 )
-from moecomm._report.verdict import error_scope, quantised_steps, step_formats, verdict_sentence
+from moecomm._report.verdict import (
+    arrangement,
+    error_scope,
+    quantised_steps,
+    step_formats,
+    verdict_sentence,
+)
 from moecomm._run.result import RunResult
 from moecomm._units import as_error, counted, in_bytes, in_seconds
 
@@ -100,11 +106,21 @@ def describe_model(run: RunResult) -> str:
     model = run.model
     weights = "seeded weights" if run.layer is None else f"layer {run.layer}"
     experts = "exchange only" if run.exchange_only else f"width {model.width}"
-    norm = ", with the norm" if run.norm else ""
+    norm = f", with the norm{_norm_choices(run)}" if run.norm else ""
     return (
         f"{model.name}, {weights}: hidden {model.hidden}, {experts_in_words(model)}, "
         f"top-{model.top_k}, {experts}{norm}"
     )
+
+
+def _norm_choices(run: RunResult) -> str:
+    choices = {
+        "a beta": run.norm_beta,
+        f"{run.norm_scale_alg} scales": run.norm_scale_alg != "ocp",
+        f"rounding {run.norm_rounding}": run.norm_rounding != "rint",
+    }
+    chosen = ", ".join(words for words, is_chosen in choices.items() if is_chosen)
+    return chosen and f" ({chosen})"
 
 
 def describe_job(run: RunResult, varied: Collection[str] = ()) -> str:
@@ -115,6 +131,7 @@ def describe_job(run: RunResult, varied: Collection[str] = ()) -> str:
         "quant": f"quant {run.quant}",
         "protocol": f"protocol {run.protocol}",
         "routing": "" if run.routing == "model" else f"routing {run.routing}",
+        "arrangement": ", ".join(arrangement(run)),
         "rounds": counted(run.rounds, "round"),
     }
     parts |= {key: f"{kind}s" if key == "ranks" else "" for key in varied}

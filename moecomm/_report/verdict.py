@@ -49,7 +49,7 @@ def is_far_from_input(run: RunResult) -> bool:
 
 
 def _is_gross(run: RunResult, error: float | None) -> bool:
-    return error is None or error > gross_error(run.quant, run.expert_quant)
+    return error is None or error > gross_error(run.quant, run.expert_quant, run.combine_quant)
 
 
 def what_ran(run: RunResult) -> str:
@@ -73,9 +73,8 @@ def error_scope(runs: list[RunResult]) -> str:
 
 
 def quantised(result: Result) -> dict[str, str]:
-    """The format of each step that is quantised. A run's combine always sends 16 bits."""
-    formats = {"dispatch": result.quant, "experts": result.expert_quant}
-    return {step: name for step, name in formats.items() if name and name != "none"}
+    """The format of each step that is quantised."""
+    return {step: name for step, name in _formats(result).items() if name != "none"}
 
 
 def quantised_steps(result: Result) -> str:
@@ -85,5 +84,21 @@ def quantised_steps(result: Result) -> str:
 
 def step_formats(result: Result) -> str:
     """Such as "dispatch int8, experts none, combine none"."""
-    experts = f"experts {result.expert_quant}, " if result.expert_quant else ""
-    return f"dispatch {result.quant}, {experts}combine none"
+    return ", ".join(f"{step} {name}" for step, name in _formats(result).items())
+
+
+def _formats(result: Result) -> dict[str, str]:
+    experts = {"experts": result.expert_quant} if result.expert_quant else {}
+    return {"dispatch": result.quant, **experts, "combine": result.combine_quant}
+
+
+def arrangement(result: Result) -> list[str]:
+    """How the work is laid out and prepared, where that is not the default."""
+    facts = []
+    if result.shared_ranks:
+        facts.append(counted(result.shared_ranks, "shared rank"))
+    if result.micro_batches > 1:
+        facts.append(f"{result.micro_batches} micro-batches")
+    if isinstance(result, RunResult) and result.smooth:
+        facts.append("smoothed")
+    return facts

@@ -7,7 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from moecomm._arrays import Floats, Ints, block_sizes
+from moecomm._layer.norm import Norm
 from moecomm._model.model import Model, Weights
+from moecomm._model.norm_options import NormOptions
 from moecomm._model.seeded import ROUTING, probe_streams, seeded_gains, seeded_tokens
 from moecomm._protocols.lookup import protocol_class
 from moecomm._scenario.tokens import Tokens
@@ -32,6 +34,7 @@ class Experiment:
         workload: How many tokens there are, and their experts unless those are the model's own.
         supply: The user's tokens, or seeded ones.
         exchange_only_reason: Why the experts are left out, if that was not asked for.
+        smooth: [num_experts, hidden], what tokens are multiplied by before they are quantised.
     """
 
     model: Model
@@ -47,6 +50,8 @@ class Experiment:
     exchange_only: bool
     exchange_only_reason: str | None
     rounds: int
+    micro_batches: int
+    smooth: Floats | None
 
     def __deepcopy__(self, memo: dict[int, Any]) -> Self:
         return self  # nothing changes it, so simulated ranks may share it
@@ -56,8 +61,12 @@ class Experiment:
         return self.supply.batch
 
     @property
-    def norm(self) -> bool:
+    def norm(self) -> NormOptions | None:
         return self.supply.norm
+
+    @property
+    def fused_norm(self) -> Norm | None:
+        return Norm(self.spec.quant, self.model, self.weights, self.norm) if self.norm else None
 
     @property
     def seed(self) -> int:
@@ -81,7 +90,8 @@ class Experiment:
 
     @property
     def gross_above(self) -> float:
-        return gross_error(self.spec.quant, None if self.exchange_only else self.expert_quant)
+        experts = None if self.exchange_only else self.expert_quant
+        return gross_error(self.spec.quant, experts, self.spec.combine_quant)
 
     @property
     def later_rounds(self) -> int:

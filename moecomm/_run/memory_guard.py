@@ -54,11 +54,14 @@ def estimate_peak(experiment: Experiment) -> Peak:
     spec, size = experiment.spec, experiment.ranks
     nodes = [rank // (experiment.ranks_per_node or size) for rank in range(size)]
     only, format = experiment.exchange_only, experiment.expert_quant
-    host = host_bytes(experiment.model, spec, nodes, exchange_only=only, expert_quant=format)
+    model, count = experiment.model, experiment.micro_batches
+    host = host_bytes(
+        model, spec, nodes, exchange_only=only, expert_quant=format, micro_batches=count
+    )
     rounds, preparing = 1 + experiment.later_rounds, _preparing_bytes(experiment, host)
     if experiment.backend == "sim":
         # Its windows get huge pages, so that little of them stays untouched.
-        windows, own = host.windows, simulator_bytes(spec, nodes, rounds)
+        windows, own = host.windows, simulator_bytes(spec, nodes, rounds, count)
     else:
         windows = min(host.windows, _touched_bytes(experiment, nodes, rounds))
         own = size * (_PROCESS_BYTES + _input_bytes(experiment))
@@ -90,7 +93,8 @@ def _touched_bytes(experiment: Experiment, nodes: list[int], rounds: int) -> int
     """Windows are sized for any routing, but only the pages that are written take memory."""
     spec, size = experiment.spec, experiment.ranks
     pairs, hops = experiment.tokens * spec.terms, traffic_of(spec, nodes).hops_a_phase
-    dispatch = pairs * dispatch_wire(spec).row_bytes + 2 * size * size * mmap.PAGESIZE
+    part_filled = 2 * size * size * experiment.micro_batches * mmap.PAGESIZE
+    dispatch = pairs * dispatch_wire(spec).row_bytes + part_filled
     combine = pairs * combine_wire(spec).row_bytes
     return int(hops * (min(rounds, 2) * dispatch + combine))
 

@@ -3,12 +3,15 @@
 from dataclasses import dataclass, replace
 
 import ranks
-from moecomm._errors import require_choice, require_count, require_flag
+from moecomm._arrays import Floats
+from moecomm._errors import InputError, require_choice, require_count, require_flag
+from moecomm._exchange.arguments import why_not_smoothable
 from moecomm._layer.experts import require_runnable
 from moecomm._layer.norm import Norm
+from moecomm._layer.smoothing import smoothing_table
 from moecomm._model.layers import moe_layer
 from moecomm._model.seeded import SeededWeights
-from moecomm._protocols.lookup import protocol_class
+from moecomm._protocols.lookup import protocol_for
 from moecomm._run.experiment import Experiment
 from moecomm._run.memory_guard import require_memory
 from moecomm._scenario.scenario import Scenario
@@ -23,10 +26,12 @@ class RunSettings:
     backend: str
     rounds: int
     exchange_only: bool | None
+    smooth: bool = False
 
     def __post_init__(self) -> None:
         require_choice("--backend", self.backend, ("mpi", "sim"))
         object.__setattr__(self, "rounds", require_count("--rounds", self.rounds))
+        object.__setattr__(self, "smooth", require_flag("--smooth", self.smooth))
         if self.exchange_only is not None:
             require_flag("--exchange-only", self.exchange_only)
 
@@ -55,15 +60,30 @@ def prepare(scenario: Scenario, settings: RunSettings) -> Experiment:
         exchange_only=bool(settings.exchange_only or reason),
         exchange_only_reason=reason,
         rounds=settings.rounds,
+        micro_batches=scenario.micro_batches,
+        smooth=None,
     )
-    protocol_class(scenario.protocol)  # a user's file may not load
+    protocol_for(experiment.spec)  # a user's file may not load, or not serve this spec
     if not experiment.exchange_only:
         require_runnable(model, experiment.expert_quant)
     if experiment.norm:
-        Norm(scenario.quant, model, weights)
+        Norm(scenario.quant, model, weights, experiment.norm)  # which checks its options
     if not settings.joins_a_launcher:  # whose ranks may be on machines that we cannot see
         require_memory(experiment)
-    return experiment
+    return replace(experiment, smooth=_smoothing(experiment)) if settings.smooth else experiment
+
+
+def _smoothing(experiment: Experiment) -> Floats:
+    if why := why_not_smoothable(experiment.spec):
+        raise InputError(why)
+    if experiment.exchange_only:
+        why = experiment.exchange_only_reason or "--exchange-only was given"
+        raise InputError(
+            f"--smooth is folded into the experts' weights, but no expert runs, since {why}: "
+            "run the experts, or leave --smooth out"
+        )
+    tokens = (batch.hidden_states for _, batch in experiment.supply.in_parts(experiment.tokens))
+    return smoothing_table(experiment.model, experiment.weights, tokens)
 
 
 def _why_no_experts(scenario: Scenario) -> tuple[str | None, tuple[str, ...]]:

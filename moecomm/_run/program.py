@@ -43,8 +43,10 @@ def run_rank(rank: ranks.Rank, experiment: Experiment, blas_threads: int | None)
             model=experiment.model,
             weights=experiment.weights,
             expert_quant=experiment.expert_quant,
-            norm=experiment.norm,
+            norm=experiment.norm or False,
             exchange_only=experiment.exchange_only,
+            micro_batches=experiment.micro_batches,
+            smooth=experiment.smooth,
         )
         batch = experiment.tokens_of(rank.id).narrowed(experiment.spec.dtype)
         rank.barrier()  # so that waiting for a slow loader does not count as dispatch

@@ -35,6 +35,8 @@ class RunResult(Result):
         output: [tokens, hidden] in the tokens' order, from the first round. It is not in the JSON.
         layer: The checkpoint's layer that the weights are from, or None if they are seeded.
         exchange_only_reason: Why the experts were left out though that was not asked for, or None.
+        norm_beta: Whether the norm added a beta.
+        norm_scale_alg, norm_rounding: How the norm made its codes, or None without `norm`.
         relative_error: The output's relative L2 error against `float32` and, if the input has an
             output, against that `input_file`. None if it is not finite.
         gross_error: The error against float32 on the same routing if it is gross for the format,
@@ -52,6 +54,10 @@ class RunResult(Result):
     rounds: int
     seed: int
     norm: bool
+    norm_beta: bool = False
+    norm_scale_alg: str | None = None
+    norm_rounding: str | None = None
+    smooth: bool = False
     rounding: str
     relative_error: Figures[float | None]
     gross_error: float | None
@@ -60,6 +66,7 @@ class RunResult(Result):
 
 def summarize(experiment: Experiment, results: list[RankResult], verdict: Verdict) -> RunResult:
     spec, nodes, workload = experiment.spec, results[0].nodes, experiment.workload
+    norm = experiment.fused_norm
     return RunResult(
         verified=verdict.mismatch is None,
         mismatch=verdict.mismatch,
@@ -81,7 +88,14 @@ def summarize(experiment: Experiment, results: list[RankResult], verdict: Verdic
         dtype=spec.dtype.name,
         quant=spec.quant,
         expert_quant=None if experiment.exchange_only else experiment.expert_quant,
-        norm=experiment.norm,
+        combine_quant=spec.combine_quant,
+        shared_ranks=spec.shared_ranks,
+        micro_batches=experiment.micro_batches,
+        norm=norm is not None,
+        norm_beta=norm is not None and norm.beta is not None,
+        norm_scale_alg=norm.options["scale_alg"] if norm else None,
+        norm_rounding=norm.options["rounding"] if norm else None,
+        smooth=experiment.smooth is not None,
         protocol=protocol_name(spec.protocol),
         rounding=spec.rounding,
         relative_error=Figures(verdict.errors),

@@ -15,14 +15,15 @@ _CHANGE_BYTES = 900  # each slot keeps its last updates, to explain a deadlock
 _REMEMBERED_CHANGES = 64
 
 
-def simulator_bytes(spec: ExchangeSpec, nodes: Sequence[int], rounds: int) -> int:
+def simulator_bytes(spec: ExchangeSpec, nodes: Sequence[int], rounds: int, exchanges: int) -> int:
     """It remembers recent operations, and each signal slot and each pair of ranks that talk (a
     *place*) has a bit for every one of them. So memory grows as the ranks' fourth power.
     """
     size, traffic = len(nodes), traffic_of(spec, nodes)
     pairs, slots = size * spec.max_tokens * spec.terms, traffic.signals
     # A count and a signal between any two ranks, three puts where rows go, and an update a row.
-    operations = 2 * size * size + 3 * min(size * size, pairs) + pairs + slots
+    channels = exchanges * size * size
+    operations = 2 * channels + 3 * min(channels, pairs) + pairs + slots
     operations *= min(rounds, _REMEMBERED_ROUNDS)
     place = _PLACE_BYTES + operations * _BYTES_A_PLACE_AND_OPERATION
     in_flight = pairs * combine_wire(spec).row_bytes  # a put holds a copy until it lands

@@ -18,6 +18,7 @@ from moecomm._run.reference.layer import (
     Settings,
     reference_layer,
     stand_in_gain,
+    with_shared,
 )
 from moecomm._workload.tensors import Batch
 
@@ -56,9 +57,11 @@ class _Verifier:
         spec = experiment.spec
         by_node = self._nodes_of if experiment.sums_by_node else None
         # Worked out afresh, and not by the exchange's own code.
-        self._placement = spec.placement or [
-            block.tolist() for block in np.array_split(np.arange(spec.num_experts), len(results))
+        holders = len(results) - spec.shared_ranks
+        routed = spec.placement or [
+            block.tolist() for block in np.array_split(np.arange(spec.num_experts), holders)
         ]
+        self._placement = [*[[experiment.model.num_ids]] * spec.shared_ranks, *routed]
         self._settings = Settings(
             model=experiment.model,
             weights=experiment.weights,
@@ -66,6 +69,9 @@ class _Verifier:
             quant=spec.quant,
             expert_quant=experiment.expert_quant,
             rounding=spec.rounding,
+            combine_quant=spec.combine_quant,
+            sends_shared=spec.shared_ranks > 0,
+            smooth=experiment.smooth,
             norm=experiment.norm,
             gains=stand_in_gain if experiment.exchange_only else None,
             parts_of=self._ranks_of if experiment.sums_by_rank else by_node,
@@ -211,7 +217,7 @@ class _Verifier:
 
     def _counts(self, ids: Ints) -> list[Ints]:
         """For each rank, the rows that reach each of its slots."""
-        ranks, slots = self._destinations(ids).reshape(-1, 2).T
+        ranks, slots = self._destinations(with_shared(self._settings, ids)).reshape(-1, 2).T
         return [
             np.bincount(slots[ranks == rank], minlength=len(held))
             for rank, held in enumerate(self._placement)

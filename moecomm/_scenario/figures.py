@@ -89,6 +89,9 @@ class Result:
         tokens: Over all ranks.
         quant: The format of the dispatched rows.
         expert_quant: That of the experts' weights and activations, or None if no expert runs.
+        combine_quant: That of the rows that come back.
+        shared_ranks: How many ranks hold the shared expert. With none, it runs on every rank.
+        micro_batches: How many parts a round is sent in. The figures are those of all together.
         dispatch_row_bytes: One row's elements and scales.
         dispatch, combine: The bytes that each phase moves in one round.
         rank_load, expert_load: The rows that each rank, and each expert, receives in one round.
@@ -106,6 +109,9 @@ class Result:
     dtype: str
     quant: str
     expert_quant: str | None = None
+    combine_quant: str = "none"
+    shared_ranks: int = 0
+    micro_batches: int = 1
     protocol: str
     dispatch_row_bytes: int
     dispatch: Traffic

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from moecomm._exchange.micro_batches import spec_of_one
 from moecomm._layer.experts import expert_format
 from moecomm._model.model import Model
 from moecomm._protocols.lookup import window_bytes_of
@@ -44,17 +45,18 @@ def host_bytes(
     *,
     exchange_only: bool,
     expert_quant: str | None = None,
+    micro_batches: int = 1,
 ) -> HostBytes:
     """`nodes[r]` is rank r's node."""
     size, slots = len(nodes), Slots(spec, len(nodes))
     weights = size * model.num_ids * model.hidden * _ROUTER_BYTES
     if not exchange_only:
         format = expert_format(spec.quant, expert_quant)
-        held = int(np.count_nonzero(slots.experts != NO_EXPERT))
+        held = int(np.count_nonzero(slots.experts[spec.shared_ranks :] != NO_EXPERT))
         weights += held * _expert_bytes(spec, format, model.width)
-        weights += size * _expert_bytes(spec, format, model.shared_width)
+        weights += (spec.shared_ranks or size) * _expert_bytes(spec, format, model.shared_width)
     return HostBytes(
-        windows=size * window_bytes_of(spec, nodes),
+        windows=size * micro_batches * window_bytes_of(spec_of_one(spec, micro_batches), nodes),
         weights=weights,
         working=size * _working_bytes(spec),
     )

@@ -18,16 +18,19 @@ from moecomm._errors import (
     require_path,
     shown,
 )
+from moecomm._exchange.micro_batches import require_micro_batches
 from moecomm._io.reading import PathLike
-from moecomm._layer.experts import expert_format
+from moecomm._layer.experts import expert_format, require_shareable
 from moecomm._model.layers import moe_layer
 from moecomm._model.loading import despite_doubt, load_model, load_weights
 from moecomm._model.model import Model, Weights
+from moecomm._model.norm_options import NormOptions
 from moecomm._model.seeded import SeededWeights
 from moecomm._model.soundness import require_sound
 from moecomm._protocols.base import Protocol
+from moecomm._scenario.beta import read_beta
 from moecomm._scenario.tokens import Tokens
-from moecomm._transport.formats import FORMATS
+from moecomm._transport.formats import COMBINE_FORMATS, FORMATS
 from moecomm._transport.spec import ROUNDINGS, ExchangeSpec, require_protocol, token_dtype
 from moecomm._workload.tensors import Batch, read_input, require_finite
 from moecomm._workload.workload import Workload, asks_for_the_router, build_workload
@@ -63,8 +66,14 @@ class Scenario:
     balance: bool
     spare: int | None
     expert_quant: str | None = None
+    combine_quant: str = defaults.COMBINE_QUANT
+    shared_ranks: int = defaults.SHARED_RANKS
+    micro_batches: int = defaults.MICRO_BATCHES
     input: PathLike | None = None
     norm: bool = False
+    norm_beta: Any = None
+    norm_scale_alg: str | None = None
+    norm_rounding: str | None = None
     rounding: str = defaults.ROUNDING
     sweep: tuple[int, ...] = ()
     _shared: dict[Hashable, Any] = field(default_factory=dict, repr=False)
@@ -72,6 +81,8 @@ class Scenario:
     def __post_init__(self) -> None:
         self._set("ranks", require_count("-n/--ranks", self.ranks))
         self._set("seed", require_count("--seed", self.seed, least=0))
+        self._set("shared_ranks", require_count("--shared-ranks", self.shared_ranks, least=0))
+        self._set("micro_batches", require_micro_batches("--micro-batches", self.micro_batches))
         for name, least in _LEAST_IF_GIVEN.items():
             if (value := getattr(self, name)) is not None:
                 self._set(name, require_count(f"--{name.replace('_', '-')}", value, least=least))
@@ -81,6 +92,7 @@ class Scenario:
             self._set(name, require_path(f"--{name}", getattr(self, name)))
         require_choice("quant", self.quant, FORMATS)
         expert_format(self.quant, self.expert_quant)
+        require_choice("--combine-quant", self.combine_quant, COMBINE_FORMATS)
         require_choice("rounding", self.rounding, ROUNDINGS)
         require_protocol(self.protocol)
         dtype = self.dtype
@@ -91,6 +103,15 @@ class Scenario:
         self._set("routing", _routing(self.routing))
         if self.input is not None and self.tokens is not None:
             raise InputError("--tokens makes seeded tokens, but --input has its own: give only one")
+        if self.shared_ranks >= self.ranks:
+            raise InputError(
+                f"--shared-ranks is {self.shared_ranks}, but the routed experts need at least one "
+                f"of the {self.ranks} ranks: use fewer shared ranks, or a larger -n"
+            )
+        for name in ("beta", "scale_alg", "rounding"):
+            if (value := getattr(self, f"norm_{name}")) is not None and not self.norm:
+                flag = f"--norm-{name.replace('_', '-')}"
+                raise InputError(f"{flag} is {shown(value)}, but no norm runs: add --norm")
 
     def variant(self, *, ranks: int, quant: str, protocol: str) -> "Scenario":
         """Another point of a sweep. The two read the model and the input only once."""
@@ -155,6 +176,9 @@ class Scenario:
             protocol=self.protocol,
             rounding=self.rounding,
             placement=workload.placement,
+            combine_quant=self.combine_quant,
+            shared_experts=min(self.shared_ranks, 1),  # the model's shared experts run as one
+            shared_ranks=self.shared_ranks,
             zero_experts=model.zero_experts,
             copy_experts=model.copy_experts,
         )
@@ -170,8 +194,12 @@ class Scenario:
             seed=self.seed,
             hidden=self.model.hidden,
             dtype=self.dtype,
-            norm=self.norm,
+            norm=self._once("norm", self._norm_options) if self.norm else None,
         )
+
+    def _norm_options(self) -> NormOptions:
+        beta = read_beta(self.norm_beta)
+        return NormOptions(beta=beta, scale_alg=self.norm_scale_alg, rounding=self.norm_rounding)
 
     def _load_weights(self) -> Weights:
         model, layer = self.model, moe_layer(self.model, self.layer)
@@ -195,6 +223,7 @@ class Scenario:
     def _build_workload(self) -> Workload:
         """`routing` comes first. If that asks for the model's own, the input's ids come next."""
         model, batch, routing, notes = self.model, self.batch, self.routing, self.model.notes
+        require_shareable(model, min(self.shared_ranks, 1), "none")
         ids_given = batch is not None and batch.topk_ids is not None
         if model.unknown_routing and asks_for_the_router(routing) and not ids_given:
             routing, why = "uniform", model.unknown_routing
@@ -203,6 +232,7 @@ class Scenario:
         workload = build_workload(
             model,
             ranks=self.ranks,
+            shared_ranks=self.shared_ranks,
             tokens=len(batch.hidden_states) if batch else tokens,
             routing=routing,
             layer=self.layer,

@@ -14,20 +14,24 @@ from moecomm._model.model import Model
 
 
 def read_expert_map(
-    path: PathLike, model: Model, layer: int, *, ranks: int
+    path: PathLike, model: Model, layer: int, *, ranks: int, shared_ranks: int = 0
 ) -> tuple[tuple[int, ...], ...]:
-    """The experts of each rank in one layer. Position counts, not `layer_id` or `device_id`."""
+    """The experts of each rank in one layer. Position counts, not `layer_id` or `device_id`.
+
+    A map leaves the shared ranks out.
+    """
     file = existing_file(path)
     layers = _list_at(file, "", read_json_object(file), "layer_list", "moe_layer_count")
     position = layers_held(file, len(layers), model, layer).index(layer)
     place = f"layer_list[{position}]"
     devices = _list_at(file, place, layers[position], "device_list", "device_count")
-    if len(devices) != ranks:
+    if len(devices) != ranks - shared_ranks:
+        besides = " besides the shared ones" if shared_ranks else ""
         raise _bad(
             file,
             place,
-            f"the map is for {len(devices)} devices, but there are {ranks} ranks: "
-            f"use -n {len(devices)}, or another map",
+            f"the map is for {len(devices)} devices, but there are {ranks - shared_ranks} "
+            f"ranks{besides}: use -n {len(devices) + shared_ranks}, or another map",
         )
     placement: list[tuple[int, ...]] = []
     for rank, device in enumerate(devices):

@@ -78,6 +78,7 @@ def build_workload(
     routing: str | Array,
     layer: int | None,
     seed: int,
+    shared_ranks: int = 0,
     placement: PathLike | None = None,
     spare: int = 0,
     balance: bool = False,
@@ -91,20 +92,24 @@ def build_workload(
         routing: "model", "uniform", a max/mean load such as "skew:2.5" or "2.5", or a
             recording: a file or an array.
         layer: The model's layer number. None is its first MoE layer.
+        shared_ranks: How many of the ranks hold no routed expert. A placement leaves them out.
         placement: The path of an expert map. The balancer, if asked for, is compared with it.
         spare: Redundant experts to add, which implies `balance`.
         own_ids: Gives the router's choice for so many tokens. Called only to balance "model".
         sweep: All the numbers of ranks that the same flags serve, which advice must suit.
     """
     layer = moe_layer(model, layer)
-    given = None if placement is None else read_expert_map(placement, model, layer, ranks=ranks)
+    holders, sweep = ranks - shared_ranks, [size - shared_ranks for size in sweep]
+    given = None
+    if placement is not None:
+        given = read_expert_map(placement, model, layer, ranks=ranks, shared_ranks=shared_ranks)
     least = 0 if balance else 1  # --spare 0 alone would turn the balancer off
     if balance := balance or require_count("--spare", spare, least=0) > 0:
         if given and not spare:
-            spare = ranks * len(given[0]) - model.num_experts
+            spare = holders * len(given[0]) - model.num_experts
         if model.num_experts + spare > _MOST_SLOTS:
             raise InputError(f"--spare is {spare:,}, but the limit is {_MOST_SLOTS:,} slots in all")
-        require_equal_slots(model.num_experts, ranks=ranks, spare=spare, sweep=sweep, least=least)
+        require_equal_slots(model.num_experts, ranks=holders, spare=spare, sweep=sweep, least=least)
     default = defaults.TOKENS_A_RANK * ranks
     if isinstance(routing, str) and not names_a_recording(routing):
         routed = _made(model, routing, default if tokens is None else tokens, seed)
@@ -119,12 +124,18 @@ def build_workload(
                 raise InputError("balancing needs expert ids: give --routing a file or a skew")
             _require_memory(model, routed.tokens)
             ids = own_ids(routed.tokens)
-        routed = _balanced(routed, model, ids, ranks, spare)
+        routed = _balanced(routed, model, ids, ranks, holders, spare)
     return _repeated(routed, model, tokens)
 
 
-def rank_imbalance(model: Model, ids: Ints, *, ranks: int, placement: Placement | None) -> float:
-    """Max/mean of the rows that ranks receive, when the tokens are split over all of them."""
+def rank_imbalance(
+    model: Model, ids: Ints, *, ranks: int, placement: Placement | None, holders: int | None = None
+) -> float:
+    """Max/mean of the rows that ranks receive, when the tokens are split over all of them.
+
+    If only some of them hold routed experts, `holders` is how many, and only those count.
+    """
+    holders = holders or ranks
     spec = ExchangeSpec(
         num_experts=model.num_experts,
         hidden=model.hidden,
@@ -135,10 +146,10 @@ def rank_imbalance(model: Model, ids: Ints, *, ranks: int, placement: Placement 
         copy_experts=model.copy_experts,
     )
     ids = sent_ids(ids, spec)
-    slots, active = Slots(spec, ranks), ids != NO_EXPERT
+    slots, active = Slots(spec, holders), ids != NO_EXPERT
     senders = np.repeat(np.arange(ranks), block_sizes(len(ids), ranks))
     places = slots.place(ids[active], np.repeat(senders, active.sum(axis=1)))
-    return _max_over_mean(np.bincount(places // slots.per_rank, minlength=ranks))
+    return _max_over_mean(np.bincount(places // slots.per_rank, minlength=holders))
 
 
 def asks_for_the_router(routing: object) -> bool:
@@ -201,16 +212,20 @@ def _repeated(workload: Workload, model: Model, tokens: int | None) -> Workload:
     return replace(workload, tokens=tokens, expert_ids=ids, notes=(*workload.notes, note))
 
 
-def _balanced(workload: Workload, model: Model, ids: Ints, ranks: int, spare: int) -> Workload:
+def _balanced(
+    workload: Workload, model: Model, ids: Ints, ranks: int, holders: int, spare: int
+) -> Workload:
     if len(ids) < 2:
         raise InputError(
             "the balancer is fitted on half of the tokens and judged on the rest, "
             f"so it needs at least 2, not {len(ids)}: give more tokens"
         )
     fitted, held_out = np.array_split(ids, 2)
-    placement = balanced_placement(_expert_loads(model, fitted), ranks=ranks, spare=spare)
-    before = rank_imbalance(model, held_out, ranks=ranks, placement=workload.placement)
-    after = rank_imbalance(model, held_out, ranks=ranks, placement=placement)
+    placement = balanced_placement(_expert_loads(model, fitted), ranks=holders, spare=spare)
+    before, after = (
+        rank_imbalance(model, held_out, ranks=ranks, placement=each, holders=holders)
+        for each in (workload.placement, placement)
+    )
     figures = Balance(
         before=before,
         after=after,

@@ -20,6 +20,7 @@ from moecomm._report.html.heat import heat_map
 from moecomm._report.html.timeline import timeline
 from moecomm._report.lists import varied_in
 from moecomm._report.verdict import (
+    arrangement,
     error_scope,
     is_far_from_input,
     notes_beside_verdicts,
@@ -100,6 +101,7 @@ def _environment() -> jinja2.Environment:
         curves=plots.curves,
         name_of=plots.name_of,
         by_verdict=_by_verdict,
+        arrangement=arrangement,
         error_scope=error_scope,
         quantised=quantised,
         quantised_steps=quantised_steps,

@@ -45,8 +45,5 @@ class RealExpert:
 class StandIn:
     gain: Floats
 
-    def bits(self, kernels: Kernels, rows: Rows) -> Array:
-        return self.float32(values_of(rows))
-
     def float32(self, x: Floats) -> Floats:
         return x * self.gain

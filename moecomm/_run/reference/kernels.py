@@ -8,6 +8,7 @@ Weights and products are large, so a quick pass in float32 first clears the chan
 plainly right. Only the audit in float64, of those that remain, can fail a run.
 """
 
+from collections.abc import Mapping
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -17,7 +18,8 @@ import numpy as np
 import quant
 from moecomm._arrays import Array, Floats, Ints
 from moecomm._model.model import SwiGlu
-from moecomm._transport.formats import FORMATS
+from moecomm._model.norm_options import NormOptions, keywords_of
+from moecomm._transport.formats import FORMATS, Format
 
 Rows = Array | quant.Quantized
 
@@ -30,9 +32,11 @@ _FLOAT32_ERROR = 1e-4  # allows for a few roundings, or a long sum, in float32
 class Kernels:
     """The layer's steps in one format. `fault` describes the first one that was out of bounds."""
 
-    def __init__(self, format: str, dtype: np.dtype[Any]) -> None:
+    def __init__(
+        self, format: str, dtype: np.dtype[Any], among: Mapping[str, Format] = FORMATS
+    ) -> None:
         self.fault: str | None = None
-        self._name, self._format, self._dtype = format, FORMATS[format], dtype
+        self._name, self._format, self._dtype = format, among[format], dtype
         self._limits = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
 
     def quantize(self, x: Array) -> Rows:
@@ -40,6 +44,19 @@ class Kernels:
         for part in blocks(len(x)):
             self._audit_codes(take(rows, part), x[part])
         return rows
+
+    def smoothed(self, x: Array, factors: Floats) -> Rows:
+        """`x` times a factor for each column, quantised with no rounding between the two."""
+        rows = self._encode(x, smooth=factors)
+        for part in blocks(len(x)):
+            self._audit_codes(take(rows, part), x[part].astype(np.float64) * factors)
+        return rows
+
+    def received(self, x: Array) -> Array:
+        """What arrives of 16-bit rows that travel in this format."""
+        if self._format.quantizer is None:
+            return x
+        return values_of(self.quantize(x)).astype(self._dtype)
 
     def convert(self, rows: Rows) -> Rows:
         """Rows of another format, put in this one by way of the 16-bit type."""
@@ -73,10 +90,16 @@ class Kernels:
             self._audit("SwiGLU", out[part], exact, self._step(exact) + _NEGLIGIBLE * np.abs(up))
         return out
 
-    def norm(self, x: Array, residual: Array, gain: Floats, epsilon: float) -> quant.Normalized:
+    def norm(
+        self, x: Array, residual: Array, gain: Floats, epsilon: float, chosen: NormOptions
+    ) -> quant.Normalized:
+        options = {**self._format.options, **keywords_of(chosen)}
+        beta = None if chosen.beta is None else np.full_like(gain, chosen.beta)
         out = quant.add_rms_norm_mx_quant(
-            x, residual, gain, epsilon=epsilon, format=self._format.element, **self._format.options
+            x, residual, gain, beta, epsilon=epsilon, format=self._format.element, **options
         )
+        added = np.zeros_like(gain) if beta is None else beta
+        half_steps = 2 if chosen.rounding == "floor" else 1
         for part in blocks(len(x)):
             total = x[part].astype(np.float64) + residual[part].astype(np.float64)
             self._audit("the norm's sum", out.x[part], total, self._step(total))
@@ -86,8 +109,9 @@ class Kernels:
             in_range = (squares < 1 / _NEGLIGIBLE) & (mean > _NEGLIGIBLE)
             rstd = np.where(in_range, 1 / np.sqrt(mean), np.nan)
             self._audit("the norm's 1/rms", out.rstd[part], rstd, _FLOAT32_ERROR * rstd)
-            exact = total * rstd * gain
-            allowed = self._worst_error(exact) + 2 * self._step(exact)
+            exact = total * rstd * gain + added
+            allowed = half_steps * self._worst_error(exact) + 2 * self._step(exact)
+            allowed += _FLOAT32_ERROR * np.abs(added)  # which may cancel the rest
             self._audit("the norm", values_of(take(out.y, part)), exact, allowed)
         return out
 
@@ -107,11 +131,12 @@ class Kernels:
                     self._audit_codes(take(weight, channels), matrix[channels])
         return weight, values
 
-    def _encode(self, x: Array) -> Rows:
+    def _encode(self, x: Array, **more: Floats) -> Rows:
         format = self._format
         if format.quantizer is None:
             return x
-        rows: Rows = getattr(quant, format.quantizer)(x, format=format.element, **format.options)
+        quantizer = getattr(quant, format.quantizer)
+        rows: Rows = quantizer(x, format=format.element, **format.options, **more)
         return rows
 
     def _audit_codes(self, rows: Rows, x: Array) -> None:

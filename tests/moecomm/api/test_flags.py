@@ -21,6 +21,13 @@ CASES = {
     "ranks": {"ranks": 3},
     "quant": {"quant": "fp8"},
     "expert_quant": {"expert_quant": "none"},
+    "combine_quant": {"combine_quant": "int8"},
+    "micro_batches": {"micro_batches": 2},
+    "shared_ranks": {"shared_ranks": 1, "model": "../shared.json"},
+    "smooth": {"smooth": True},
+    "norm_beta": {"norm_beta": 0.5, "norm": True, "quant": "mxfp8"},
+    "norm_scale_alg": {"norm_scale_alg": "cublas", "norm": True, "quant": "mxfp8"},
+    "norm_rounding": {"norm_rounding": "floor", "norm": True, "quant": "mxfp4"},
     "protocol": {"protocol": "flags"},
     "model": {"model": "../wider.json"},
     "layer": {"layer": 2, "routing": "../layers.npy"},
@@ -50,6 +57,13 @@ REFUSED = {
     "ranks": {"ranks": 0},
     "quant": {"quant": "int3"},
     "expert_quant": {"expert_quant": "int3"},
+    "combine_quant": {"combine_quant": "fp8"},
+    "micro_batches": {"micro_batches": 3},
+    "shared_ranks": {"shared_ranks": 1},
+    "smooth": {"smooth": True, "quant": "fp8"},
+    "norm_beta": {"norm_beta": "../layers.npy", "norm": True, "quant": "mxfp8"},
+    "norm_scale_alg": {"norm_scale_alg": "cublas", "norm": True, "quant": "mxfp4"},
+    "norm_rounding": {"norm_rounding": "floor"},
     "protocol": {"protocol": "missing.py:Pull"},
     "model": {"model": "granite"},
     "layer": {"layer": 3},
@@ -87,6 +101,8 @@ def enter(tmp_path, tiny_model, monkeypatch):
     rng = np.random.default_rng(0)
     (tmp_path / "wider.json").write_text(json.dumps(TINY_CONFIG | {"hidden_size": 96}))
     (tmp_path / "gelu.json").write_text(json.dumps(TINY_CONFIG | {"hidden_act": "gelu"}))
+    shared = TINY_CONFIG | {"model_type": "deepseek_v2", "n_shared_experts": 1}
+    (tmp_path / "shared.json").write_text(json.dumps(shared))
     np.save(tmp_path / "layers.npy", rng.random((8, 3, 6)).argsort()[..., :2])
     np.savez(tmp_path / "tokens.npz", hidden_states=rng.standard_normal((5, 64), np.float32))
     write_expert_map(tmp_path / "map.json", [[5, 3, 1], [4, 2, 0]], TINY)

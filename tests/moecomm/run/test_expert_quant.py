@@ -91,6 +91,7 @@ def test_a_size_that_the_experts_cannot_pack(call, size):
         ("--quant none --expert-quant fp8", "dispatch none, experts fp8, combine none", True),
         ("--quant none", "dispatch none, experts none, combine none", False),
         ("--expert-quant fp8 --exchange-only", "dispatch int8, combine none", False),
+        ("--quant none --combine-quant int8", "dispatch none, experts none, combine int8", False),
         ("-n 2,3 --expert-quant none", "dispatch int8, experts none, combine none", False),
     ],
 )
@@ -108,6 +109,7 @@ def test_reports_say_what_is_quantised(run_tiny, tmp_path, flags, formats, warns
     [
         ((), ["nothing", "dispatch, experts"]),
         (("--expert-quant", "none"), ["nothing", "dispatch"]),
+        (("--combine-quant", "mxfp8"), ["combine", "dispatch, experts, combine"]),
         (("--expert-quant", "int8"), ["experts", "dispatch, experts"]),
     ],
 )

@@ -138,7 +138,7 @@ def test_a_gross_error_is_told_beside_the_failure(caught):
         ("add_rms_norm_mx_quant", after(lambda n: replace(n, x=-n.x)), NORM, "the norm's sum"),
         (
             "add_rms_norm_mx_quant",
-            lambda norm, x1, x2, gamma, **options: norm(x1, x2, np.ones_like(gamma), **options),
+            lambda norm, x1, x2, gain, _, **options: norm(x1, x2, np.ones_like(gain), **options),
             NORM,
             "the norm gave",
         ),
@@ -262,7 +262,7 @@ def test_counts_that_are_sent_in_two_rounds_only(run, monkeypatch, flags):
 
 @pytest.mark.parametrize("flags", ["--rounds 4", "--routing uniform", "--tokens 1 --rounds 2"])
 def test_no_expert_is_taken_for_the_last_one(caught, flags):
-    def wrapped_around(dispatch, self, x, ids, weights):
+    def wrapped_around(dispatch, self, x, ids, weights, smooth):
         free = [max({*range(6)} - {*token}) for token in ids.tolist()]
         return dispatch(self, x, np.where(ids < 0, np.c_[free], ids), weights)
 
@@ -307,7 +307,7 @@ def test_a_rank_runs_another_expert(caught, shift):
 
 @pytest.mark.parametrize("ids", [[[0, 1]] * 2, [[0, 127]] * 2], ids=["other counts", "same counts"])
 def test_rows_go_to_expert_e_plus_127(caught, ids):
-    def misrouted(dispatch, self, x, ids, weights):
+    def misrouted(dispatch, self, x, ids, weights, smooth):
         return dispatch(self, x, (ids + 127) % 254, weights)
 
     options = {

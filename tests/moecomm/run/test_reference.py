@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import quant
+from moecomm import NormOptions
 from moecomm._layer.router import Router
 from moecomm._model.model import Gating, Model
 from moecomm._run.reference.kernels import Kernels
@@ -77,7 +78,12 @@ def test_no_honest_step_is_out_of_bounds(format, dtype, seeds):
                 kernels.swiglu(x)
             if FORMATS[format].is_mx:
                 for residual, epsilon in product([other, np.zeros_like(x)], [0, 1e-6]):
-                    kernels.norm(x, residual, other[0].astype(np.float32), epsilon)
+                    gain = other[0].astype(np.float32)
+                    other_rule = (
+                        {"rounding": "floor"} if "fp4" in format else {"scale_alg": "cublas"}
+                    )
+                    for chosen in (NormOptions(), NormOptions(beta=-gain, **other_rule)):
+                        kernels.norm(x, residual, gain, epsilon, chosen)
         assert kernels.fault is None
 
 
