@@ -76,7 +76,7 @@ def test_a_protocol_is_a_class(backend):
 def test_a_protocol_is_defined_in_main(tmp_path, backend, source):
     """A notebook's `__main__` has no file, and neither has that of `python -c`."""
     code = PULL_FILE.read_text() + (
-        f"from moecomm import Gating, Model\n"
+        f"from moecomm import Gating, Model, SwiGlu\n"
         f"result = moecomm.run(model={TINY!r}, ranks=2, protocol=Pull, backend={backend!r})\n"
         "print(result.verified, result.protocol, result.backend)\n"
     )
