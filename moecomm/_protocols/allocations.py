@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import cast
 
 import numpy as np
@@ -12,17 +13,32 @@ from moecomm._protocols.base import Protocol
 from moecomm._transport.spec import ExchangeSpec
 
 
-def allocated_bytes(protocol: type[Protocol], spec: ExchangeSpec, nodes: Sequence[int]) -> int:
-    """On each rank. `nodes[r]` is rank r's node."""
+@dataclass
+class Allocated:
+    """On each rank.
+
+    Attributes:
+        bytes: Of all windows and signals.
+        filled_bytes: Of the windows that are written in full when they are made.
+        polled_elements: Of the windows with `atomic_bytes`.
+    """
+
+    bytes: int = 0
+    filled_bytes: int = 0
+    polled_elements: int = 0
+
+
+def allocated_by(protocol: type[Protocol], spec: ExchangeSpec, nodes: Sequence[int]) -> Allocated:
+    """`nodes[r]` is rank r's node."""
     rank = _CountingRank(nodes)
     protocol(cast(ranks.Rank, rank), spec, "count")
-    return rank.bytes
+    return rank.allocated
 
 
 class _CountingRank:
     def __init__(self, nodes: Sequence[int]) -> None:
         self.id, self.size, self.nodes = 0, len(nodes), tuple(nodes)
-        self.bytes = 0
+        self.allocated = Allocated()
 
     def window(
         self,
@@ -34,7 +50,11 @@ class _CountingRank:
         atomic_bytes: int | None = None,
     ) -> None:
         extents = shape if isinstance(shape, Sequence) else (shape,)
-        self.bytes += math.prod(map(int, extents)) * np.dtype(dtype).itemsize
+        elements = math.prod(map(int, extents))
+        size = elements * np.dtype(dtype).itemsize
+        self.allocated.bytes += size
+        self.allocated.filled_bytes += 0 if fill is None else size
+        self.allocated.polled_elements += elements if atomic_bytes else 0
 
     def signal(self, name: str, slots: int, dtype: DTypeLike = np.int32) -> None:
         self.window(name, slots, dtype)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from moecomm._errors import InputError
 from moecomm._io.targets import load_object, names_a_file
-from moecomm._protocols.allocations import allocated_bytes
+from moecomm._protocols.allocations import Allocated, allocated_by
 from moecomm._protocols.base import OPTIONAL_FIELDS, Protocol
 from moecomm._protocols.counter import Counter
 from moecomm._protocols.dedup import Dedup
@@ -58,9 +58,9 @@ def traffic_of(spec: ExchangeSpec, nodes: Sequence[int]) -> DirectTraffic:
     return _nearest_built_in(spec)._traffic(spec, nodes)
 
 
-def window_bytes_of(spec: ExchangeSpec, nodes: Sequence[int]) -> int:
+def allocations_of(spec: ExchangeSpec, nodes: Sequence[int]) -> Allocated:
     """The windows and signals of each rank."""
-    return allocated_bytes(_nearest_built_in(spec), spec, nodes)
+    return allocated_by(_nearest_built_in(spec), spec, nodes)
 
 
 def _nearest_built_in(spec: ExchangeSpec) -> type[Protocol]:

@@ -55,6 +55,16 @@ class DirectTraffic:
         """How many signal slots a full round updates, leaving out those that all senders share."""
         return self.size * self.spec.max_tokens
 
+    @property
+    def rows_a_token(self) -> int:
+        """The most rows that a token is sent as, and so the most that come back."""
+        return self.spec.terms
+
+    @property
+    def blocks_a_row(self) -> int:
+        """How many blocks a dispatched row is cut into that land on their own, if any."""
+        return 0
+
     def hops(self, expert_ids: Ints) -> Hops:
         """`expert_ids` is [tokens, top_k] over all ranks, split as evenly as it goes."""
         rows = tally(*self.ends(expert_ids), (self.size, self.size))
@@ -89,14 +99,22 @@ class BlockTraffic(DirectTraffic):
     def signals(self) -> int:
         return self.size * self.spec.max_tokens * self.spec.terms
 
+    @property
+    def blocks_a_row(self) -> int:
+        return blocks_a_row(self.spec)
+
     def mail(self, rows: Ints) -> Ints:
-        return rows * blocks_a_row(self.spec) * BLOCK_BYTES + self.slots.per_rank * CELL_BYTES
+        return rows * self.blocks_a_row * BLOCK_BYTES + self.slots.per_rank * CELL_BYTES
 
 
 class TokenTraffic(DirectTraffic):
     """A token goes to a rank once, with its label, and one row comes back."""
 
     ascend_does_it = False
+
+    @property
+    def rows_a_token(self) -> int:
+        return min(self.spec.top_k, self.size)
 
     def hops(self, expert_ids: Ints) -> Hops:
         (senders, receivers), shape = self.ends(expert_ids), (self.size, self.size)

@@ -4,8 +4,9 @@ import mmap
 from dataclasses import dataclass, replace
 
 from moecomm._errors import InputError
+from moecomm._exchange.micro_batches import spec_of_one
 from moecomm._io.free_memory import free_memory
-from moecomm._protocols.lookup import traffic_of
+from moecomm._protocols.lookup import allocations_of, traffic_of
 from moecomm._run.experiment import Experiment
 from moecomm._run.simulator_memory import simulator_bytes
 from moecomm._scenario.host_memory import HostBytes, host_bytes
@@ -92,11 +93,14 @@ def _largest_expert(experiment: Experiment) -> int:
 def _touched_bytes(experiment: Experiment, nodes: list[int], rounds: int) -> int:
     """Windows are sized for any routing, but only the pages that are written take memory."""
     spec, size = experiment.spec, experiment.ranks
-    pairs, hops = experiment.tokens * spec.terms, traffic_of(spec, nodes).hops_a_phase
-    part_filled = 2 * size * size * experiment.micro_batches * mmap.PAGESIZE
+    traffic, batches = traffic_of(spec, nodes), experiment.micro_batches
+    pairs, hops = experiment.tokens * traffic.rows_a_token, traffic.hops_a_phase
+    part_filled = 2 * size * size * batches * mmap.PAGESIZE
     dispatch = pairs * dispatch_wire(spec).row_bytes + part_filled
     combine = pairs * combine_wire(spec).row_bytes
-    return int(hops * (min(rounds, 2) * dispatch + combine))
+    # The rows of `payload` lie in a window that is written in full when it is made.
+    filled = size * batches * allocations_of(spec_of_one(spec, batches), nodes).filled_bytes
+    return int(hops * (max(min(rounds, 2) * dispatch, filled) + combine))
 
 
 def _input_bytes(experiment: Experiment) -> int:

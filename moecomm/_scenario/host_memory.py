@@ -8,7 +8,7 @@ import numpy as np
 from moecomm._exchange.micro_batches import spec_of_one
 from moecomm._layer.experts import expert_format
 from moecomm._model.model import Model
-from moecomm._protocols.lookup import window_bytes_of
+from moecomm._protocols.lookup import allocations_of
 from moecomm._transport.formats import FORMATS
 from moecomm._transport.routing import NO_EXPERT, Slots
 from moecomm._transport.spec import ExchangeSpec
@@ -55,8 +55,9 @@ def host_bytes(
         held = int(np.count_nonzero(slots.experts[spec.shared_ranks :] != NO_EXPERT))
         weights += held * _expert_bytes(spec, format, model.width)
         weights += (spec.shared_ranks or size) * _expert_bytes(spec, format, model.shared_width)
+    allocated = allocations_of(spec_of_one(spec, micro_batches), nodes)
     return HostBytes(
-        windows=size * micro_batches * window_bytes_of(spec_of_one(spec, micro_batches), nodes),
+        windows=size * micro_batches * allocated.bytes,
         weights=weights,
         working=size * _working_bytes(spec),
     )
