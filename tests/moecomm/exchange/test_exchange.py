@@ -13,6 +13,7 @@ from tests.moecomm.exchange import plain
 BF16 = ml_dtypes.bfloat16
 PROTOCOLS = ("counter", "flags", "hierarchical", "payload", "dedup")
 BY_PARTS = ("hierarchical", "dedup")
+ON_MPI_AND_SLOW = pytest.mark.mpi, pytest.mark.slow
 
 TWINS = {
     "int8-asym": lambda row: plain.asymmetric_values(row, 127),
@@ -164,6 +165,17 @@ def test_equals_plain_loops_over_many_rounds_on_mpi(seed, protocol, ranks_per_no
     case = random_case(seed, rounds=40, protocol=protocol)
     assert len(case[2][0]) > 2
     assert_equals_plain_loops(case, backend="mpi", ranks_per_node=ranks_per_node)
+
+
+@pytest.mark.parametrize("protocol", ["payload", "dedup"])
+@pytest.mark.parametrize(
+    ("quant", "hidden"),
+    [("none", 1), ("none", 208), ("none", 241), ("int8", 417), ("int8-asym", 896), ("nvfp4", 800)],
+)
+@pytest.mark.parametrize("backend", ["sim", pytest.param("mpi", marks=ON_MPI_AND_SLOW)])
+def test_rows_that_end_anywhere_in_a_block(backend, quant, hidden, protocol):
+    case = random_case(5, rounds=3, protocol=protocol, quant=quant, hidden=hidden, max_tokens=2)
+    assert_equals_plain_loops(case, backend=backend, ranks_per_node=2)
 
 
 def test_row_order_of_the_device():

@@ -125,6 +125,19 @@ def test_a_sum_by_parts_needs_weights_early_and_refuses_smoothing(protocol, part
     assert on_ranks(2, program, protocol=protocol, quant="int8") == [[4, 2], [2, 4]]
 
 
+def test_dedup_without_weights_sends_nothing():
+    def program(rank):
+        exchange = moecomm.Exchange(rank, moecomm.ExchangeSpec(**SIZES, protocol="dedup"))
+        with pytest.raises(moecomm.InputError, match="needs weights"):
+            exchange.start_dispatch(X, IDS)
+        refused = sum(rank.profile()["dispatch"].bytes_put.values())
+        echo(exchange)
+        return refused, sum(rank.profile()["dispatch"].bytes_put.values())
+
+    # Two tokens go to each rank, with 8 bytes of elements and 20 of label, and a count of 4.
+    assert ranks.run(program, 2) == [(0, 2 * (2 * 28 + 4))] * 2
+
+
 def test_calls_alternate_and_weights_go_to_one():
     def program(exchange):
         def refused(message, call, *arguments):

@@ -32,6 +32,20 @@ def test_the_hierarchy_window_grows_with_top_k(plan, top_k, beside_a_row):
     assert found["window_bytes"] == 256 * 8 * (2048 + beside_a_row) + 404 * MIB
 
 
+def test_a_row_of_fullmesh_v2_has_room_for_its_flags(plan):
+    flags = "--protocol", "counter,payload", "--json"
+    v1, v2 = plan(*flags, hidden=7168, tokens=128).json["plans"]
+    assert v1["window_bytes"] == 2 * (256 * 128 * 14_848 + 8 * 128 * 14_336)
+    assert v2["window_bytes"] == 2 * (256 * 128 * 15_360 + 8 * 128 * 14_336)
+
+
+def test_dedup_is_said_to_have_no_algorithm_of_its_own(plan):
+    flat, dedup = plan("--protocol", "counter,dedup", "--json").json["plans"]
+    assert dedup["window_bytes"] == flat["window_bytes"]
+    [note] = set(dedup["notes"]) - set(flat["notes"])
+    assert "does what dedup does" in note and note.endswith("those of fullmesh_v1")
+
+
 @pytest.mark.parametrize(
     ("protocol", "inside", "outside", "rule"),
     [
@@ -49,6 +63,8 @@ def test_the_hierarchy_window_grows_with_top_k(plan, top_k, beside_a_row):
         ("counter", {"top_k": 16}, {"top_k": 17}, "at most 16 experts a token (top-k), not 17"),
         ("counter", {"experts": 1024}, {"experts": 1040}, "1,024 expert slots, not 1,040"),
         ("counter", {"experts": 160}, {"experts": 161}, "over 16 ranks: add --spare 15"),
+        ("payload", {"tokens": 256}, {"tokens": 257}, "at most 256 tokens a rank, not 257"),
+        ("payload", {"top_k": 12}, {"top_k": 13}, "at most 12 experts a token (top-k), not 13"),
         ("hierarchical", {"ranks": 16}, {"ranks": 8}, "16 to 256 ranks, not 8"),
         (
             "hierarchical",

@@ -8,8 +8,9 @@ import pytest
 import ranks
 from moecomm._exchange.trial import trial
 from moecomm._protocols.lookup import PROTOCOLS
+from moecomm._transport.blocks import BlockMailbox
 
-SIGNALLING = re.compile(r"\s+self\.(rank\.fence|\w+\.wait|\w+\.write)\(.*\)")
+SIGNALLING = re.compile(r"\s+self\.(rank\.fence|[\w.]+\.wait|[\w.]+\.write)\(.*\)")
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
@@ -41,8 +42,11 @@ def mutants(name):
         yield pytest.param(name, source, id=label, marks=() if name == "counter" else marks)
 
 
-def test_counter_has_two_fences_two_waits_two_clears_and_a_second_half():
-    assert len(list(mutants("counter"))) == 7
+@pytest.mark.parametrize(
+    ("name", "fences", "waits"), [("counter", 2, 2), ("payload", 1, 3), ("dedup", 2, 2)]
+)
+def test_each_fence_wait_clear_and_the_second_half_has_a_mutant(name, fences, waits):
+    assert len(list(mutants(name))) == fences + 2 * waits + 1
 
 
 @pytest.mark.parametrize(("name", "source"), [m for name in PROTOCOLS for m in mutants(name)])
@@ -51,3 +55,35 @@ def test_every_mutant_is_caught(name, source, monkeypatch):
     exec(compile(source, f"{name}.py", "exec"), namespace)
     monkeypatch.setitem(PROTOCOLS, name, namespace[PROTOCOLS[name].__name__])
     assert not ranks.check(trial, 4, args=(name,), schedules=4, ranks_per_node=2).ok
+
+
+@pytest.mark.parametrize("protocol", ["payload", "dedup"])
+@pytest.mark.parametrize("size", [2, 3])
+def test_mutate_finds_every_sync_needed(protocol, size):
+    report = ranks.mutate(trial, size, args=(protocol,), exhaustive=True)
+    assert report.ok and len(report.omissions) == 4 and not report.needless, report
+
+
+def test_payload_must_wait_for_every_block_of_a_row(monkeypatch):
+    every = BlockMailbox.block_flags
+
+    def only_the_last(self, half):
+        rows, _, flag = every(self, half)
+        return rows, self.blocks.shape[1] - 1, flag
+
+    monkeypatch.setattr(BlockMailbox, "block_flags", only_the_last)
+    report = ranks.check(trial, 2, args=("payload",), schedules=4)
+    assert "race" in {finding.kind for finding in report.findings}
+
+
+def test_payload_relies_on_a_block_landing_at_once(monkeypatch):
+    window = ranks.Rank.window
+
+    def with_half_the_unit(self, name, *arguments, **options):
+        if name.endswith(".blocks"):
+            options["atomic_bytes"] //= 2
+        return window(self, name, *arguments, **options)
+
+    monkeypatch.setattr(ranks.Rank, "window", with_half_the_unit)
+    report = ranks.check(trial, 2, args=("payload",), schedules=4)
+    assert "race" in {finding.kind for finding in report.findings}

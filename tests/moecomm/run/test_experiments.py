@@ -13,7 +13,8 @@ from tests.moecomm.command import TINY_CONFIG, Done
 from tests.ranks.mpi_support import two_nodes, under_mpiexec
 
 PULL = Path(__file__).parents[3] / "examples" / "pull_protocol.py"
-EVERYTHING = "--protocol", "counter,flags,hierarchical", "--quant", ",".join(FORMATS)
+PROTOCOLS = "counter", "flags", "hierarchical", "payload", "dedup"
+EVERYTHING = "--protocol", ",".join(PROTOCOLS), "--quant", ",".join(FORMATS)
 
 
 def launched(size, *flags, **options):
@@ -32,8 +33,18 @@ def test_every_protocol_and_format_on_mpi(tiny_model, size):
     alike = () if size == 3 else ("int4-asym", "fp8-token")
     formats = [name for name in FORMATS if name not in alike]
     runs = launched(size, *flags, *EVERYTHING[:3], ",".join(formats))["runs"]
-    count = 3 * len(formats)
+    count = len(PROTOCOLS) * len(formats)
     assert [(run["verified"], run["nodes"]) for run in runs] == [(True, (size + 1) // 2)] * count
+
+
+@pytest.mark.mpi
+@pytest.mark.slow
+@pytest.mark.timeout(300)
+@pytest.mark.parametrize("size", range(1, 9))
+def test_payload_and_dedup_on_one_node_with_rows_of_several_blocks(size):
+    flags = "--model", "granite-1b", "--exchange-only", "--tokens", 5, "--rounds", 3
+    runs = launched(size, *flags, "--protocol", "payload,dedup")["runs"]
+    assert [(run["verified"], run["nodes"]) for run in runs] == [(True, 1)] * 2
 
 
 @pytest.mark.mpi
@@ -49,14 +60,13 @@ def test_two_unequal_nodes_on_loopback(tiny_model, flags):
         assert run["dispatch"]["bytes_between_nodes"] > 0
 
 
-def test_flags_and_a_protocol_of_ones_own_give_the_bits_of_counter(run_tiny, tmp_path):
+def test_flags_payload_and_a_protocol_of_ones_own_give_the_bits_of_counter(run_tiny, tmp_path):
     outputs, combines = [], []
-    for protocol in ("counter", "flags", f"{PULL}:Pull"):
+    for protocol in ("counter", "flags", "payload", f"{PULL}:Pull"):
         flags = "--protocol", protocol, "--rounds", 3, "--output", tmp_path / "out.npz", "--json"
         combines.append(run_tiny(*flags).json["combine"]["matrix"])
         outputs.append(np.load(tmp_path / "out.npz")["output"].tobytes())
-    assert outputs[0] == outputs[1] == outputs[2]
-    assert combines[0] == combines[1] == combines[2]
+    assert outputs == outputs[:1] * 4 and combines == combines[:1] * 4
 
 
 @pytest.mark.mpi
@@ -82,6 +92,28 @@ def test_hierarchical_sends_a_token_to_a_node_once(run_tiny, tmp_path):
     assert flat["dispatch"]["bytes_between_nodes"] == 2 * (128 + 4) + 8 * 2 * 4
     assert two_level["dispatch"]["bytes_between_nodes"] == (128 + 4 + 2 * 8) + 4 * 4
     assert [run["combine"]["bytes_between_nodes"] for run in (flat, two_level)] == [256, 128]
+
+
+def test_dedup_sends_a_token_to_a_rank_once(run_tiny, tmp_path):
+    # Rank 0's one token names two of rank 1's three experts.
+    np.savez(tmp_path / "in.npz", hidden_states=np.ones((1, 64)), topk_ids=[[4, 5]])
+    flags = "-n", 2, "--input", tmp_path / "in.npz", "--quant", "none", "--json"
+    flat, once = run_tiny("--protocol", "counter,dedup", *flags).json["runs"]
+    assert flat["dispatch"]["bytes"] == 2 * (128 + 4) + 4 * 3 * 4
+    assert once["dispatch"]["bytes"] == (128 + 4 + 2 * 8) + 4 * 4
+    assert [run["combine"]["bytes"] for run in (flat, once)] == [256, 128]
+
+
+@pytest.mark.parametrize(
+    ("hidden", "quant", "row"),
+    [(208, "none", 512), (209, "none", 1024), (7168, "none", 15_360), (7168, "int8", 8192)],
+)
+def test_payload_sends_whole_blocks(run_tiny, tiny_model, hidden, quant, row):
+    """A block has 480 bytes for the elements, 32 of scale and 32 of origin. A cell has 32."""
+    tiny_model.write_text(json.dumps(TINY_CONFIG | {"hidden_size": hidden}))
+    flags = "-n", 2, "--tokens", 1, "--exchange-only", "--quant", quant, "--json"
+    run = run_tiny("--protocol", "payload", *flags).json
+    assert run["verified"] and run["dispatch"]["bytes"] == 4 * row + 4 * 3 * 32
 
 
 def test_spare_experts_ease_a_hot_rank_and_the_map_reads_back(run_tiny, tmp_path):

@@ -85,4 +85,4 @@ def test_dockers_64_mb_hold_the_default_run_and_refuse_a_larger_one():
 def test_a_short_soak():
     done = spawn(sys.executable, ROOT / "scripts" / "soak.py", "--rounds", 300)
     assert done.status == 0, done.err
-    assert done.out.count("300 rounds right") == 6
+    assert done.out.count("300 rounds right") == 10

@@ -14,8 +14,10 @@ from moecomm._layer.experts import Experts, StandIns
 from moecomm._layer.layer import Layer
 from moecomm._layer.norm import Norm
 from moecomm._protocols.counter import Counter
+from moecomm._protocols.dedup import Dedup
 from moecomm._run.experiment import Experiment
 from moecomm._transport import wire
+from moecomm._transport.blocks import BlockMailbox
 from moecomm._transport.mailbox import Mailbox, Results
 from tests.moecomm.command import TINY_CONFIG
 
@@ -267,6 +269,18 @@ def test_no_expert_is_taken_for_the_last_one(caught, flags):
         return dispatch(self, x, np.where(ids < 0, np.c_[free], ids), weights)
 
     caught(moecomm.Exchange, "dispatch", wrapped_around, CHECK_ROUND, flags)
+
+
+def test_dedup_does_not_round_as_the_other_protocols_do(run, monkeypatch):
+    options = {"flags": "--protocol dedup", "config": {"num_experts_per_tok": 4}}
+    assert run(**options).status == 0
+    monkeypatch.setattr(Dedup, "sums_by_rank", False)
+    assert DIFFER in run(**options).out
+
+
+def test_stale_blocks_of_payload(caught):
+    flags = "--protocol payload --tokens 1 --rounds 3"
+    caught(BlockMailbox, "collect", stale_rows(2, 2), "round 3 differs", flags)
 
 
 def test_stale_results_at_top_1(caught):

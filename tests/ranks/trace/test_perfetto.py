@@ -307,7 +307,7 @@ def test_many_ranks_with_cores_are_a_group_each(path, load):
 
 
 @pytest.mark.parametrize("backend", BACKENDS)
-@pytest.mark.parametrize("protocol", ["counter", "flags", "hierarchical"])
+@pytest.mark.parametrize("protocol", ["counter", "flags", "hierarchical", "payload", "dedup"])
 def test_the_command(path, load, backend, protocol):
     options = f"-n 4 --ranks-per-node 2 --tokens 4 --exchange-only --protocol {protocol}".split()
     command = [sys.executable, "-m", "moecomm", "run", *options, "--backend", backend]
