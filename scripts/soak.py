@@ -13,8 +13,10 @@ import numpy as np
 
 import moecomm
 import ranks
+from moecomm._transport.protocol_names import BUILT_IN_PROTOCOLS
 
-EXPERTS, HIDDEN, TOP_K, TOKENS = 10, 32, 3, 6
+EXPERTS, TOP_K, TOKENS = 10, 3, 6
+HIDDEN = 256  # two of the blocks that `payload` cuts a row into
 MOST_GROWTH_KIB = 2048
 
 
@@ -69,7 +71,7 @@ def main():
     launcher, flat = ranks.launcher(), True
     size = ranks.job_size() or 4
     for per_node in [None] if launcher else [None, 2]:
-        for protocol in ("counter", "flags", "hierarchical", "payload", "dedup"):
+        for protocol in BUILT_IN_PROTOCOLS:
             args, start = (protocol, options.rounds, options.seed), time.monotonic()
             results = ranks.run(soak, size, args=args, backend="mpi", ranks_per_node=per_node)
             nodes, growth = max(results)
