@@ -7,10 +7,13 @@ from moecomm import _defaults as defaults
 from moecomm._arrays import Ints
 from moecomm._exchange.exchange import Exchange
 from moecomm._protocols.base import Protocol
+from moecomm._protocols.lookup import protocol_class
+from moecomm._protocols.payload import Payload
 from moecomm._transport.spec import ExchangeSpec
 
 _TOKENS, _TOP_K = 2, 2
-_HIDDEN = 256  # with its flags and origin, a row is longer than a block of 512 bytes
+_HIDDEN = 2  # stored replay tokens depend on it
+_HIDDEN_OF_TWO_BLOCKS = 256  # with its flags and origin, such a row is longer than 512 bytes
 _EXPERTS_PER_RANK = 2
 
 
@@ -18,9 +21,10 @@ def trial(
     rank: ranks.Rank, protocol: str | type[Protocol], rounds: int = defaults.CHECK_ROUNDS
 ) -> None:
     """Exchanges whole numbers, so that every result is exact, and raises if one is wrong."""
+    hidden = _HIDDEN_OF_TWO_BLOCKS if issubclass(protocol_class(protocol), Payload) else _HIDDEN
     spec = ExchangeSpec(
         num_experts=_EXPERTS_PER_RANK * rank.size,
-        hidden=_HIDDEN,
+        hidden=hidden,
         top_k=_TOP_K,
         max_tokens=_TOKENS,
         protocol=protocol,
@@ -29,7 +33,7 @@ def trial(
     for number in range(rounds):
         ids = _routing(number, rank.id, rank.size)
         values = 1 + (5 * number + 3 * rank.id + np.arange(len(ids))) % 16
-        x = np.repeat(values[:, None], _HIDDEN, axis=1).astype(spec.dtype)
+        x = np.repeat(values[:, None], hidden, axis=1).astype(spec.dtype)
         got = exchange.dispatch(x, ids, np.broadcast_to([1.0, 2.0], ids.shape))
         gains = 1 + np.repeat(got.experts, got.counts) % 3
         out = exchange.combine(got.x * gains[:, None].astype(spec.dtype), got)
