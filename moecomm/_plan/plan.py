@@ -168,6 +168,8 @@ def _own_notes(scenario: Scenario, topology: Topology, traffic: DirectTraffic) -
             f"the A3's combine cannot send {scenario.combine_quant}, only 16-bit or int8 rows (MX "
             "needs an A5), so these figures are for a kernel of your own"
         )
+    if scenario.unserved:
+        yield f"{scenario.unserved}, so this is the exchange without them"
     if scenario.micro_batches > 1:
         yield (
             "each micro-batch needs a window of this size; the times are those of both, with "

@@ -66,6 +66,8 @@ def prepare(scenario: Scenario, settings: RunSettings) -> Experiment:
     protocol_for(experiment.spec)  # a user's file may not load, or not serve this spec
     if not experiment.exchange_only:
         require_runnable(model, experiment.expert_quant)
+        if scenario.unserved:
+            raise InputError(f"{scenario.unserved}: run the exchange only, or use counter")
     if experiment.norm:
         Norm(scenario.quant, model, weights, experiment.norm)  # which checks its options
     if not settings.joins_a_launcher:  # whose ranks may be on machines that we cannot see
@@ -95,6 +97,8 @@ def _why_no_experts(scenario: Scenario) -> tuple[str | None, tuple[str, ...]]:
         if model.only_doubted:
             notes.append("--no-exchange-only runs the checkpoint's experts anyway")
         return why, tuple(notes)
+    if scenario.unserved:
+        return scenario.unserved, (f"exchange only, since {scenario.unserved}",)
     parameters = 3 * model.num_experts * model.hidden * model.width
     if isinstance(scenario.weights, SeededWeights) and parameters > _MOST_SEEDED_PARAMETERS:
         why = f"the experts would be {parameters / 1e9:.1f} billion random weights"

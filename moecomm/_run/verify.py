@@ -63,7 +63,9 @@ class _Verifier:
         ]
         self._placement = [*[[experiment.model.num_ids]] * spec.shared_ranks, *routed]
         self._settings = Settings(
-            model=experiment.model,
+            model=replace(
+                experiment.model, zero_experts=spec.zero_experts, copy_experts=spec.copy_experts
+            ),
             weights=experiment.weights,
             dtype=spec.dtype,
             quant=spec.quant,

@@ -28,6 +28,7 @@ from moecomm._model.norm_options import NormOptions
 from moecomm._model.seeded import SeededWeights
 from moecomm._model.soundness import require_sound
 from moecomm._protocols.base import Protocol
+from moecomm._protocols.lookup import protocol_class, protocol_name
 from moecomm._scenario.beta import read_beta
 from moecomm._scenario.tokens import Tokens
 from moecomm._transport.formats import COMBINE_FORMATS, FORMATS
@@ -166,6 +167,7 @@ class Scenario:
     @property
     def spec(self) -> ExchangeSpec:
         model, workload = self.model, self.workload
+        copies = 0 if self.unserved else model.copy_experts  # zero experts move the same bytes
         return ExchangeSpec(
             num_experts=model.num_experts,
             hidden=model.hidden,
@@ -179,9 +181,16 @@ class Scenario:
             combine_quant=self.combine_quant,
             shared_experts=min(self.shared_ranks, 1),  # the model's shared experts run as one
             shared_ranks=self.shared_ranks,
-            zero_experts=model.zero_experts,
-            copy_experts=model.copy_experts,
+            zero_experts=model.zero_experts + model.copy_experts - copies,
+            copy_experts=copies,
         )
+
+    @property
+    def unserved(self) -> str | None:
+        """Why this protocol can run the model's exchange, but not its whole layer."""
+        if not self.model.copy_experts or "copy_experts" in protocol_class(self.protocol).serves:
+            return None
+        return f"protocol {protocol_name(self.protocol)!r} does not serve the model's copy_experts"
 
     @property
     def expert_format(self) -> str:

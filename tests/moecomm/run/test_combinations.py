@@ -68,3 +68,13 @@ def test_a_combine_that_is_not_quantised_fails_verification(monkeypatch, protoco
         Wire, "__init__", lambda self, _, *sizes: make(self, FORMATS["none"], *sizes)
     )
     assert "differ from the reference" in moecomm.run(**flags).mismatch
+
+
+@pytest.mark.parametrize("protocol", ["hierarchical", "dedup"])
+def test_a_protocol_without_copy_experts_still_runs_and_plans_the_exchange(protocol):
+    flags = {"model": replace(MODEL, copy_experts=3), "ranks": 2, "protocol": protocol}
+    run = moecomm.run(**flags, routing="uniform", backend="sim")
+    assert run.verified and run.exchange_only_reason.endswith("serve the model's copy_experts")
+    assert moecomm.plan(**flags).dispatch.matrix == run.dispatch.matrix
+    with pytest.raises(moecomm.InputError, match="copy_experts: run the exchange only"):
+        moecomm.run(**flags, backend="sim", exchange_only=False)

@@ -100,13 +100,6 @@ def test_a_plan_equals_a_run(routing, protocol):
     assert_same([plan.to_json()], [run.to_json()])
 
 
-@pytest.mark.parametrize("call", [moecomm.run, moecomm.plan])
-@pytest.mark.parametrize("protocol", SUM_IN_PARTS)
-def test_a_protocol_that_has_no_turn_for_copy_experts_refuses_them(call, protocol):
-    with refused(f"copy_experts is 3, but protocol {protocol!r} does not serve it"):
-        call(model=EVERYTHING, protocol=protocol)
-
-
 def test_zero_and_copy_experts_move_no_bytes():
     """Experts 6 to 8 add nothing, and 9 to 11 copy."""
     ids = np.array([[0, 6, 9], [11, 10, 8], [5, 7, 2], [-1, 9, 3]])
