@@ -6,15 +6,14 @@ from functools import partial
 
 import numpy as np
 
-from moecomm._arrays import Ints
 from moecomm._errors import InputError
 from moecomm._exchange.micro_batches import spec_of_one, split_ids
 from moecomm._layer.experts import require_packable
 from moecomm._plan.ascend import A3_FORMATS, device_window
-from moecomm._plan.timing import Link, busiest_link
+from moecomm._plan.timing import Link, Phase, time_phase
 from moecomm._plan.topology import Topology
 from moecomm._protocols.lookup import PROTOCOLS, protocol_name, traffic_of
-from moecomm._protocols.traffic import DirectTraffic
+from moecomm._protocols.traffic import DirectTraffic, Hops
 from moecomm._scenario.figures import Result, Traffic, expert_load, load
 from moecomm._scenario.host_memory import host_bytes
 from moecomm._scenario.scenario import Scenario
@@ -28,8 +27,10 @@ class TimedTraffic(Traffic):
     """One phase's bytes, and an estimate of its time on a device.
 
     Attributes:
-        time_us: `fixed_us`, plus the time of each hop.
+        time_us: `fixed_us` and `rows_us`, plus the time of each hop.
         time_is_estimate: Always true: nothing was measured.
+        fixed_us: What does not grow with the rows, the latency included.
+        rows_us: The topology's `row_us` for each row on the busiest rank.
         hops: The busiest link of each hop in which bytes leave a rank.
         hottest_link: The slowest of those, or None if there are none.
     """
@@ -37,6 +38,7 @@ class TimedTraffic(Traffic):
     time_us: float
     time_is_estimate: bool = True
     fixed_us: float
+    rows_us: float = 0.0
     hops: list[Link]
     hottest_link: Link | None
 
@@ -126,28 +128,25 @@ def make_plan(scenario: Scenario, topology: Topology) -> Plan:
         warnings=list(window.warnings),
         notes=[*workload.notes, *_own_notes(scenario, topology, traffic), *window.limits],
         dispatch_row_bytes=dispatch_wire(spec).row_bytes,
-        dispatch=_timed(
-            [each.dispatch for each in batches], topology.dispatch_fixed_us, nodes, topology
-        ),
-        combine=_timed(
-            [each.combine for each in batches], topology.combine_fixed_us, nodes, topology
-        ),
+        dispatch=_timed("dispatch", batches, traffic, topology),
+        combine=_timed("combine", batches, traffic, topology),
         rank_load=load(np.sum([each.rows.sum(axis=0) for each in batches], axis=0)),
         expert_load=expert_load(ids, spec.num_experts),
     )
 
 
 def _timed(
-    batches: Sequence[Sequence[Ints]], fixed_us: float, nodes: Sequence[int], topology: Topology
+    phase: Phase, batches: Sequence[Hops], traffic: DirectTraffic, topology: Topology
 ) -> TimedTraffic:
-    """`batches` holds the hops of each micro-batch, and each of those pays the fixed cost."""
-    hops, fixed_us = [hop for batch in batches for hop in batch], fixed_us * len(batches)
-    links = [link for hop in hops if (link := busiest_link(hop, nodes, topology))]
+    """`batches` holds the round of each micro-batch, and each of those pays the fixed cost."""
+    times = [time_phase(phase, batch, traffic, topology) for batch in batches]
+    links = [link for time in times for link in time.hops]
     return TimedTraffic._of(
-        np.sum(hops, axis=0),
-        nodes,
-        time_us=fixed_us + sum(link.time_us for link in links),
-        fixed_us=fixed_us,
+        np.sum([hop for batch in batches for hop in getattr(batch, phase)], axis=0),
+        traffic.nodes,
+        time_us=sum(time.time_us for time in times),
+        fixed_us=sum(time.fixed_us + time.latency_us for time in times),
+        rows_us=sum(time.rows_us for time in times),
         hops=links,
         hottest_link=max(links, key=lambda link: link.time_us, default=None),
     )

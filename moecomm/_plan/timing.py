@@ -1,14 +1,18 @@
-"""The time model: a fixed cost for a phase, plus each hop's bytes over its busiest link."""
+"""The link model: how long one phase of an exchange takes on a device. docs/time-model.md."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 
 from moecomm._arrays import Ints
 from moecomm._plan.topology import Topology
+from moecomm._protocols.traffic import DirectTraffic, Hops
 
-_BYTES_PER_US_AT_1_GB_PER_S = 1e3
+Phase = Literal["dispatch", "combine"]
+BYTES_PER_US_AT_1_GB_PER_S = 1e3
+_MESH_LINKS = 7
 
 
 @dataclass(frozen=True)
@@ -28,19 +32,70 @@ class Link:
     time_us: float
 
 
+@dataclass(frozen=True, kw_only=True)
+class PhaseTime:
+    """The estimate for one phase of one micro-batch, in its parts.
+
+    Attributes:
+        fixed_us: What is paid whatever is sent: the phase's fixed cost and that of the peers.
+        latency_us: The latency between nodes if a row crosses, and else that within a node.
+        rows_us: The cost of handling rows, on the rank that has the most.
+        hops: The busiest link of each hop in which bytes leave a rank.
+    """
+
+    fixed_us: float
+    latency_us: float
+    rows_us: float
+    hops: list[Link]
+
+    @property
+    def time_us(self) -> float:
+        on_links = sum(link.time_us for link in self.hops)
+        return self.fixed_us + self.latency_us + self.rows_us + on_links
+
+
+def time_phase(phase: Phase, sent: Hops, traffic: DirectTraffic, topology: Topology) -> PhaseTime:
+    """Estimate one phase of the round `sent`, which is what `traffic.hops` returned."""
+    nodes, rows = traffic.nodes, sent.wire_rows
+    is_dispatch = phase == "dispatch"
+    hops = sent.dispatch if is_dispatch else sent.combine
+    fixed_us = topology.dispatch_fixed_us if is_dispatch else topology.combine_fixed_us
+    return PhaseTime(
+        fixed_us=fixed_us + topology.peer_us * len(nodes),
+        latency_us=_latency_us(rows, nodes, topology),
+        rows_us=topology.row_us * int(max(rows.sum(axis=0).max(), rows.sum(axis=1).max())),
+        hops=[link for hop in hops if (link := busiest_link(hop, nodes, topology))],
+    )
+
+
 def busiest_link(hop: Ints, nodes: Sequence[int], topology: Topology) -> Link | None:
     """The link that finishes last when all work at once, or None if nothing leaves any rank."""
     between = np.not_equal.outer(nodes, nodes)
     within = ~between
     np.fill_diagonal(within, False)  # a rank's bytes to itself use no link
+    shares = [mesh_share(peers + 1) if topology.mesh else 1.0 for peers in within.sum(axis=1)]
     links = []
-    for kind, carried, gb_per_s in (
-        ("within_node", within, topology.within_node_gb_per_s),
-        ("between_nodes", between, topology.between_nodes_gb_per_s),
+    for kind, carried, rates in (
+        ("within_node", within, topology.within_node_gb_per_s * np.array(shares)),
+        ("between_nodes", between, np.full(len(nodes), topology.between_nodes_gb_per_s)),
     ):
         for direction, axis in (("send", 1), ("receive", 0)):
             totals = np.sum(hop, axis=axis, where=carried)
-            if most := int(totals.max()):
-                time_us = most / (gb_per_s * _BYTES_PER_US_AT_1_GB_PER_S)
-                links.append(Link(int(totals.argmax()), kind, direction, most, gb_per_s, time_us))
+            times = totals / (rates * BYTES_PER_US_AT_1_GB_PER_S)
+            rank = int(times.argmax())
+            if most := int(totals[rank]):
+                links.append(
+                    Link(rank, kind, direction, most, float(rates[rank]), float(times[rank]))
+                )
     return max(links, key=lambda link: link.time_us, default=None)
+
+
+def mesh_share(ranks_in_node: int) -> float:
+    """The share of a full mesh's links that lead to a rank that takes part."""
+    return min(max(ranks_in_node - 1, 1), _MESH_LINKS) / _MESH_LINKS
+
+
+def _latency_us(rows: Ints, nodes: Sequence[int], topology: Topology) -> float:
+    if np.any(rows, where=np.not_equal.outer(nodes, nodes)):
+        return topology.between_nodes_latency_us
+    return topology.within_node_latency_us if rows.sum() > rows.trace() else 0.0

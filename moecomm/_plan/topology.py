@@ -9,7 +9,14 @@ class Topology:
 
     Attributes:
         within_node_gb_per_s, between_nodes_gb_per_s: Of one rank's link, each way, in 10^9 bytes.
-        dispatch_fixed_us, combine_fixed_us: All that does not grow with the bytes on a link.
+        dispatch_fixed_us, combine_fixed_us: What a phase costs whatever it sends.
+        within_node_latency_us, between_nodes_latency_us: A phase pays the second if a row crosses
+            between nodes, and else the first.
+        row_us: For each row on the rank that sends or receives the most.
+        peer_us: For each rank that takes part.
+        mesh: Whether a node is a full mesh of eight, whose links to absent ranks stay idle.
+        tflops, memory_gb_per_s: One rank's peaks, for dense bf16 and for its memory, if known.
+        gpu: Whether the ranks are GPUs.
     """
 
     name: str
@@ -18,6 +25,14 @@ class Topology:
     between_nodes_gb_per_s: float
     dispatch_fixed_us: float
     combine_fixed_us: float
+    within_node_latency_us: float = 0.0
+    between_nodes_latency_us: float = 0.0
+    row_us: float = 0.0
+    peer_us: float = 0.0
+    mesh: bool = False
+    tflops: float | None = None
+    memory_gb_per_s: float | None = None
+    gpu: bool = False
 
 
 # The bandwidths are published figures. Each fixed cost is the mean of what the bytes leave
@@ -30,6 +45,9 @@ _TOPOLOGIES = (
         between_nodes_gb_per_s=50.0,
         dispatch_fixed_us=35.0,
         combine_fixed_us=35.0,
+        tflops=989.0,
+        memory_gb_per_s=3350.0,
+        gpu=True,
     ),
     # A rank is one die. HCCS joins a whole supernode, so that is what counts as a node.
     Topology(
@@ -39,6 +57,8 @@ _TOPOLOGIES = (
         between_nodes_gb_per_s=25.0,
         dispatch_fixed_us=105.0,
         combine_fixed_us=65.0,
+        tflops=376.0,
+        memory_gb_per_s=1600.0,
     ),
 )
 TOPOLOGIES = {topology.name: topology for topology in _TOPOLOGIES}

@@ -13,14 +13,24 @@ from moecomm._plan.topology import TOPOLOGIES, Topology
 FORMAT_VERSION = 1
 _MAX_BYTES = 1 << 16
 # The upper limits catch bytes given for gigabytes, and keep every estimate finite.
-_RANGES = {
+_REQUIRED = {
     "ranks_per_node": (1, 1_000_000),
     "within_node_gb_per_s": (0.001, 1_000_000),
     "between_nodes_gb_per_s": (0.001, 1_000_000),
     "dispatch_fixed_us": (0, 1_000_000),
     "combine_fixed_us": (0, 1_000_000),
 }
-_KEYS = ("version", "name", *_RANGES)
+_RANGES = {
+    **_REQUIRED,
+    "within_node_latency_us": (0, 1_000_000),
+    "between_nodes_latency_us": (0, 1_000_000),
+    "row_us": (0, 1_000_000),
+    "peer_us": (0, 1_000_000),
+    "tflops": (0.001, 1_000_000),
+    "memory_gb_per_s": (0.001, 1_000_000),
+}
+_SWITCHES = ("mesh", "gpu")
+_KEYS = ("version", "name", *_RANGES, *_SWITCHES)
 
 
 def load_topology(source: str) -> Topology:
@@ -40,11 +50,11 @@ def load_topology(source: str) -> Topology:
     if problem:
         key, cause = problem
         raise InputError(f"{str(path)!r}{_place(text, key)}: {cause}")
-    return Topology(
-        name=values.get("name") or path.stem,
-        ranks_per_node=int(values["ranks_per_node"]),
-        **{key: float(values[key]) for key in _RANGES if key != "ranks_per_node"},
-    )
+    del values["version"]
+    values |= {key: float(values[key]) for key in _RANGES if key in values}
+    values["name"] = values.get("name") or path.stem
+    values["ranks_per_node"] = int(values["ranks_per_node"])
+    return Topology(**values)
 
 
 def _text(path: Path) -> str:
@@ -70,13 +80,16 @@ def _first_problem(values: dict[str, Any]) -> tuple[str, str] | None:
             return key, f"the key {key!r:.60} is not known: {fix}"
     if "version" not in values:
         return "version", f"the format's version is missing: add version = {FORMAT_VERSION}"
-    if missing := [key for key in _RANGES if key not in values]:
+    if missing := [key for key in _REQUIRED if key not in values]:
         return missing[0], f"a topology needs {', '.join(missing)}: add each as key = number"
     name = values.get("name", "")
     if not isinstance(name, str) or re.search(r"[\x00-\x1f\x7f-\x9f]", name):
         return "name", f"name is {name!r:.40}, but it must be one line of text, in quotes"
+    for key in _SWITCHES:
+        if not isinstance(values.get(key, False), bool):
+            return key, f"{key} is {values[key]!r:.40}, but it must be true or false, unquoted"
     for key, (least, most) in _RANGES.items():
-        value, whole = values[key], key == "ranks_per_node"
+        value, whole = values.get(key, least), key == "ranks_per_node"
         if type(value) not in (int, float) or not least <= value <= most or (whole and value % 1):
             kind = "whole number" if whole else "number"
             return key, f"{key} is {value!r:.40}, but it must be a {kind} from {least} to {most:,}"

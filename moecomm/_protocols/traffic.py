@@ -20,11 +20,18 @@ class Hops:
 
     Attributes:
         rows: [ranks, ranks], the (token, expert) pairs of each rank whose expert is on each rank.
+        merged_rows: The rows that they travel as, if a token goes to a rank only once.
     """
 
     rows: Ints
     dispatch: tuple[Ints, ...]
     combine: tuple[Ints, ...]
+    merged_rows: Ints | None = None
+
+    @property
+    def wire_rows(self) -> Ints:
+        """[ranks, ranks], the rows of each rank that arrive on each rank."""
+        return self.rows if self.merged_rows is None else self.merged_rows
 
 
 class DirectTraffic:
@@ -123,6 +130,7 @@ class TokenTraffic(DirectTraffic):
             tally(senders, receivers, shape),
             dispatch=(labelled(tokens, self.spec),),
             combine=(tokens.T * combine_wire(self.spec).row_bytes,),
+            merged_rows=tokens,
         )
 
 

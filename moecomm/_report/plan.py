@@ -108,6 +108,7 @@ def _times(plan: Plan) -> Text:
             f"  {name:<8}",
             (f"{_in_us(phase.time_us):>9}", "bold cyan"),
             f" = {phase.fixed_us:.0f} fixed",
+            f" + {phase.rows_us:,.0f} for rows" if phase.rows_us else "",
         )
         hops = f"\n{' ' * len(lead)}".join(map(_hop, phase.hops))
         text.append("\n").append(lead).append(hops or ", and nothing leaves the rank")

@@ -1,11 +1,13 @@
 """The time model, on worked examples and against published measurements."""
 
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 import pytest
 
+import moecomm
 from moecomm._plan.timing import Link, busiest_link
 from moecomm._plan.topology import TOPOLOGIES
 
@@ -45,6 +47,44 @@ def test_senders_queue_at_one_receiver_and_receivers_at_one_sender():
 def test_the_two_kinds_of_link_work_at_once_and_the_slower_counts():
     assert link({(0, 1): 160_000, (0, 2): 100_000}).time_us == 2
     assert link({(0, 1): 480_000, (0, 2): 100_000}).time_us == 3
+
+
+def test_a_mesh_uses_only_the_links_to_ranks_that_take_part():
+    hop = np.zeros((10, 10), np.int64)
+    hop[0, 1], hop[8, 9] = 480_000, 160_000
+    mesh = replace(H800, mesh=True)
+    assert busiest_link(hop[:8, :8], [0] * 8, mesh).time_us == 3
+    slowest = busiest_link(hop, [0] * 8 + [1] * 2, mesh)
+    assert (slowest.rank, slowest.time_us) == (8, pytest.approx(7))
+
+
+@pytest.mark.parametrize(
+    ("keys", "experts", "protocol", "extra_us"),
+    [
+        ("between_nodes_latency_us = 9\nwithin_node_latency_us = 2", [0, 31], "counter", 9),
+        ("between_nodes_latency_us = 9\nwithin_node_latency_us = 2", None, "counter", 2),
+        ("between_nodes_latency_us = 9", [0, 31], "hierarchical", 9),
+        ("peer_us = 1.5", [0, 31], "counter", 6),
+        # Rank 0 holds both experts of all 4 tokens.
+        ("row_us = 0.5", [0, 1], "counter", 4),
+        ("row_us = 0.5", [0, 1], "dedup", 2),
+        ("tflops = 100\nmemory_gb_per_s = 900\ngpu = true", [0, 31], "counter", 0),
+    ],
+)
+def test_what_each_optional_key_adds(tmp_path, keys, experts, protocol, extra_us):
+    model = moecomm.Model(name="small", hidden=64, num_experts=32, top_k=2, width=64, layers=1)
+    at_home = [[0, 8], [0, 8], [16, 24], [16, 24]]
+    routing = np.array([experts] * 4 if experts else at_home)
+    plain = (
+        "version = 1\nranks_per_node = 2\nwithin_node_gb_per_s = 1\nbetween_nodes_gb_per_s = 1\n"
+        "dispatch_fixed_us = 20\ncombine_fixed_us = 30\n"
+    )
+    times = []
+    for text in (plain, plain + keys):
+        (file := tmp_path / "lab.toml").write_text(text)
+        plan = moecomm.plan(model=model, ranks=4, routing=routing, protocol=protocol, topology=file)
+        times.append(np.array([plan.dispatch.time_us, plan.combine.time_us]))
+    assert times[1] - times[0] == pytest.approx([extra_us] * 2)
 
 
 def test_hops_add_up(command):
