@@ -19,6 +19,11 @@ ROUNDING = "round"
 PLAN_RANKS = 8
 PLAN_ROUTING = "uniform"
 TOPOLOGY = "h800-cx7"
+LIBRARIES = ("cann-a3", "cann-a2", "deepep-low-latency", "deepep-normal")
+LIBRARY = LIBRARIES[0]
+FLOPS_EFFICIENCY = 0.6
+MEMORY_EFFICIENCY = 0.8
+ATTENTION_US = 0
 
 CHECK_RANKS = 4
 CHECK_ROUNDS = 4  # of a protocol

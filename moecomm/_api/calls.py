@@ -9,7 +9,7 @@ from typing import Any
 from numpy.typing import ArrayLike, DTypeLike
 
 from moecomm import _defaults as defaults
-from moecomm._api.keywords import files_of, scenario_of, settings_of
+from moecomm._api.keywords import files_of, for_a_plan, scenario_of, settings_of
 from moecomm._api.plans import plan_all
 from moecomm._api.runs import Runner
 from moecomm._api.stages import blaming_the_input, calling
@@ -40,7 +40,7 @@ def run(
     shared_ranks: int = defaults.SHARED_RANKS,
     placement: PathLike | None = None,
     balance: bool = False,
-    spare: int | None = None,
+    spare: int | str | None = None,
     save_placement: PathLike | None = None,
     backend: str = defaults.BACKEND,
     rounds: int = defaults.ROUNDS,
@@ -84,7 +84,8 @@ def run(
             With 0, it runs on each token's own rank.
         placement: A vllm-ascend expert map.
         balance: Whether to place the experts by the load of half the tokens.
-        spare: Redundant experts to add, which implies `balance`.
+        spare: Redundant experts to add, which implies `balance`. "auto" is the fewest that give
+            all ranks equally many.
         save_placement: Where to write the placement, as an expert map.
         backend: "mpi" for real processes, or "sim", which also checks its one schedule for races.
         rounds: How many to run on the same windows.
@@ -129,7 +130,7 @@ def plan(
     combine_quant: str = defaults.COMBINE_QUANT,
     micro_batches: int = defaults.MICRO_BATCHES,
     protocol: str | type[Protocol] = defaults.PROTOCOL,
-    layer: int | None = None,
+    layer: int | str | None = None,
     tokens: int | None = None,
     dtype: DTypeLike = defaults.DTYPE,
     routing: PathLike | ArrayLike = defaults.PLAN_ROUTING,
@@ -138,9 +139,13 @@ def plan(
     shared_ranks: int = defaults.SHARED_RANKS,
     placement: PathLike | None = None,
     balance: bool = False,
-    spare: int | None = None,
+    spare: int | str | None = None,
     save_placement: PathLike | None = None,
     topology: PathLike = defaults.TOPOLOGY,
+    library: str = defaults.LIBRARY,
+    flops_efficiency: float = defaults.FLOPS_EFFICIENCY,
+    memory_efficiency: float = defaults.MEMORY_EFFICIENCY,
+    attention_us: float = defaults.ATTENTION_US,
     csv: PathLike | None = None,
     report: PathLike | None = None,
     progress: Callable[[], object] | None = None,
@@ -151,10 +156,15 @@ def plan(
 
     Args:
         protocol: A built-in protocol, since a plan knows no other's traffic.
+        layer: Also "all", which plans each MoE layer with its own routing and placement.
         ranks_per_node: The default is the topology's.
         topology: "h800-cx7", "ascend-a3" or a TOML file.
+        library: Whose buffer to size: "cann-a3", "cann-a2", "deepep-low-latency" or
+            "deepep-normal".
+        flops_efficiency, memory_efficiency: The share of the device's peak that the experts reach.
+        attention_us: The time of all that a layer does besides its experts and their exchange.
         csv: Where to write the plan as a row of CSV.
-        progress: Called with no arguments when the plan has been made.
+        progress: Called with no arguments after each layer that is planned.
 
     Raises:
         InputError: A value or a file breaks a rule.
@@ -162,13 +172,20 @@ def plan(
     given = dict(locals())
     _require_one_value_each(given)
     with blaming_the_input():
-        scenarios, files = [scenario_of(given)], files_of(given)
-        return plan_all(scenarios, topology, files, calling(progress), _as_call(plan, given))[0]
+        of_scenario, settings = for_a_plan(given)
+        scenarios, files, origin = (
+            [scenario_of(of_scenario)],
+            files_of(given),
+            _as_call(plan, given),
+        )
+        [made] = plan_all(scenarios, settings, topology, files, calling(progress), origin)
+    assert isinstance(made, Plan)  # a lone scenario raises if it is refused
+    return made
 
 
 def _require_one_value_each(given: Mapping[str, Any]) -> None:
-    """These three flags take lists, so their keywords invite them."""
-    for name in ("ranks", "quant", "protocol"):
+    """These flags take lists, so their keywords invite them."""
+    for name in ("ranks", "quant", "protocol", "tokens", "spare"):
         if isinstance(given[name], list | tuple | set | range):
             raise InputError(
                 f"{name} is {shown(given[name])}, but a call takes one value: "

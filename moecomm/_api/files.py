@@ -1,6 +1,6 @@
 """The files that a run or a plan writes. All are checked before any work is done."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 
 from moecomm._errors import InputError, require_path
@@ -11,9 +11,12 @@ from moecomm._io.targets import names_a_file, split_target
 from moecomm._model.loading import files_of
 from moecomm._scenario.beta import beta_file
 from moecomm._scenario.scenario import Scenario
+from moecomm._workload.balancer import Placement
 from moecomm._workload.expert_map import write_expert_map
 from moecomm._workload.tensors import check_output
 from moecomm._workload.workload import names_a_recording
+
+_PLACEHOLDERS = {"ranks": "-n", "tokens": "--tokens", "spare": "--spare"}  # in a map's name
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,33 +35,58 @@ class Files:
             object.__setattr__(self, field.name, path)
 
     def check(self, scenarios: Sequence[Scenario], *also_read: Use) -> None:
-        given = {name: path for name, path in vars(self).items() if path is not None}
-        sizes = {scenario.ranks for scenario in scenarios}
-        results = {"output": len(scenarios), "trace": len(scenarios), "save_placement": len(sizes)}
-        for name, path in given.items():
-            (check_output if name == "output" else check_writable)(path)
-            if results.get(name, 1) > 1:
-                fix = "-n one number" if name == "save_placement" else "only one value of each"
+        written: list[Use] = []
+        for name, path in vars(self).items():
+            if path is None:
+                continue
+            paths = self._maps(scenarios) if name == "save_placement" else [path]
+            for each in paths:
+                (check_output if name == "output" else check_writable)(each)
+                written.append((_flag(name), each))
+            if name in ("output", "trace") and len(scenarios) > 1:
                 raise InputError(
-                    f"{_flag(name)} holds one result, but the lists ask for {results[name]}: "
-                    f"give {fix}"
+                    f"{_flag(name)} holds one result, but the lists ask for {len(scenarios)}: "
+                    "give only one value of each"
                 )
-        if given:
-            written = [(_flag(name), path) for name, path in given.items()]
+        if written:
             require_distinct(written=written, read=[*_read(scenarios), *also_read])
 
-    def write_placement(self, scenarios: Sequence[Scenario]) -> None:
+    def write_placements(
+        self, placed: Iterable[tuple[Scenario, Sequence[Placement | None]]]
+    ) -> None:
+        """Each scenario comes with a placement for each MoE layer."""
         if self.save_placement is None:
             return
-        placement, *others = {scenario.workload.placement for scenario in scenarios}
-        if others:
-            raise InputError(
-                "--save-placement holds one placement, but after --norm each format routes in its "
-                "own way and gets its own: give --quant one value"
-            )
-        if placement is None:
-            raise InputError("--save-placement has no placement to save: add --balance or --spare")
-        write_expert_map(self.save_placement, placement, scenarios[0].model)
+        maps: dict[str, list[Placement]] = {}
+        for scenario, placements in placed:
+            if not (found := [each for each in placements if each is not None]):
+                raise InputError(
+                    "--save-placement has no placement to save: add --balance or --spare"
+                )
+            if maps.setdefault(self._map_of(scenario), found) != found:
+                raise InputError(
+                    "--save-placement holds one placement, but after --norm each format routes in "
+                    "its own way and gets its own: give --quant one value"
+                )
+        for path, found in maps.items():
+            write_expert_map(path, found)
+
+    def _maps(self, scenarios: Sequence[Scenario]) -> list[str]:
+        for name, flag in _PLACEHOLDERS.items():
+            values = {getattr(scenario, name) for scenario in scenarios}
+            if len(values) > 1 and f"{{{name}}}" not in str(self.save_placement):
+                raise InputError(
+                    f"--save-placement holds one result, but the lists ask for {len(values)}: "
+                    f"give {flag} one number, or put {{{name}}} in the file's name"
+                )
+        return list(dict.fromkeys(map(self._map_of, scenarios)))
+
+    def _map_of(self, scenario: Scenario) -> str:
+        path = str(self.save_placement)
+        for name in _PLACEHOLDERS:
+            if (value := getattr(scenario, name)) is not None:
+                path = path.replace(f"{{{name}}}", str(value))
+        return path
 
 
 def _flag(name: str) -> str:

@@ -5,10 +5,11 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from moecomm._api.files import Files
+from moecomm._plan.settings import PlanSettings
 from moecomm._run.prepare import RunSettings
 from moecomm._scenario.scenario import Scenario
 
-Record = TypeVar("Record", Scenario, RunSettings, Files)
+Record = TypeVar("Record", Scenario, RunSettings, PlanSettings, Files)
 
 
 def scenario_of(given: Mapping[str, Any]) -> Scenario:
@@ -17,6 +18,13 @@ def scenario_of(given: Mapping[str, Any]) -> Scenario:
 
 def settings_of(given: Mapping[str, Any]) -> RunSettings:
     return _record(RunSettings, given)
+
+
+def for_a_plan(given: Mapping[str, Any]) -> tuple[dict[str, Any], PlanSettings]:
+    """What is left for its scenarios, each of which has one layer; and its own settings."""
+    is_all = isinstance(given["layer"], str) and given["layer"] == "all"
+    settings = _record(PlanSettings, {**given, "all_layers": is_all})
+    return {**given, "layer": None if is_all else given["layer"]}, settings
 
 
 def files_of(given: Mapping[str, Any]) -> Files:

@@ -1,13 +1,17 @@
 """Plans scenarios one after the other, and writes the files that they ask for."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from moecomm._api.files import Files
 from moecomm._api.stages import Stage
 from moecomm._errors import InputError, require_path
 from moecomm._io.atomic import replacing
 from moecomm._io.reading import PathLike
+from moecomm._plan.layers import count_layers, layers_to_count
 from moecomm._plan.plan import Plan, make_plan, require_plannable
+from moecomm._plan.refused import Refused
+from moecomm._plan.settings import PlanSettings
 from moecomm._plan.topology import TOPOLOGIES
 from moecomm._plan.topology_file import load_topology
 from moecomm._report.plan_csv import as_csv
@@ -18,12 +22,16 @@ _MOST_RANK_PAIRS = 1 << 25  # over all plans: 32 of 1,024 ranks
 
 def plan_all(
     scenarios: Sequence[Scenario],
+    settings: PlanSettings,
     topology: PathLike,
     files: Files,
     stage: Stage,
     origin: list[str] | str,
-) -> list[Plan]:
-    """`origin` is the command or the call, for the report to show."""
+) -> list[Plan | Refused]:
+    """`origin` is the command or the call, for the report to show.
+
+    A scenario that cannot work stops the others only if none of them works.
+    """
     for scenario in scenarios:
         require_plannable(scenario)
     if (pairs := sum(scenario.ranks**2 for scenario in scenarios)) > _MOST_RANK_PAIRS:
@@ -34,12 +42,23 @@ def plan_all(
     if (source := require_path("--topology", topology)) is None:
         raise InputError(f"--topology is None, but it must be a path or {' or '.join(TOPOLOGIES)}")
     files.check(scenarios, ("--topology", None if source.lower() in TOPOLOGIES else source))
-    links, plans = load_topology(source), []
-    with stage("Planning", len(scenarios)) as advance:
+    links = load_topology(source)
+    links = replace(links, ranks_per_node=scenarios[0].ranks_per_node or links.ranks_per_node)
+    plans: list[Plan | Refused] = []
+    placed, errors = [], []
+    steps = len(scenarios) * len(layers_to_count(scenarios[0], settings))
+    with stage("Planning", steps) as advance:
         for scenario in scenarios:
-            plans.append(make_plan(scenario, links))
-            advance()
-    files.write_placement(scenarios)
+            try:
+                layers = count_layers(scenario, links, settings, advance)
+                plans.append(make_plan(layers, links, settings))
+                placed.append((scenario, layers.placements))
+            except InputError as error:
+                errors.append(error)
+                plans.append(Refused.of(scenario, error))
+    if not placed:
+        raise errors[0]
+    files.write_placements(placed)
     if files.report is not None:
         from moecomm._report.html import write_report  # its libraries are slow to import
 

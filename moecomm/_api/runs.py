@@ -58,7 +58,9 @@ class Runner:
     def _prepare(self, scenarios: Sequence[Scenario]) -> list[Experiment]:
         self._files.check(scenarios)
         experiments = [prepare(scenario, self._settings) for scenario in scenarios]
-        self._files.write_placement(scenarios)
+        self._files.write_placements(
+            (each, [each.workload.placement] * len(each.model.moe_layers)) for each in scenarios
+        )
         return experiments
 
     def _execute_traced(self, experiment: Experiment) -> tuple[list[RankResult], Any]:

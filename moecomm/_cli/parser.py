@@ -90,6 +90,24 @@ def _plan_flags(parser: argparse.ArgumentParser) -> None:
         default=defaults.TOPOLOGY,
         help=f"h800-cx7, ascend-a3 or a TOML file ({_DEFAULT})",
     )
+    add(
+        "--library",
+        default=defaults.LIBRARY,
+        help=f"whose buffer to size: {', '.join(defaults.LIBRARIES)} ({_DEFAULT})",
+    )
+    for flag, default, peak in (
+        ("--flops-efficiency", defaults.FLOPS_EFFICIENCY, "FLOPS"),
+        ("--memory-efficiency", defaults.MEMORY_EFFICIENCY, "memory bandwidth"),
+    ):
+        words = f"the share of the peak {peak} that the experts reach ({_DEFAULT})"
+        add(flag, type=_real, default=default, metavar="SHARE", help=words)
+    add(
+        "--attention-us",
+        type=_real,
+        default=defaults.ATTENTION_US,
+        metavar="US",
+        help="a layer's time besides its experts and their exchange, for the step time",
+    )
     add("--csv", metavar="FILE", help="write the table as CSV; - is standard output")
     add("--report", metavar="FILE", help="write a self-contained HTML report")
 
@@ -127,12 +145,20 @@ def _scenario_flags(
 
     add = parser.add_argument_group("model and traffic").add_argument
     add("--model", default=defaults.MODEL, help=f"{_MODELS} ({_DEFAULT})")
-    add("--layer", type=_number, metavar="N", help="default: the first MoE layer")
+    is_plan = ranks is not None
+    sizes: dict[str, Any] = {"action": _List, "item": _number, "gathers": False}
+    sizes, or_list = (sizes, ", or a list") if is_plan else ({"type": _number}, "")
     add(
-        "--tokens",
+        "--layer",
         type=_number,
         metavar="N",
-        help=f"per rank (default: {defaults.TOKENS_A_RANK}, or a whole file's)",
+        help=f"a number{', or all' if is_plan else ''} (default: the first MoE layer)",
+    )
+    add(
+        "--tokens",
+        **sizes,
+        metavar="N",
+        help=f"per rank{or_list} (default: {defaults.TOKENS_A_RANK}, or a whole file's)",
     )
     add(
         "--expert-quant",
@@ -172,8 +198,17 @@ def _scenario_flags(
     )
     add("--placement", metavar="FILE", help="a vllm-ascend expert map")
     add("--balance", action="store_true", help="place experts by the load of half the tokens")
-    add("--spare", type=_number, metavar="N", help="add redundant experts, and balance")
-    add("--save-placement", metavar="FILE", help="write the placement as an expert map")
+    add(
+        "--spare",
+        **sizes,
+        metavar="N",
+        help=f"add redundant experts, and balance; auto is the fewest that divide{or_list}",
+    )
+    add(
+        "--save-placement",
+        metavar="FILE",
+        help="write the placement as an expert map; with lists, name it like map-{ranks}.json",
+    )
 
 
 def _check_flags(parser: argparse.ArgumentParser) -> None:
@@ -215,16 +250,21 @@ def _check_flags(parser: argparse.ArgumentParser) -> None:
 
 
 class _List(argparse.Action):
-    """Gathers `--flag a,b`, `--flag a b` and `--flag a --flag b` alike, without repeats."""
+    """Gathers `--flag a,b`, `--flag a b` and `--flag a --flag b` alike, without repeats.
 
-    def __init__(self, *, item: Callable[[str], Any] = str, **options: Any) -> None:
+    Without `gathers`, a flag that is given again replaces its list.
+    """
+
+    def __init__(
+        self, *, item: Callable[[str], Any] = str, gathers: bool = True, **options: Any
+    ) -> None:
         super().__init__(nargs="+", **options)
-        self._item = item
+        self._item, self._gathers = item, gathers
 
     def __call__(
         self, parser: Any, namespace: argparse.Namespace, values: Any, flag: str | None = None
     ) -> None:
-        earlier = getattr(namespace, self.dest)
+        earlier = getattr(namespace, self.dest) if self._gathers else self.default
         words = [word.strip() for word in ",".join(values).split(",") if word.strip()] or [""]
         items = [*([] if earlier is self.default else earlier), *map(self._item, words)]
         setattr(namespace, self.dest, list(dict.fromkeys(items)))
@@ -233,6 +273,13 @@ class _List(argparse.Action):
 def _number(text: str) -> int | str:
     """What is no number stays text, so that the command refuses it as the Python call would."""
     return int(text) if re.fullmatch(r"\s*-?\d{1,1000}\s*", text) else text
+
+
+def _real(text: str) -> float | str:
+    try:
+        return _number(text) if text.strip().lstrip("-").isdecimal() else float(text)
+    except ValueError:
+        return text
 
 
 def _count(least: int) -> Callable[[str], int]:

@@ -4,15 +4,17 @@ import sys
 from argparse import Namespace
 from functools import partial
 
-from moecomm._api.keywords import files_of
+from moecomm._api.keywords import files_of, for_a_plan
 from moecomm._api.plans import plan_all
 from moecomm._cli.lists import scenarios
 from moecomm._cli.output import console, print_json, progress
 from moecomm._cli.status import FINE
 from moecomm._errors import InputError
 from moecomm._io.rank_zero import only_on_rank_zero
-from moecomm._report.plan import print_plan, print_plans
+from moecomm._plan.plan import Plan
+from moecomm._report.plan import print_plan
 from moecomm._report.plan_csv import as_csv
+from moecomm._report.plan_sweep import print_sweep
 from moecomm._scenario.figures import without_version
 
 _STANDARD_OUTPUT = "-"  # for --csv
@@ -27,17 +29,19 @@ def _plan(options: Namespace) -> int:
     if prints_csv and options.json:
         raise InputError("--csv - and --json both need standard output: give --csv a file")
     files = files_of(vars(options) | {"csv": None if prints_csv else options.csv})
-    plans = plan_all(scenarios(options, options.ranks), options.topology, files, progress, sys.argv)
+    of_scenarios, settings = for_a_plan(vars(options))
+    plans = plan_all(scenarios(of_scenarios), settings, options.topology, files, progress, sys.argv)
+    lone = plans[0] if len(plans) == 1 and isinstance(plans[0], Plan) else None
     if prints_csv:
         _print_utf8(as_csv(plans))
-    elif options.json and len(plans) == 1:
-        print_json(plans[0].to_json())
+    elif options.json and lone:
+        print_json(lone.to_json())
     elif options.json:
         print_json({"plans": [*map(without_version, plans)]})
-    elif len(plans) == 1:
-        print_plan(console(), plans[0])
+    elif lone:
+        print_plan(console(), lone)
     else:
-        print_plans(console(), plans)
+        print_sweep(console(), plans)
     return FINE
 
 

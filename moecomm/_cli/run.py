@@ -26,7 +26,9 @@ def main(options: Namespace) -> int:
 
 
 def _run(options: Namespace, settings: RunSettings) -> list[RunResult]:
-    points = scenarios(options, options.ranks or [default_ranks(settings.backend)])
+    points = scenarios(
+        vars(options) | {"ranks": options.ranks or [default_ranks(settings.backend)]}
+    )
     return Runner(settings, files_of(vars(options)), progress, sys.argv).run(points)
 
 

@@ -1,20 +1,23 @@
 """What `moecomm.plan` returns, and what every report of a plan is drawn from."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 from functools import partial
 
-import numpy as np
-
 from moecomm._errors import InputError
-from moecomm._exchange.micro_batches import spec_of_one, split_ids
-from moecomm._layer.experts import require_packable
-from moecomm._plan.ascend import A3_FORMATS, device_window
-from moecomm._plan.timing import Link, Phase, time_phase
+from moecomm._model.layers import moe_layer
+from moecomm._plan.layers import Layers
+from moecomm._plan.libraries.ascend import CANN_FORMATS, hccl_buffsize_mib
+from moecomm._plan.libraries.buffer import Buffer
+from moecomm._plan.libraries.deepep import usual_buffer
+from moecomm._plan.libraries.lookup import BUFFER_OF
+from moecomm._plan.roofline import ExpertsTime
+from moecomm._plan.round import TimedTraffic
+from moecomm._plan.settings import PlanSettings
+from moecomm._plan.step import LayerFigures, Step
 from moecomm._plan.topology import Topology
-from moecomm._protocols.lookup import PROTOCOLS, protocol_name, traffic_of
-from moecomm._protocols.traffic import DirectTraffic, Hops
-from moecomm._scenario.figures import Result, Traffic, expert_load, load
+from moecomm._protocols.lookup import PROTOCOLS, protocol_name
+from moecomm._scenario.figures import Result
 from moecomm._scenario.host_memory import host_bytes
 from moecomm._scenario.scenario import Scenario
 from moecomm._transport.wire import dispatch_wire
@@ -22,50 +25,51 @@ from moecomm._transport.wire import dispatch_wire
 _MOST_RANKS = 4096
 
 
-@dataclass(frozen=True, kw_only=True)
-class TimedTraffic(Traffic):
-    """One phase's bytes, and an estimate of its time on a device.
-
-    Attributes:
-        time_us: `fixed_us` and `rows_us`, plus the time of each hop.
-        time_is_estimate: Always true: nothing was measured.
-        fixed_us: What does not grow with the rows, the latency included.
-        rows_us: The topology's `row_us` for each row on the busiest rank.
-        hops: The busiest link of each hop in which bytes leave a rank.
-        hottest_link: The slowest of those, or None if there are none.
-    """
-
-    time_us: float
-    time_is_estimate: bool = True
-    fixed_us: float
-    rows_us: float = 0.0
-    hops: list[Link]
-    hottest_link: Link | None
-
-
 @dataclass(frozen=True, kw_only=True, eq=False)
 class Plan(Result):
     """What `plan` returns. Every key of its JSON is an attribute.
 
+    Its figures are those of one round of one layer, but for `step` and `layers`.
+
     Attributes:
+        layer: The model's number for that layer. With `layer="all"`, it is the slowest.
         max_tokens: The most tokens on one rank.
-        window_bytes: What Ascend's operators need on each rank, by the formula `window_formula`.
-        hccl_buffsize_mib: The value to set for that, unless there are `operator_limits`.
-        operator_limits: A sentence for each limit of those operators that the sizes pass.
+        spare: The redundant experts that the balancer added.
+        experts: Their time, or None if they are not understood or the topology has no `tflops` or
+            `memory_gb_per_s`.
+        step: One pass through all layers. Unless `layer` is "all", they count as alike.
+        layers: With `layer="all"`, each MoE layer's own figures. Else None.
+        window_bytes: What `library` needs on each rank, by the formula `window_formula`.
+        hccl_buffsize_mib: The value to set for that, unless there are `operator_limits`. None for
+            DeepEP.
+        worst_case_rows: The most rows that any routing can send to one rank in a round. In
+            DeepEP's normal mode a row is a token, for all of its experts on that rank.
+        served_by: The operator or mode that serves a batch of this size.
+        operator_limits: A sentence for each limit of the library that the sizes pass.
+        deepep: On a GPU's topology with a library of Ascend's, DeepEP's buffer too. Else None.
         host_bytes: The memory that `run` would need here for windows, weights and arrays.
         host_bytes_exchange_only: The same, without the experts.
         host_window_bytes: The part of either that is windows.
-        warnings: Byte offsets that would overflow on a device.
+        warnings: What can go wrong though the library runs, such as offsets that overflow.
     """
 
     dispatch: TimedTraffic
     combine: TimedTraffic
+    layer: int
     max_tokens: int
+    spare: int
     topology: Topology
+    experts: ExpertsTime | None
+    step: Step
+    layers: list[LayerFigures] | None = field(repr=False)
+    library: str
     window_bytes: int
     window_formula: str
-    hccl_buffsize_mib: int
+    hccl_buffsize_mib: int | None
+    worst_case_rows: int
+    served_by: str
     operator_limits: list[str]
+    deepep: Buffer | None
     host_bytes: int
     host_bytes_exchange_only: int
     host_window_bytes: int
@@ -83,22 +87,13 @@ def require_plannable(scenario: Scenario) -> None:
         raise InputError(f"-n is {scenario.ranks:,}, but a plan's limit is {_MOST_RANKS:,}")
 
 
-def make_plan(scenario: Scenario, topology: Topology) -> Plan:
-    model, spec, workload, ids = (
-        scenario.model,
-        scenario.spec,
-        scenario.workload,
-        scenario.expert_ids,
-    )
-    topology = replace(topology, ranks_per_node=scenario.ranks_per_node or topology.ranks_per_node)
-    nodes = [rank // topology.ranks_per_node for rank in range(scenario.ranks)]
-    count = scenario.micro_batches
-    traffic = traffic_of(spec_of_one(spec, count), nodes)
-    batches = [traffic.hops(part) for part in split_ids(ids, scenario.ranks, count)]
-    window = device_window(traffic.spec, scenario.ranks, traffic.ascend_algorithm)
-    format = None if model.unsupported else scenario.expert_format
-    if format and scenario.expert_quant:
-        require_packable(model, format)
+def make_plan(layers: Layers, topology: Topology, settings: PlanSettings) -> Plan:
+    scenario, round = layers.slowest, layers.round
+    model, spec, workload = scenario.model, scenario.spec, scenario.workload
+    nodes, format, count = list(round.traffic.nodes), round.expert_format, scenario.micro_batches
+    window = BUFFER_OF[settings.library](round.traffic)
+    mib, at_a_time = hccl_buffsize_mib(window), round.traffic.spec.max_tokens
+    layer = moe_layer(model, scenario.layer)
     memory = partial(host_bytes, model, spec, nodes, micro_batches=count)
     host = memory(exchange_only=not format, expert_quant=format)
     return Plan(
@@ -106,7 +101,7 @@ def make_plan(scenario: Scenario, topology: Topology) -> Plan:
         nodes=len(set(nodes)),
         node_of_rank=nodes,
         model=model,
-        routing=workload.routing,
+        routing=workload.routing.removesuffix(f", layer {layer}" if settings.all_layers else ""),
         balance=workload.balance,
         tokens=workload.tokens,
         max_tokens=spec.max_tokens,
@@ -118,66 +113,61 @@ def make_plan(scenario: Scenario, topology: Topology) -> Plan:
         micro_batches=count,
         protocol=protocol_name(spec.protocol),
         topology=topology,
+        layer=layer,
+        spare=workload.balance.spare if workload.balance else 0,
+        experts=round.experts,
+        step=layers.step,
+        layers=layers.figures if settings.all_layers else None,
+        library=window.library,
         window_bytes=window.bytes,
-        window_formula=window.algorithm,
-        hccl_buffsize_mib=window.hccl_buffsize_mib,
-        operator_limits=list(window.limits),
+        window_formula=window.formula,
+        hccl_buffsize_mib=mib,
+        worst_case_rows=window.worst_case_rows * spec.max_tokens // max(at_a_time, 1),
+        served_by=window.served_by,
+        operator_limits=window.limits,
+        deepep=usual_buffer(round.traffic) if topology.gpu and mib else None,
         host_bytes=host.total,
         host_bytes_exchange_only=memory(exchange_only=True).total,
         host_window_bytes=host.windows,
-        warnings=list(window.warnings),
-        notes=[*workload.notes, *_own_notes(scenario, topology, traffic), *window.limits],
+        warnings=window.warnings,
+        notes=[
+            *workload.notes,
+            *_own_notes(scenario, topology, settings),
+            *window.notes,
+            *window.limits,
+        ],
         dispatch_row_bytes=dispatch_wire(spec).row_bytes,
-        dispatch=_timed("dispatch", batches, traffic, topology),
-        combine=_timed("combine", batches, traffic, topology),
-        rank_load=load(np.sum([each.rows.sum(axis=0) for each in batches], axis=0)),
-        expert_load=expert_load(ids, spec.num_experts),
+        dispatch=round.dispatch,
+        combine=round.combine,
+        rank_load=round.rank_load,
+        expert_load=round.expert_load,
     )
 
 
-def _timed(
-    phase: Phase, batches: Sequence[Hops], traffic: DirectTraffic, topology: Topology
-) -> TimedTraffic:
-    """`batches` holds the round of each micro-batch, and each of those pays the fixed cost."""
-    times = [time_phase(phase, batch, traffic, topology) for batch in batches]
-    links = [link for time in times for link in time.hops]
-    return TimedTraffic._of(
-        np.sum([hop for batch in batches for hop in getattr(batch, phase)], axis=0),
-        traffic.nodes,
-        time_us=sum(time.time_us for time in times),
-        fixed_us=sum(time.fixed_us + time.latency_us for time in times),
-        rows_us=sum(time.rows_us for time in times),
-        hops=links,
-        hottest_link=max(links, key=lambda link: link.time_us, default=None),
-    )
-
-
-def _own_notes(scenario: Scenario, topology: Topology, traffic: DirectTraffic) -> Iterator[str]:
+def _own_notes(scenario: Scenario, topology: Topology, settings: PlanSettings) -> Iterator[str]:
     model, workload = scenario.model, scenario.workload
     ranks = scenario.ranks - scenario.shared_ranks
     if model.unsupported and workload.expert_ids is None:
         yield f"the router's weights are seeded, since {model.unsupported}"
-    if topology.name == "ascend-a3" and scenario.quant not in A3_FORMATS:
-        yield (
-            f"the A3's operators cannot send {scenario.quant}, only 16-bit or int8 rows (FP8 and "
-            "MX need an A5), so these figures are for a kernel of your own"
-        )
-    if topology.name == "ascend-a3" and scenario.combine_quant not in A3_FORMATS:
-        yield (
-            f"the A3's combine cannot send {scenario.combine_quant}, only 16-bit or int8 rows (MX "
-            "needs an A5), so these figures are for a kernel of your own"
-        )
+    if topology.name == "ascend-a3" or settings.library == "cann-a2":
+        chip = "A2" if settings.library == "cann-a2" else "A3"
+        for operator, format in (
+            ("operators", scenario.quant),
+            ("combine", scenario.combine_quant),
+        ):
+            if format not in CANN_FORMATS:
+                yield (
+                    f"the {chip}'s {operator} cannot send {format}, only 16-bit or int8 rows (FP8 "
+                    "and MX need an A5), so these figures are for a kernel of your own"
+                )
     if scenario.unserved:
         yield f"{scenario.unserved}, so this is the exchange without them"
     if scenario.micro_batches > 1:
         yield (
-            "each micro-batch needs a window of this size; the times are those of both, with "
-            "nothing taken off for the experts that they overlap"
+            "each micro-batch needs a buffer of this size; the overlap is a best case, in which "
+            "communication takes no cores from the experts"
         )
-    if not traffic.ascend_does_it:
-        yield (
-            f"no algorithm of Ascend's dispatch_v2 does what {protocol_name(scenario.protocol)} "
-            f"does, so the window and its limits are those of {traffic.ascend_algorithm}"
-        )
+    if settings.all_layers and not scenario.differs_by_layer:
+        yield "made-up routing is the same in every layer: give --load or a recording"
     if workload.placement is None and (idle := ranks - model.num_experts) > 0:
         yield f"only {model.num_experts} of {ranks} ranks hold an expert: --spare {idle} fills them"

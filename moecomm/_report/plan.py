@@ -1,118 +1,73 @@
-"""Plans on a terminal. Users' text goes into `Text`, so none of it is read as markup."""
-
-from collections.abc import Callable, Collection
+"""One plan on a terminal. Users' text goes into `Text`, so none of it is read as markup."""
 
 from rich.console import Console
 from rich.text import Text
 
 from moecomm._plan.plan import Plan
 from moecomm._plan.timing import Link
+from moecomm._report import plan_words as words
 from moecomm._report.charts import Charts
-from moecomm._report.lists import varied_in
 from moecomm._report.screen import (
     bytes_a_round,
-    experts_in_words,
     plain_table,
     print_columns,
     print_notes,
     print_trimmed,
 )
-from moecomm._report.verdict import arrangement
-from moecomm._units import counted, in_bytes
+from moecomm._units import in_bytes
 
 _LINKS = {"within_node": "in its node", "between_nodes": "between nodes"}
-_NO_WINDOW = "n/a"
-_OUTSIDE = "outside the operators' limits"
+_BOUNDS = {"flops": "arithmetic", "memory": "memory"}
+_SLOWEST_SHOWN = 5
+_TALLEST_WITH_GAPS = 15  # lines of a heat map that leave room for blank ones, on a screen of 24
+OUTSIDE = "outside the operators' limits"
 
 
 def print_plan(console: Console, plan: Plan) -> None:
     charts = Charts(ascii_only=console.options.ascii_only)
-    console.print(_heading(plan), _times(plan), sep="\n\n", soft_wrap=True)
-    console.print()
-    facts = Text("\n\n").join([_memory(plan), _loads(plan, charts), bytes_a_round(plan)])
-    print_columns(console, facts, charts.heat_map("Dispatch", plan.dispatch.matrix))
-    _print_remarks(console, [plan])
+    heat_map = charts.heat_map("Dispatch", plan.dispatch.matrix)
+    end = "\n" if len(heat_map.split()) > _TALLEST_WITH_GAPS else "\n\n"
+    console.print(heading(plan), _times(plan), sep=end, end=end, soft_wrap=True)
+    if plan.layers:
+        _print_slowest(console, plan)
+    facts = Text("\n").join([_memory(plan), _loads(plan, charts), bytes_a_round(plan)])
+    print_columns(console, facts, heat_map)
+    print_remarks(console, [plan])
 
 
-def print_plans(console: Console, plans: list[Plan]) -> None:
-    varied = varied_in(plans)
-    columns: dict[str, Callable[[Plan], str]] = {
-        "window\nMiB": _window_cell,
-        "bytes a\nround": lambda plan: in_bytes(plan.dispatch.bytes + plan.combine.bytes),
-        "between\nnodes": lambda plan: in_bytes(
-            plan.dispatch.bytes_between_nodes + plan.combine.bytes_between_nodes
-        ),
-        "max/\nmean": lambda plan: f"{plan.rank_load.imbalance:.2f}",
-        "estimated\ndispatch": lambda plan: _in_us(plan.dispatch.time_us),
-        "estimated\ncombine": lambda plan: _in_us(plan.combine.time_us),
-    }
-    if all(plan.nodes == 1 for plan in plans):
-        del columns["between\nnodes"]
-    table = plain_table(*varied, *columns)
-    for plan in plans:
-        table.add_row(
-            *(str(getattr(plan, key)) for key in varied), *(c(plan) for c in columns.values())
-        )
-    if len({plan.max_tokens for plan in plans}) > 1:
-        varied.append("max_tokens")
-    console.print(_heading(plans[0], varied), end="\n\n", soft_wrap=True)
-    print_trimmed(console, table)
-    console.print(
-        f"\nTimes are estimates for {_machine(plans[0])}.\n"
-        "Window is the HCCL_BUFFSIZE to set. Max/mean is of the rows that ranks receive.",
-        markup=False,
-        emoji=False,
-        soft_wrap=True,
-    )
-    if any(plan.operator_limits for plan in plans):
-        console.print(f"It is {_NO_WINDOW} where the sizes are {_OUTSIDE}.", soft_wrap=True)
-    _print_remarks(console, plans)
+def heading(plan: Plan, *varied: str) -> Text:
+    described = f" for {words.describe_model(plan)}\n{words.describe_job(plan, varied)}"
+    return Text.assemble(("Plan", "bold"), described)
 
 
-def _window_cell(plan: Plan) -> str:
-    return _NO_WINDOW if plan.operator_limits else f"{plan.hccl_buffsize_mib:,}"
-
-
-def _heading(plan: Plan, varied: Collection[str] = ()) -> Text:
-    model = plan.model
-    experts = "" if plan.expert_quant in (None, plan.quant) else f", experts {plan.expert_quant}"
-    parts = {
-        "ranks": f"{counted(plan.ranks, 'rank')} on {counted(plan.nodes, 'node')}",
-        "max_tokens": f"{counted(plan.max_tokens, 'token')} a rank",
-        "quant": f"quant {plan.quant}{experts}",
-        "combine_quant": "" if plan.combine_quant == "none" else f"combine {plan.combine_quant}",
-        "protocol": f"protocol {plan.protocol}",
-        "routing": f"routing {plan.routing}",
-        "arrangement": ", ".join(arrangement(plan)),
-    }
-    return Text.assemble(
-        ("Plan", "bold"),
-        f" for {model.name}: hidden {model.hidden}, {experts_in_words(model)}, "
-        f"top-{model.top_k}, {plan.dtype}\n",
-        ", ".join(words for key, words in parts.items() if words and key not in varied),
-    )
-
-
-def _machine(plan: Plan) -> str:
-    topology = plan.topology
-    return (
-        f"{topology.name}, {topology.within_node_gb_per_s:g} GB/s in a node, "
-        f"{topology.between_nodes_gb_per_s:g} between"
-    )
+def print_remarks(console: Console, plans: list[Plan]) -> None:
+    for warning in dict.fromkeys(warning for plan in plans for warning in plan.warnings):
+        console.print(Text.assemble(("Warning", "bold red"), f": {warning}"), soft_wrap=True)
+    print_notes(console, plans, filter(None, map(words.prefill_note, plans)))
 
 
 def _times(plan: Plan) -> Text:
-    text = Text.assemble(("Estimated device time", "bold"), f" on {_machine(plan)}")
+    layer = f" of layer {plan.layer}, the slowest," if plan.layers else ""
+    title = Text.assemble(
+        ("Estimated device time", "bold"), f"{layer} on {words.describe_machine(plan)}"
+    )
+    lines = [title]
     for name, phase in (("dispatch", plan.dispatch), ("combine", plan.combine)):
-        lead = Text.assemble(
-            f"  {name:<8}",
-            (f"{_in_us(phase.time_us):>9}", "bold cyan"),
-            f" = {phase.fixed_us:.0f} fixed",
-            f" + {phase.rows_us:,.0f} for rows" if phase.rows_us else "",
-        )
+        lead = _line(name, words.in_us(phase.time_us), f" = {phase.fixed_us:.0f} fixed")
+        lead.append(f" + {phase.rows_us:,.0f} for rows" if phase.rows_us else "")
         hops = f"\n{' ' * len(lead)}".join(map(_hop, phase.hops))
-        text.append("\n").append(lead).append(hops or ", and nothing leaves the rank")
-    return text
+        lines.append(lead.append(hops or ", and nothing leaves the rank"))
+    if experts := plan.experts:
+        why = f" on rank {experts.rank}, bound by {_BOUNDS[experts.bound]}"
+        lines.insert(2, _line("experts", words.in_us(experts.time_us), why))
+    lines.append(_line("step", words.in_ms(plan.step.time_us), f" for {words.step_scope(plan)}"))
+    if verdict := words.overlap_verdict(plan):
+        lines.append(Text(f"  overlap {verdict}"))
+    return Text("\n").join(lines)
+
+
+def _line(name: str, time: str, more: str) -> Text:
+    return Text.assemble(f"  {name:<8}", (f"{time:>9}", "bold cyan"), more)
 
 
 def _hop(link: Link) -> str:
@@ -122,15 +77,35 @@ def _hop(link: Link) -> str:
     )
 
 
+def _print_slowest(console: Console, plan: Plan) -> None:
+    step = plan.step
+    table = plain_table("slowest layers", "dispatch", "experts", "combine", "off node", "max/mean")
+    for layer in words.slowest_layers(plan, _SLOWEST_SHOWN):
+        times = map(words.in_us, (layer.dispatch_us, layer.experts_us, layer.combine_us))
+        off_node = in_bytes(layer.bytes_between_nodes)
+        table.add_row(str(layer.layer), *times, off_node, f"{layer.imbalance:.2f}")
+    totals = map(words.in_ms, (step.dispatch_us, step.experts_us, step.combine_us))
+    name = f"all {len(plan.model.moe_layers)}"
+    table.add_row(name, *totals, in_bytes(step.bytes_between_nodes), style="bold")
+    print_trimmed(console, table)
+    console.print()
+
+
 def _memory(plan: Plan) -> Text:
-    setting = (f"HCCL_BUFFSIZE={plan.hccl_buffsize_mib}", "bold cyan")
-    return Text.assemble(
-        ("Ascend window", "bold"),
-        f", each rank\n  {plan.window_bytes:,} bytes\n  ",
-        (_OUTSIDE, "yellow") if plan.operator_limits else setting,
-        ("\nHost memory", "bold"),
+    text = Text.assemble(
+        (words.buffer_name(plan), "bold"), f", each rank\n  {plan.window_bytes:,} bytes"
+    )
+    if plan.operator_limits:
+        text.append(f"\n  {OUTSIDE}", "yellow")
+    elif plan.hccl_buffsize_mib:
+        text.append(f"\n  HCCL_BUFFSIZE={plan.hccl_buffsize_mib}", "bold cyan")
+    if deepep := plan.deepep:
+        text.append(f"\n{words.buffer_name(deepep)}", "bold")
+        text.append(f", each rank\n  {deepep.bytes:,} bytes")
+        text.append(", refused" if deepep.limits else "", "yellow")
+    return text.append("\nHost memory", "bold").append(
         f" for a run, {in_bytes(plan.host_bytes)}\n  "
-        f"{in_bytes(plan.host_bytes_exchange_only)} with --exchange-only",
+        f"{in_bytes(plan.host_bytes_exchange_only)} with --exchange-only"
     )
 
 
@@ -141,14 +116,5 @@ def _loads(plan: Plan, charts: Charts) -> Text:
         f", max/mean {load.imbalance:.2f}\n  ",
         charts.sparkline(load.rows, 28),
         f"\n  hottest: rank {load.hottest}, {max(load.rows):,}",
+        f"\n  worst case: {words.worst_case(plan)}",
     )
-
-
-def _print_remarks(console: Console, plans: list[Plan]) -> None:
-    for warning in dict.fromkeys(warning for plan in plans for warning in plan.warnings):
-        console.print(Text.assemble(("Warning", "bold red"), f": {warning}"), soft_wrap=True)
-    print_notes(console, plans)
-
-
-def _in_us(time_us: float) -> str:
-    return f"{time_us:,.0f} us"

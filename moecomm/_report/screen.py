@@ -1,6 +1,6 @@
 """What the terminal's reports of runs and of plans have in common."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rich.console import Console, RenderableType
 from rich.table import Table
@@ -12,14 +12,14 @@ from moecomm._scenario.figures import Result
 from moecomm._units import counted, in_bytes
 
 
-def print_notes(console: Console, runs: Sequence[Result]) -> None:
+def print_notes(console: Console, runs: Sequence[Result], more: Iterable[str] = ()) -> None:
     balances = [
         f"balancing {counted(run.ranks, 'rank')} with {balance.spare} spare took held-out "
         f"max/mean from {balance.before:.2f} to {balance.after:.2f}"
         for run in runs
         if (balance := run.balance)
     ]
-    for note in dict.fromkeys([*balances, *notes_beside_verdicts(runs)]):
+    for note in dict.fromkeys([*balances, *notes_beside_verdicts(runs), *more]):
         console.print(Text.assemble(("Note", "yellow"), f": {note}"), soft_wrap=True)
 
 

@@ -125,9 +125,9 @@ class Result:
         return dict(_as_json(self))
 
 
-def without_version(result: Result) -> dict[str, Any]:
+def without_version(result: object) -> dict[str, Any]:
     """A result's JSON as one of a list, which has the version once for all."""
-    return {key: value for key, value in result.to_json().items() if key != "schema_version"}
+    return {key: value for key, value in _as_json(result).items() if key != "schema_version"}
 
 
 def _as_json(value: Any) -> Any:

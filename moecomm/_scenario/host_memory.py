@@ -53,8 +53,8 @@ def host_bytes(
     if not exchange_only:
         format = expert_format(spec.quant, expert_quant)
         held = int(np.count_nonzero(slots.experts[spec.shared_ranks :] != NO_EXPERT))
-        weights += held * _expert_bytes(spec, format, model.width)
-        weights += (spec.shared_ranks or size) * _expert_bytes(spec, format, model.shared_width)
+        weights += held * expert_bytes(spec, format, model.width)
+        weights += (spec.shared_ranks or size) * expert_bytes(spec, format, model.shared_width)
     allocated = allocations_of(spec_of_one(spec, micro_batches), nodes)
     return HostBytes(
         windows=size * micro_batches * allocated.bytes,
@@ -63,7 +63,7 @@ def host_bytes(
     )
 
 
-def _expert_bytes(spec: ExchangeSpec, format: str, width: int) -> int:
+def expert_bytes(spec: ExchangeSpec, format: str, width: int) -> int:
     if not width:
         return 0
     even_width = width + width % 2  # the 4-bit formats have no odd rows

@@ -34,10 +34,16 @@ from moecomm._scenario.tokens import Tokens
 from moecomm._transport.formats import COMBINE_FORMATS, FORMATS
 from moecomm._transport.spec import ROUNDINGS, ExchangeSpec, require_protocol, token_dtype
 from moecomm._workload.tensors import Batch, read_input, require_finite
-from moecomm._workload.workload import Workload, asks_for_the_router, build_workload
+from moecomm._workload.workload import (
+    Workload,
+    asks_for_the_router,
+    build_workload,
+    names_a_recording,
+)
 
 Value = TypeVar("Value")
 
+AUTO = "auto"  # for --spare
 _DTYPE_NAMES = {"bf16": "bfloat16", "fp16": "float16"}
 _LEAST_IF_GIVEN = {"layer": 0, "tokens": 0, "ranks_per_node": 1, "spare": 0}
 
@@ -65,7 +71,7 @@ class Scenario:
     ranks_per_node: int | None
     placement: PathLike | None
     balance: bool
-    spare: int | None
+    spare: int | str | None
     expert_quant: str | None = None
     combine_quant: str = defaults.COMBINE_QUANT
     shared_ranks: int = defaults.SHARED_RANKS
@@ -85,7 +91,9 @@ class Scenario:
         self._set("shared_ranks", require_count("--shared-ranks", self.shared_ranks, least=0))
         self._set("micro_batches", require_micro_batches("--micro-batches", self.micro_batches))
         for name, least in _LEAST_IF_GIVEN.items():
-            if (value := getattr(self, name)) is not None:
+            if (value := getattr(self, name)) is not None and not (
+                name == "spare" and self._is_auto
+            ):
                 self._set(name, require_count(f"--{name.replace('_', '-')}", value, least=least))
         for name in ("balance", "norm"):
             self._set(name, require_flag(f"--{name}", getattr(self, name)))
@@ -104,19 +112,14 @@ class Scenario:
         self._set("routing", _routing(self.routing))
         if self.input is not None and self.tokens is not None:
             raise InputError("--tokens makes seeded tokens, but --input has its own: give only one")
-        if self.shared_ranks >= self.ranks:
-            raise InputError(
-                f"--shared-ranks is {self.shared_ranks}, but the routed experts need at least one "
-                f"of the {self.ranks} ranks: use fewer shared ranks, or a larger -n"
-            )
         for name in ("beta", "scale_alg", "rounding"):
             if (value := getattr(self, f"norm_{name}")) is not None and not self.norm:
                 flag = f"--norm-{name.replace('_', '-')}"
                 raise InputError(f"{flag} is {shown(value)}, but no norm runs: add --norm")
 
-    def variant(self, *, ranks: int, quant: str, protocol: str) -> "Scenario":
+    def variant(self, **point: Any) -> "Scenario":
         """Another point of a sweep. The two read the model and the input only once."""
-        return replace(self, ranks=ranks, quant=quant, protocol=protocol)
+        return replace(self, **point)
 
     def overrule_doubt(self) -> None:
         """From now on this scenario and its variants use a checkpoint that is only doubted."""
@@ -134,7 +137,7 @@ class Scenario:
     @property
     def weights(self) -> Weights:
         """The checkpoint's, if there is one whose block is known. Else seeded ones."""
-        return self._once("weights", self._load_weights)
+        return self._once(("weights", self.layer), self._load_weights)
 
     @property
     def batch(self) -> Batch | None:
@@ -144,9 +147,10 @@ class Scenario:
     @property
     def workload(self) -> Workload:
         """The routing that will run, and the placement for it."""
-        # Ids can be large, and a sweep finishes one number of ranks before the next.
-        if self._shared.get("ranks") != self.ranks:
-            self._shared.update(ranks=self.ranks, workloads={})
+        # Ids can be large, and a sweep finishes with one size before the next.
+        size = self.ranks, self.tokens, self.spare, self.layer
+        if self._shared.get("size") != size:
+            self._shared.update(size=size, workloads={})
         workloads: dict[str | None, Workload] = self._shared["workloads"]
         format = self.quant if self.norm else None  # a router that follows the norm sees its codes
         if format not in workloads:
@@ -210,6 +214,25 @@ class Scenario:
         beta = read_beta(self.norm_beta)
         return NormOptions(beta=beta, scale_alg=self.norm_scale_alg, rounding=self.norm_rounding)
 
+    @property
+    def differs_by_layer(self) -> bool:
+        """Whether another layer can have other traffic."""
+        routing = self.routing
+        is_made_up = isinstance(routing, str) and not (
+            names_a_recording(routing) or asks_for_the_router(routing)
+        )
+        return not is_made_up or self.placement is not None
+
+    @property
+    def _is_auto(self) -> bool:
+        return isinstance(self.spare, str) and self.spare == AUTO
+
+    @property
+    def _spare_count(self) -> int:
+        if self._is_auto:
+            return -self.model.num_experts % (self.ranks - self.shared_ranks)
+        return int(self.spare or 0)
+
     def _load_weights(self) -> Weights:
         model, layer = self.model, moe_layer(self.model, self.layer)
         if isinstance(self.source, Model):
@@ -232,6 +255,11 @@ class Scenario:
     def _build_workload(self) -> Workload:
         """`routing` comes first. If that asks for the model's own, the input's ids come next."""
         model, batch, routing, notes = self.model, self.batch, self.routing, self.model.notes
+        if self.shared_ranks >= self.ranks:
+            raise InputError(
+                f"--shared-ranks is {self.shared_ranks}, but the routed experts need at least one "
+                f"of the {self.ranks} ranks: use fewer shared ranks, or a larger -n"
+            )
         require_shareable(model, min(self.shared_ranks, 1), "none")
         ids_given = batch is not None and batch.topk_ids is not None
         if model.unknown_routing and asks_for_the_router(routing) and not ids_given:
@@ -247,8 +275,8 @@ class Scenario:
             layer=self.layer,
             seed=self.seed,
             placement=self.placement,
-            spare=self.spare or 0,
-            balance=self.balance,
+            spare=self._spare_count,
+            balance=self.balance or self._is_auto,
             own_ids=self._own_ids,
             sweep=self.sweep,
         )

@@ -54,24 +54,27 @@ def read_expert_map(
     return tuple(placement)
 
 
-def write_expert_map(path: PathLike, placement: Sequence[Sequence[int]], model: Model) -> None:
-    """Replace `path` with a map that gives every MoE layer of the model this placement."""
+def write_expert_map(path: PathLike, placements: Sequence[Sequence[Sequence[int]]]) -> None:
+    """Replace `path` with a map of these placements, one for each MoE layer."""
+    layers = [
+        {"layer_id": position, "device_count": len(placement), "device_list": _devices(placement)}
+        for position, placement in enumerate(placements)
+    ]
+    text = json.dumps({"moe_layer_count": len(layers), "layer_list": layers}, indent=4)
+    with replacing(path) as temporary:
+        temporary.write_text(text + "\n", encoding="utf-8")
+
+
+def _devices(placement: Sequence[Sequence[int]]) -> list[dict[str, Any]]:
     if len(slots := {len(experts) for experts in placement}) != 1:
         raise InputError(
             f"ranks hold {min(slots)} to {max(slots)} experts, but an expert map needs the same "
             f"number on each: add --spare {-sum(map(len, placement)) % len(placement)}"
         )
-    devices = [
+    return [
         {"device_id": rank, "device_expert": [int(expert) for expert in experts]}
         for rank, experts in enumerate(placement)
     ]
-    layers = [
-        {"layer_id": position, "device_count": len(devices), "device_list": devices}
-        for position in range(len(model.moe_layers))
-    ]
-    text = json.dumps({"moe_layer_count": len(layers), "layer_list": layers}, indent=4)
-    with replacing(path) as temporary:
-        temporary.write_text(text + "\n", encoding="utf-8")
 
 
 def _experts(file: Path, place: str, device: Any, num_experts: int) -> tuple[int, ...]:

@@ -9,6 +9,7 @@ from pathlib import Path
 from moecomm._cli.main import main
 
 BIN = Path(sys.executable).parent
+EXAMPLES = Path(__file__).parents[2] / "examples"
 SHARED_DATA = Path(__file__).parents[3] / "shared" / "data"
 TINY_CONFIG = {
     "model_type": "granitemoe",

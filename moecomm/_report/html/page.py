@@ -15,10 +15,12 @@ from moecomm import _units as units
 from moecomm._io.atomic import replacing
 from moecomm._io.reading import PathLike
 from moecomm._plan.plan import Plan
+from moecomm._plan.refused import Refused
+from moecomm._report import plan_words
 from moecomm._report.html import plots
 from moecomm._report.html.heat import heat_map
 from moecomm._report.html.timeline import timeline
-from moecomm._report.lists import varied_in
+from moecomm._report.lists import name_of, varied_in
 from moecomm._report.verdict import (
     arrangement,
     error_scope,
@@ -39,7 +41,7 @@ _LIBRARIES = ("numpy", "ml_dtypes", "mpi4py", "mpich")
 
 def write_report(
     path: PathLike,
-    results: Sequence[RunResult] | Sequence[Plan],
+    points: Sequence[RunResult] | Sequence[Plan | Refused],
     *,
     origin: list[str] | str,
     trace: dict[str, Any] | None = None,
@@ -50,6 +52,7 @@ def write_report(
         origin: The command, as in `sys.argv`, or the Python call.
         trace: The Chrome trace of the first run.
     """
+    results = [point for point in points if not isinstance(point, Refused)]
     kind = "plan" if isinstance(results[0], Plan) else "run"
     # The program's own path would only give away its user's folders.
     command = [origin] if isinstance(origin, str) else ["moecomm", *origin[1:]]
@@ -60,6 +63,7 @@ def write_report(
         "command": command,
         "versions": _versions(),
         "summaries": [_embedded(result) for result in results],
+        "refused": [without_version(point) for point in points if isinstance(point, Refused)],
     }
     plans = [result for result in results if isinstance(result, Plan)]
     limits = dict.fromkeys(limit for plan in plans for limit in plan.operator_limits)
@@ -67,7 +71,8 @@ def write_report(
     page = template.render(
         summaries=results,
         first=results[0],
-        varied=varied_in(results),
+        points=points,
+        varied=varied_in(points),
         limits=list(limits),
         notes=[note for note in notes_beside_verdicts(results) if note not in limits],
         timeline=timeline(trace) if trace else None,
@@ -91,6 +96,7 @@ def _environment() -> jinja2.Environment:
         bytes=units.in_bytes,
         seconds=plots.in_time,
         error=units.as_error,
+        buffer_mib=plan_words.buffer_mib,
         counted=units.counted,
         grouped="{:,}".format,
         percent=lambda share: f"{100 * share:.5g}%",
@@ -99,7 +105,8 @@ def _environment() -> jinja2.Environment:
         heat_map=heat_map,
         columns=plots.columns,
         curves=plots.curves,
-        name_of=plots.name_of,
+        name_of=name_of,
+        words=plan_words,
         by_verdict=_by_verdict,
         arrangement=arrangement,
         error_scope=error_scope,

@@ -1,9 +1,10 @@
 """Where the marks of a chart go, as shares of its width and height. The templates draw them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass
 from math import ceil, floor, log2, log10
 
+from moecomm._report.lists import name_of
 from moecomm._scenario.figures import Result
 from moecomm._units import byte_unit, counted
 
@@ -37,14 +38,6 @@ def in_time(seconds: float) -> str:
         if seconds >= 0.9995 * unit:
             return f"{float(f'{seconds / unit:.3g}'):,g} {name}"
     return f"{seconds * 1e6:.2g} µs" if seconds else "0"
-
-
-def name_of(summary: Result, keys: Sequence[str]) -> str:
-    """What tells one of a list from the others."""
-    return " · ".join(
-        counted(getattr(summary, key), "rank") if key == "ranks" else str(getattr(summary, key))
-        for key in keys
-    )
 
 
 def round_ticks(largest: float, *, least_step: float = 0) -> list[float]:

@@ -11,7 +11,7 @@ import moecomm
 import ranks
 from moecomm._cli.parser import build_parser
 from moecomm._workload.expert_map import write_expert_map
-from tests.moecomm.api.support import SMALL, TINY, actions_of, as_flags, untimed
+from tests.moecomm.api.support import SMALL, actions_of, as_flags, untimed
 from tests.moecomm.command import TINY_CONFIG
 
 EVERY_FLAG = [(name, keyword) for name in ("run", "plan") for keyword in actions_of(name)]
@@ -50,6 +50,10 @@ CASES = {
     "output": {"output": "output.safetensors"},
     "trace": {"trace": "trace.json"},
     "topology": {"topology": "ascend-a3"},
+    "library": {"library": "deepep-normal"},
+    "flops_efficiency": {"flops_efficiency": 0.001},
+    "memory_efficiency": {"memory_efficiency": 0.5},
+    "attention_us": {"attention_us": 12.5},
     "csv": {"csv": "plan.csv"},
 }
 # For each flag, a value that is refused. A switch has none, so it gets what it cannot go with.
@@ -86,6 +90,10 @@ REFUSED = {
     "output": {"output": "output.txt"},
     "trace": {"trace": "report.html"},
     "topology": {"topology": "../wider.json"},
+    "library": {"library": "nccl"},
+    "flops_efficiency": {"flops_efficiency": 60},
+    "memory_efficiency": {"memory_efficiency": "80%"},
+    "attention_us": {"attention_us": -0.5},
     "csv": {"csv": "../config.json"},
 }
 EVERY_FILE = {
@@ -105,7 +113,7 @@ def enter(tmp_path, tiny_model, monkeypatch):
     (tmp_path / "shared.json").write_text(json.dumps(shared))
     np.save(tmp_path / "layers.npy", rng.random((8, 3, 6)).argsort()[..., :2])
     np.savez(tmp_path / "tokens.npz", hidden_states=rng.standard_normal((5, 64), np.float32))
-    write_expert_map(tmp_path / "map.json", [[5, 3, 1], [4, 2, 0]], TINY)
+    write_expert_map(tmp_path / "map.json", [[[5, 3, 1], [4, 2, 0]]])
 
     def enter(name):
         (tmp_path / name).mkdir()

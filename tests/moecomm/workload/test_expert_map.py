@@ -21,20 +21,20 @@ def path(tmp_path):
 
 
 def test_a_written_map_is_in_vllm_ascends_format(path):
-    write_expert_map(path, PLACEMENT, replace(MODEL, moe_layers=(1,)))
+    write_expert_map(path, [PLACEMENT])
     assert json.loads(path.read_text()) == json.loads(PUBLISHED)
 
 
 @pytest.mark.parametrize("layer", [1, 2])
 def test_a_written_map_serves_each_moe_layer(path, layer):
-    write_expert_map(path, PLACEMENT, MODEL)
+    write_expert_map(path, [PLACEMENT] * len(MODEL.moe_layers))
     assert json.loads(path.read_text())["moe_layer_count"] == 2
     assert read_expert_map(path, MODEL, layer, ranks=2) == PLACEMENT
 
 
 def test_unequal_slots_are_not_written(path):
     with refused("add --spare 1"):
-        write_expert_map(path, ((0, 1), (2,)), MODEL)
+        write_expert_map(path, [((0, 1), (2,))])
     assert not path.exists()
 
 

@@ -132,7 +132,7 @@ def test_held_out_tokens_never_shape_the_placement(tmp_path):
 
 def test_the_balancer_is_compared_with_a_given_map(tmp_path):
     first = build("skew:3", spare=8)
-    write_expert_map(tmp_path / "map.json", first.placement, GRANITE)
+    write_expert_map(tmp_path / "map.json", [first.placement])
     assert build("uniform", placement=tmp_path / "map.json").placement == first.placement
     again = build("skew:3", placement=tmp_path / "map.json", balance=True)
     assert (again.balance.before, again.balance.spare) == (first.balance.after, 8)

@@ -1,0 +1,1 @@
+"""The buffers that each communication library needs, and the sizes that it accepts."""

@@ -1,0 +1,95 @@
+"""A plan's figures in words, the same for every report."""
+
+from collections.abc import Collection
+
+from moecomm._plan.libraries.buffer import Buffer
+from moecomm._plan.plan import Plan
+from moecomm._plan.step import LayerFigures
+from moecomm._report.screen import experts_in_words
+from moecomm._report.verdict import arrangement
+from moecomm._units import counted
+
+_MIB = 1 << 20
+_BUFFERS = {
+    "cann-a3": "Ascend window",
+    "cann-a2": "Ascend A2 window",
+    "deepep-low-latency": "DeepEP low-latency",
+    "deepep-normal": "DeepEP normal",
+}
+
+
+def describe_model(plan: Plan) -> str:
+    model = plan.model
+    sizes = f"hidden {model.hidden}, {experts_in_words(model)}, top-{model.top_k}"
+    return f"{model.name}: {sizes}, {plan.dtype}"
+
+
+def describe_job(plan: Plan, varied: Collection[str] = ()) -> str:
+    experts = "" if plan.expert_quant in (None, plan.quant) else f", experts {plan.expert_quant}"
+    parts = {
+        "ranks": f"{counted(plan.ranks, 'rank')} on {counted(plan.nodes, 'node')}",
+        "max_tokens": f"{counted(plan.max_tokens, 'token')} a rank",
+        "quant": f"quant {plan.quant}{experts}",
+        "combine_quant": "" if plan.combine_quant == "none" else f"combine {plan.combine_quant}",
+        "protocol": f"protocol {plan.protocol}",
+        "routing": f"routing {plan.routing}",
+        "arrangement": ", ".join(arrangement(plan)),
+    }
+    return ", ".join(words for key, words in parts.items() if words and key not in varied)
+
+
+def describe_machine(plan: Plan) -> str:
+    topology = plan.topology
+    return (
+        f"{topology.name}, {topology.within_node_gb_per_s:g} GB/s in a node, "
+        f"{topology.between_nodes_gb_per_s:g} between"
+    )
+
+
+def buffer_name(of: Plan | Buffer) -> str:
+    return _BUFFERS[of.library]
+
+
+def buffer_mib(plan: Plan) -> int:
+    """Ascend's is the value to set."""
+    return plan.hccl_buffsize_mib or -(-plan.window_bytes // _MIB)
+
+
+def worst_case(plan: Plan) -> str:
+    """A plan's other rows are pairs of a token and an expert, but not those of this library."""
+    return f"{plan.worst_case_rows:,}{' tokens' if plan.library == 'deepep-normal' else ''}"
+
+
+def prefill_note(plan: Plan) -> str | None:
+    """What serves the batch, if the library's own operators do not take it whole."""
+    if "prefill" not in plan.served_by:
+        return None
+    return f"{counted(plan.max_tokens, 'token')} a rank are served by {plan.served_by}"
+
+
+def step_scope(plan: Plan) -> str:
+    """What the step's time counts, and what it leaves out."""
+    layers = counted(len(plan.model.moe_layers), "MoE layer")
+    missing = {"experts": plan.experts is None, "attention": not plan.step.attention_us}
+    left_out = " or ".join(name for name, is_missing in missing.items() if is_missing)
+    return f"{layers}{'' if plan.layers else ' like this'}{left_out and f', no {left_out}'}"
+
+
+def overlap_verdict(plan: Plan) -> str | None:
+    saved, whole = plan.step.overlap_saves_us, plan.step.whole_batch_us
+    if saved is None or not whole:
+        return None
+    effect = "saves" if saved >= 0 else "costs"
+    return f"{effect} {in_ms(abs(saved))} ({abs(saved) / whole:.0%}) against one batch"
+
+
+def slowest_layers(plan: Plan, count: int) -> list[LayerFigures]:
+    return sorted(plan.layers or (), key=lambda layer: -layer.time_us)[:count]
+
+
+def in_us(time_us: float) -> str:
+    return f"{time_us:,.0f} us"
+
+
+def in_ms(time_us: float) -> str:
+    return f"{time_us / 1000:,.{2 if abs(time_us) < 10_000 else 1}f} ms"
