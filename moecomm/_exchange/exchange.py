@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 
 import quant
 import ranks
-from moecomm._arrays import Array, Floats, Ints
+from moecomm._arrays import Array, Bytes, Floats, Ints
 from moecomm._exchange.agreement import require_same_spec
 from moecomm._exchange.arguments import Arguments
 from moecomm._exchange.pending import Pending
@@ -22,6 +22,7 @@ from moecomm._transport.summing import Copies
 from moecomm._transport.wire import Rows, dispatch_wire, narrowed, quantize
 
 Result = TypeVar("Result")
+_SMOOTHED_AT_A_TIME = 1024  # experts: the most groups that `dynamic_quant` takes
 
 
 @dataclass(frozen=True, eq=False)
@@ -261,14 +262,12 @@ class Exchange:
         route = self._slots.route(ids, self._rank.id)
         rows = route.pairs // self.spec.terms
         if isinstance(x, quant.Quantized):
-            encoded: Rows = x
+            encoded = self._wire.encode(x)
         elif smooth is None:
-            encoded = quantize(x, self.spec.quant)
+            encoded = self._wire.encode(quantize(x, self.spec.quant))
         else:
             encoded, rows = self._smoothed(x[rows], route, smooth), np.arange(len(rows))
-        return Outgoing(
-            route, *self._wire.encode(encoded), rows, ids, factors, self._copies(x, chosen)
-        )
+        return Outgoing(route, *encoded, rows, ids, factors, self._copies(x, chosen))
 
     def _copies(self, x: Rows, expert_ids: Ints) -> Copies | None:
         spec = self.spec
@@ -283,11 +282,20 @@ class Exchange:
             return per_choice
         return np.pad(per_choice, ((0, 0), (0, self.spec.shared_experts)), constant_values=value)
 
-    def _smoothed(self, rows: Array, route: Route, smooth: Floats) -> Rows:
+    def _smoothed(self, rows: Array, route: Route, smooth: Floats) -> tuple[Bytes, Bytes]:
+        """The codes and scales of `rows`, which are in the order of `route.pairs`."""
         spec = self.spec
         used = np.flatnonzero(route.counts)
         if not len(used):
-            return quantize(rows, spec.quant)
-        experts, ends = self._slots.experts.flat[used], np.cumsum(route.counts.flat[used])
+            return self._wire.encode(quantize(rows, spec.quant))
+        experts, counts = self._slots.experts.flat[used], route.counts.flat[used]
         offsets = np.where(experts < spec.num_experts, spec.shared_experts, -id_count(spec))
-        return quantize(rows, spec.quant, smooth=smooth[experts + offsets], group_index=ends)
+        parts = []
+        for first in range(0, len(used), _SMOOTHED_AT_A_TIME):
+            some = slice(first, first + _SMOOTHED_AT_A_TIME)
+            table, ends = smooth[experts[some] + offsets[some]], np.cumsum(counts[some])
+            part, rows = rows[: ends[-1]], rows[ends[-1] :]
+            quantized = quantize(part, spec.quant, smooth=table, group_index=ends)
+            parts.append(self._wire.encode(quantized))
+        codes, scales = map(np.concatenate, zip(*parts, strict=True))
+        return codes, scales

@@ -60,6 +60,12 @@ def test_it_lowers_the_error_of_tokens_with_an_outlying_column(tmp_path, flags):
     assert smoothed.relative_error.float32 < plain.relative_error.float32 / 2
 
 
+def test_a_rank_may_smooth_for_more_experts_than_one_call_of_the_quantiser_takes():
+    model = moecomm.Model(name="many", hidden=8, num_experts=1030, top_k=10, width=2, layers=1)
+    routing = np.r_[1029:-1:-1, 1020:1030].reshape(-1, 10)
+    assert moecomm.run(model=model, ranks=1, routing=routing, smooth=True, backend="sim").verified
+
+
 def test_weights_that_do_not_undo_it_fail_verification(monkeypatch):
     monkeypatch.setattr(layer, "folded", lambda expert, factors: expert)
     assert not moecomm.run(**SMALL, smooth=True).verified
