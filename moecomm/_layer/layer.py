@@ -22,7 +22,7 @@ from moecomm._layer.experts import (
 from moecomm._layer.norm import Norm
 from moecomm._layer.router import Router
 from moecomm._layer.smoothing import folded
-from moecomm._model.expert import Expert, part_of, routed_expert, shared_expert
+from moecomm._model.expert import Expert, part_of, require_extras, routed_expert, shared_expert
 from moecomm._model.model import Model, Weights
 from moecomm._model.norm_options import NormOptions
 from moecomm._transport.spec import ExchangeSpec, id_count
@@ -96,6 +96,7 @@ class Layer:
         format = expert_format(spec.quant, expert_quant)
         if not exchange_only:
             require_runnable(model, format)
+            require_extras(model, weights)
             require_shareable(model, spec.shared_experts, format)
         count = require_micro_batches("micro_batches", micro_batches)
         self._rank, self._model, self._weights = rank, model, weights

@@ -1,12 +1,13 @@
 """All that one expert is made of, gathered from a model and its weights."""
 
 from dataclasses import dataclass, replace
-from typing import Protocol, runtime_checkable
+from typing import Protocol, cast, runtime_checkable
 
 import numpy as np
 
 import quant
 from moecomm._arrays import Array, Floats
+from moecomm._errors import InputError
 from moecomm._model.model import Model, SwiGlu, Weights
 
 Matrix = Array | quant.Quantized
@@ -38,9 +39,26 @@ class Stored(Protocol):
     def stored_shared(self) -> tuple[Matrix, Matrix] | None: ...
 
 
+class _Extras(Protocol):
+    """Not part of `Weights`, since the weights of most models can do without them."""
+
+    def expert_biases(self, number: int) -> tuple[Array, Array]: ...
+
+    def shared_gate(self) -> Array: ...
+
+
+def require_extras(model: Model, weights: Weights) -> None:
+    for field, method in (("biased_experts", "expert_biases"), ("gated_shared", "shared_gate")):
+        if getattr(model, field) and not hasattr(weights, method):
+            raise InputError(
+                f"the weights have no method {method}, but {model.name!r} has {field}=True: "
+                f"add it to {type(weights).__name__}"
+            )
+
+
 def routed_expert(model: Model, weights: Weights, number: int) -> Expert:
     read = weights.stored_expert if isinstance(weights, Stored) else weights.expert
-    biases = weights.expert_biases(number) if model.biased_experts else ()
+    biases = cast(_Extras, weights).expert_biases(number) if model.biased_experts else ()
     return Expert(*read(number), model.swiglu, tuple(bias.astype(np.float32) for bias in biases))
 
 
@@ -48,7 +66,7 @@ def shared_expert(model: Model, weights: Weights) -> Expert | None:
     matrices = weights.stored_shared() if isinstance(weights, Stored) else weights.shared()
     if not matrices:
         return None
-    gate = weights.shared_gate().astype(np.float32) if model.gated_shared else None
+    gate = cast(_Extras, weights).shared_gate().astype(np.float32) if model.gated_shared else None
     return Expert(*matrices, model.shared_swiglu, gate=gate)
 
 

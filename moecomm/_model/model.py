@@ -95,7 +95,11 @@ class Model:
 
 
 class Weights(Protocol):
-    """One layer's weights, read or made on demand, so that a rank holds only its own experts."""
+    """One layer's weights, read or made on demand, so that a rank holds only its own experts.
+
+    For a model with `biased_experts` they also have `expert_biases(number)`, which gives
+    [2 * width] and [hidden]. For one that is `gated_shared`, `shared_gate()` gives [hidden].
+    """
 
     def router(self) -> NDArray[Any]:
         """[num_ids, hidden]"""
@@ -108,12 +112,6 @@ class Weights(Protocol):
 
     def expert(self, number: int) -> tuple[NDArray[Any], NDArray[Any]]:
         """Gate and up, [2 * width, hidden] with the gate first; and down, [hidden, width]."""
-
-    def expert_biases(self, number: int) -> tuple[NDArray[Any], NDArray[Any]]:
-        """[2 * width] and [hidden]. Asked for only if the model has `biased_experts`."""
-
-    def shared_gate(self) -> NDArray[Any]:
-        """[hidden]. Asked for only if the model is `gated_shared`."""
 
     def shared(self) -> tuple[NDArray[Any], NDArray[Any]] | None:
         """The shared experts as one expert of `shared_width`, or None if there are none."""
