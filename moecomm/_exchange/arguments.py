@@ -96,8 +96,10 @@ def why_not_smoothable(spec: ExchangeSpec) -> str | None:
     if _summed_part(spec):
         return f"{_sums_afar(spec)}, so it cannot smooth by expert: leave smooth out"
     if not FORMATS[spec.quant].takes_smoothing:
-        able = " or ".join(name for name, each in FORMATS.items() if each.takes_smoothing)
-        return f"smooth was given with quant {spec.quant!r}: it needs {able}"
+        able = ", ".join(name for name, each in FORMATS.items() if each.takes_smoothing)
+        return (
+            f"smooth was given with quant {spec.quant!r}, but it needs integers: use one of {able}"
+        )
     return None
 
 

@@ -72,6 +72,9 @@ def _beta(given: ArrayLike, hidden: int) -> Floats:
         )
     with np.errstate(over="ignore"):
         beta = values.astype(np.float32)
-    if (bad := np.extract(~np.isfinite(beta), beta)).size:
-        raise InputError(f"the norm's beta holds {bad[0]}, but must be finite in float32: mend it")
+    if (bad := np.extract(~np.isfinite(beta), values)).size:
+        raise InputError(
+            f"the norm's beta holds {bad[0]}, but it is added in float32: "
+            "use finite values, under 3.4e38 in size"
+        )
     return np.full(hidden, beta)

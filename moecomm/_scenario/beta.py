@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from moecomm._errors import InputError
 from moecomm._io.reading import existing_file, parsing
 
 
@@ -22,7 +23,12 @@ def read_beta(given: Any) -> Any:
     """The values, which the norm has yet to check."""
     if (path := beta_file(given)) is None:
         return float(given) if isinstance(given, str) else given
-    file = existing_file(path)
+    try:
+        file = existing_file(path)
+    except InputError as error:
+        raise InputError(
+            f"--norm-beta takes one number, such as 0.1, or a .npy file: {error}"
+        ) from None
     with parsing(file, ".npy"):
         # Mapped, so that a huge file is refused by its shape before it is read.
         return np.lib.format.open_memmap(file, "r")

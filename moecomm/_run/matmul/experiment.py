@@ -37,6 +37,10 @@ class MatmulExperiment:
     def __post_init__(self) -> None:
         require_choice("the operator", self.operator, OPERATORS)
         require_choice("--backend", self.backend, ("mpi", "sim"))
+        if self.quant in FORMATS and (other := FORMATS[self.quant].experts):
+            raise InputError(
+                f"--quant is {self.quant!r}, but the matmuls take no offsets: use {other}"
+            )
         require_choice("--quant", self.quant, OPERAND_FORMATS)
         require_choice("--dtype", self.dtype, ("bfloat16", "float16"))
         for name in ("ranks", "rows", "depth", "columns", "rounds"):

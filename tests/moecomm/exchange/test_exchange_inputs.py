@@ -92,7 +92,7 @@ def test_callers_arrays_may_change_after_dispatch():
         ({"weights": HALVES[:, :1]}, r"weights has shape \(3, 1\)"),
         ({"x": np.tile(X, (2, 1))}, "6 tokens, but max_tokens is 3"),
         ({"x": X.astype(np.float32)}, r"x is float32 \(3, 4\), but it must be bfloat16"),
-        ({"smooth": np.ones((4, 4), np.float32)}, "it needs int8 or int4"),
+        ({"smooth": np.ones((4, 4), np.float32)}, "it needs integers: use one of int8, int4"),
     ],
 )
 def test_refused_dispatch_leaves_the_exchange_usable(arguments, message):

@@ -99,7 +99,8 @@ def test_a_race_fails_the_run_and_keeps_its_trace(simulate, monkeypatch, tmp_pat
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        (["--quant", "int8-asym"], "--quant is 'int8-asym'"),
+        (["--quant", "int8-asym"], "'int8-asym', but the matmuls take no offsets: use int8"),
+        (["--quant", "int9"], "--quant is 'int9', which is not known"),
         (["--quant", "mxfp4", "--depth", 3], "--depth is 3, but mxfp4 packs two"),
         (["--dtype", "int8"], "--dtype is 'int8'"),
         (["--rows", 0], "--rows is 0"),

@@ -69,7 +69,8 @@ def test_a_norm_that_drops_its_beta_fails_the_audit(monkeypatch):
     [
         ({"norm_beta": BETA[:5]}, r"float32 \(5,\), but .* give one real number, or 70"),
         ({"norm_beta": "nan"}, "beta holds nan"),
-        ({"norm_beta": 1e39}, "beta holds inf"),
+        ({"norm_beta": 1e39}, r"beta holds 1e\+39, but it is added in float32"),
+        ({"norm_beta": "0,1"}, "takes one number, such as 0.1, or a .npy file: cannot read '0,1'"),
         ({"norm_beta": 1j}, "beta is complex128"),
         ({"norm_beta": [[1], [1, 2]]}, "ragged"),
         ({"norm_beta": "missing.npy"}, "cannot read 'missing.npy'"),

@@ -74,7 +74,7 @@ def test_weights_that_do_not_undo_it_fail_verification(monkeypatch):
 @pytest.mark.parametrize(
     ("flags", "message"),
     [
-        ({"quant": "fp8"}, "with quant 'fp8': it needs int8"),
+        ({"quant": "fp8"}, "with quant 'fp8', but it needs integers: use one of int8"),
         ({"protocol": "dedup"}, "to a rank once and sums there, so it cannot smooth"),
         ({"exchange_only": True}, "no expert runs, since --exchange-only was given"),
     ],
