@@ -25,18 +25,25 @@ def balanced_placement(loads: Ints, *, ranks: int, spare: int = 0) -> Placement:
 
 
 def require_equal_slots(
-    num_experts: int, *, ranks: int, spare: int, sweep: Sequence[int] = (), least: int = 0
+    num_experts: int,
+    *,
+    ranks: int,
+    spare: int,
+    sweep: Sequence[int] = (),
+    least: int = 0,
+    shared_ranks: int = 0,
 ) -> None:
     """The advice is `least` or more, and also suits the other numbers of ranks in a `sweep`."""
+    which = " besides the shared ones" if shared_ranks else ""
     if spare > (most := num_experts * (ranks - 1)):
         problem = (
-            f"--spare is {spare}, but with {most} every rank already holds all "
+            f"--spare is {spare}, but with {most} every rank{which} already holds all "
             f"{num_experts} experts"
         )
     elif (num_experts + spare) % ranks:
         problem = (
-            f"{num_experts} experts and {spare} spare do not divide over {ranks} ranks, which "
-            "must have equal slots"
+            f"{num_experts} experts and {spare} spare do not divide over {ranks} ranks{which}, "
+            "which must have equal slots"
         )
     else:
         return

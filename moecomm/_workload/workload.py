@@ -109,7 +109,14 @@ def build_workload(
             spare = holders * len(given[0]) - model.num_experts
         if model.num_experts + spare > _MOST_SLOTS:
             raise InputError(f"--spare is {spare:,}, but the limit is {_MOST_SLOTS:,} slots in all")
-        require_equal_slots(model.num_experts, ranks=holders, spare=spare, sweep=sweep, least=least)
+        require_equal_slots(
+            model.num_experts,
+            ranks=holders,
+            spare=spare,
+            sweep=sweep,
+            least=least,
+            shared_ranks=shared_ranks,
+        )
     default = defaults.TOKENS_A_RANK * ranks
     if isinstance(routing, str) and not names_a_recording(routing):
         routed = _made(model, routing, default if tokens is None else tokens, seed)

@@ -72,3 +72,8 @@ def test_what_cannot_work_is_refused(call, flags, message):
 def test_a_width_that_does_not_divide_is_refused():
     with pytest.raises(Exception, match="12, has no 5 equal parts"):
         through(spec_of(shared_experts=5, shared_ranks=5), 6, *batch(0, 1))
+
+
+def test_advice_on_spare_experts_says_that_shared_ranks_do_not_count():
+    with pytest.raises(moecomm.InputError, match="over 3 ranks besides the shared ones, which"):
+        moecomm.plan(model="deepseek-v3", ranks=4, shared_ranks=1, spare=1)
