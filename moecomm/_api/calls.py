@@ -35,6 +35,7 @@ def run(
     tokens: int | None = None,
     dtype: DTypeLike = defaults.DTYPE,
     routing: PathLike | ArrayLike = defaults.RUN_ROUTING,
+    group_limit: bool = True,
     seed: int = defaults.SEED,
     ranks_per_node: int | None = None,
     shared_ranks: int = defaults.SHARED_RANKS,
@@ -78,6 +79,8 @@ def run(
         dtype: bfloat16 or float16.
         routing: "model", "uniform", a skew such as "skew:2.5", or a recording: a file, or an array
             of expert ids, [tokens, top_k] or [tokens, layers, top_k].
+        group_limit: Whether made-up routing keeps a token to as few groups of experts as the
+            model's router does.
         seed: Of the weights, the tokens, the routing and the simulator's schedule.
         ranks_per_node: Splits the ranks into nodes of this many.
         shared_ranks: How many ranks, from the first, hold the model's shared expert and no other.
@@ -134,6 +137,7 @@ def plan(
     tokens: int | None = None,
     dtype: DTypeLike = defaults.DTYPE,
     routing: PathLike | ArrayLike = defaults.PLAN_ROUTING,
+    group_limit: bool = True,
     seed: int = defaults.SEED,
     ranks_per_node: int | None = None,
     shared_ranks: int = defaults.SHARED_RANKS,

@@ -185,6 +185,12 @@ def _scenario_flags(
         default=routing,
         help=f"model, uniform, skew:MAX_OVER_MEAN or a recorded file ({_DEFAULT})",
     )
+    add(
+        "--group-limit",
+        action=argparse.BooleanOptionalAction,
+        default=True,
+        help="keep made-up routing to as few groups a token as the model allows (default: on)",
+    )
     add("--seed", type=_number, default=defaults.SEED, metavar="N", help=_DEFAULT)
 
     add = parser.add_argument_group("where ranks and experts lie").add_argument

@@ -72,6 +72,7 @@ class Scenario:
     placement: PathLike | None
     balance: bool
     spare: int | str | None
+    group_limit: bool = True
     expert_quant: str | None = None
     combine_quant: str = defaults.COMBINE_QUANT
     shared_ranks: int = defaults.SHARED_RANKS
@@ -95,7 +96,7 @@ class Scenario:
                 name == "spare" and self._is_auto
             ):
                 self._set(name, require_count(f"--{name.replace('_', '-')}", value, least=least))
-        for name in ("balance", "norm"):
+        for name in ("balance", "norm", "group_limit"):
             self._set(name, require_flag(f"--{name}", getattr(self, name)))
         for name in ("placement", "input"):
             self._set(name, require_path(f"--{name}", getattr(self, name)))
@@ -274,6 +275,7 @@ class Scenario:
             routing=routing,
             layer=self.layer,
             seed=self.seed,
+            group_limit=self.group_limit,
             placement=self.placement,
             spare=self._spare_count,
             balance=self.balance or self._is_auto,

@@ -19,8 +19,9 @@ from moecomm._transport.routing import NO_EXPERT, Slots, sent_ids
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._workload.balancer import Placement, balanced_placement, require_equal_slots
 from moecomm._workload.expert_map import read_expert_map
+from moecomm._workload.group_limit import GroupLimit, group_limit_of
 from moecomm._workload.recordings import read_recording, recording_of
-from moecomm._workload.synthetic import skewed_model_ids, uniform_ids
+from moecomm._workload.synthetic import limited_uniform_ids, skewed_model_ids, uniform_ids
 
 _MOST_IDS = 1 << 26  # 1,024 ranks of 8,192 tokens at top-8
 _MOST_SLOTS = 1 << 20
@@ -78,6 +79,7 @@ def build_workload(
     routing: str | Array,
     layer: int | None,
     seed: int,
+    group_limit: bool = True,
     shared_ranks: int = 0,
     placement: PathLike | None = None,
     spare: int = 0,
@@ -92,6 +94,7 @@ def build_workload(
         routing: "model", "uniform", a max/mean load such as "skew:2.5" or "2.5", or a
             recording: a file or an array.
         layer: The model's layer number. None is its first MoE layer.
+        group_limit: Whether ids that are made here obey the model's limit on groups.
         shared_ranks: How many of the ranks hold no routed expert. A placement leaves them out.
         placement: The path of an expert map. The balancer, if asked for, is compared with it.
         spare: Redundant experts to add, which implies `balance`.
@@ -119,7 +122,8 @@ def build_workload(
         )
     default = defaults.TOKENS_A_RANK * ranks
     if isinstance(routing, str) and not names_a_recording(routing):
-        routed = _made(model, routing, default if tokens is None else tokens, seed)
+        limit = group_limit_of(model) if group_limit else None
+        routed = _made(model, routing, default if tokens is None else tokens, seed, limit)
     else:
         routed = _recorded(model, routing, layer, tokens)
     routed = replace(routed, placement=given)
@@ -170,7 +174,7 @@ def names_a_recording(routing: object) -> bool:
     return routing.strip().lower() not in ("model", "uniform")
 
 
-def _made(model: Model, routing: str, tokens: int, seed: int) -> Workload:
+def _made(model: Model, routing: str, tokens: int, seed: int, limit: GroupLimit | None) -> Workload:
     """The routing that a keyword or a skew asks for."""
     if asks_for_the_router(routing):
         return Workload(tokens=tokens, routing="model")
@@ -178,7 +182,10 @@ def _made(model: Model, routing: str, tokens: int, seed: int) -> Workload:
     _require_memory(model, tokens)
     rng = np.random.default_rng(seed)
     if not skew:
-        ids = uniform_ids(tokens, model.num_ids, model.top_k, rng)
+        if limit:
+            ids = limited_uniform_ids(tokens, limit, model.top_k, rng)
+        else:
+            ids = uniform_ids(tokens, model.num_ids, model.top_k, rng)
         return Workload(tokens=tokens, routing="uniform", expert_ids=ids)
     try:
         wanted = float(skew[skew.lastindex or 0])
@@ -186,7 +193,7 @@ def _made(model: Model, routing: str, tokens: int, seed: int) -> Workload:
         raise InputError(
             f"--routing is {routing!r}, but a skew is a max/mean load: write it like skew:2.5"
         ) from None
-    ids = skewed_model_ids(tokens, model, wanted, rng)
+    ids = skewed_model_ids(tokens, model, wanted, rng, limit)
     reached = _max_over_mean(_expert_loads(model, ids))
     missed = tokens and abs(reached / wanted - 1) > 0.02
     notes = (f"The skew is {reached:.2f}: too few tokens to reach {wanted:g}.",) if missed else ()

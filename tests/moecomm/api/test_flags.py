@@ -34,6 +34,7 @@ CASES = {
     "tokens": {"tokens": 7},
     "dtype": {"dtype": "float16"},
     "routing": {"routing": "skew:2"},
+    "group_limit": {"group_limit": False, "routing": "uniform", "model": "../groups.json"},
     "seed": {"seed": 5},
     "ranks_per_node": {"ranks_per_node": 1},
     "placement": {"placement": "../map.json"},
@@ -74,6 +75,7 @@ REFUSED = {
     "tokens": {"tokens": -1},
     "dtype": {"dtype": "float32"},
     "routing": {"routing": "skew:9"},
+    "group_limit": {"group_limit": False, "routing": "skew:9"},
     "seed": {"seed": "lucky"},
     "ranks_per_node": {"ranks_per_node": 0},
     "placement": {"placement": "../map.json", "ranks": 3},
@@ -111,6 +113,8 @@ def enter(tmp_path, tiny_model, monkeypatch):
     (tmp_path / "gelu.json").write_text(json.dumps(TINY_CONFIG | {"hidden_act": "gelu"}))
     shared = TINY_CONFIG | {"model_type": "deepseek_v2", "n_shared_experts": 1}
     (tmp_path / "shared.json").write_text(json.dumps(shared))
+    groups = TINY_CONFIG | {"model_type": "deepseek_v3", "n_group": 2, "topk_group": 1}
+    (tmp_path / "groups.json").write_text(json.dumps(groups))
     np.save(tmp_path / "layers.npy", rng.random((8, 3, 6)).argsort()[..., :2])
     np.savez(tmp_path / "tokens.npz", hidden_states=rng.standard_normal((5, 64), np.float32))
     write_expert_map(tmp_path / "map.json", [[[5, 3, 1], [4, 2, 0]]])

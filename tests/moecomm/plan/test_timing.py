@@ -99,6 +99,7 @@ def test_hops_add_up(command):
 def test_presets_against_measurements(command, topology):
     published = PUBLISHED[topology]
     flags = ("--model", "deepseek-v3", "--tokens", 128, "--quant", published["quant"])
+    flags += ("--no-group-limit",)  # as in the measurements
     plans = command("plan", *flags, "--topology", topology, "-n", "8,16,32", "--json").json["plans"]
     for phase in ("dispatch", "combine"):
         estimated = np.array([plan[phase]["time_us"] for plan in plans])
