@@ -15,14 +15,14 @@ import moecomm
 import ranks
 from moecomm._transport.protocol_names import BUILT_IN_PROTOCOLS
 
-EXPERTS, TOP_K, TOKENS = 10, 3, 6
-HIDDEN = 256  # two of the blocks that `payload` cuts a row into
+EXPERTS, HIDDEN, TOP_K, TOKENS = 10, 32, 3, 6
+HIDDEN_OF_TWO_BLOCKS = 256  # for `payload`, so that a row can half arrive
 MOST_GROWTH_KIB = 2048
 
 
-def token_values(number, rank, token):
+def token_values(number, rank, token, hidden):
     """Whole numbers so small that every product and sum is exact in bfloat16."""
-    return 1 + (np.arange(HIDDEN) * (1 + token[:, None]) + 3 * number + 5 * rank[:, None]) % 8
+    return 1 + (np.arange(hidden) * (1 + token[:, None]) + 3 * number + 5 * rank[:, None]) % 8
 
 
 def random_routing(rng):
@@ -33,8 +33,9 @@ def random_routing(rng):
 
 
 def soak(rank, protocol, rounds, seed):
+    hidden = HIDDEN_OF_TWO_BLOCKS if protocol == "payload" else HIDDEN
     spec = moecomm.ExchangeSpec(
-        num_experts=EXPERTS, hidden=HIDDEN, top_k=TOP_K, max_tokens=TOKENS, protocol=protocol
+        num_experts=EXPERTS, hidden=hidden, top_k=TOP_K, max_tokens=TOKENS, protocol=protocol
     )
     exchange, rng = moecomm.Exchange(rank, spec), np.random.default_rng([seed, rank.id])
 
@@ -46,11 +47,11 @@ def soak(rank, protocol, rounds, seed):
         if number == rounds // 5:
             warm_kib = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
         ids = random_routing(rng)
-        x = token_values(number, np.full(len(ids), rank.id), np.arange(len(ids)))
+        x = token_values(number, np.full(len(ids), rank.id), np.arange(len(ids)), hidden)
         weights = rng.integers(1, 4, ids.shape)
         dawdle()
         got = exchange.dispatch(x.astype(spec.dtype), ids, weights)
-        rows = token_values(number, got.source[:, 0], got.source[:, 1])
+        rows = token_values(number, got.source[:, 0], got.source[:, 1], hidden)
         if not np.array_equal(got.x, rows):
             raise AssertionError(f"a wrong row arrived in round {number}")
         dawdle()
