@@ -23,7 +23,12 @@ def rounded_up(size: int, multiple: int) -> int:
 def distinct(values: Ints) -> Ints:
     """Each row's values in order, with -1 in place of repeats."""
     ordered = np.sort(values, axis=1)
-    return np.where(np.diff(ordered, axis=1, prepend=-1) != 0, ordered, -1)
+    is_repeat = np.zeros(ordered.shape, bool)
+    # Compared as one long row, which is several times as fast.
+    np.equal(ordered.ravel()[1:], ordered.ravel()[:-1], out=is_repeat.reshape(-1)[1:])
+    is_repeat[:, :1] = False
+    ordered |= -is_repeat.view(np.int8)  # all bits set is -1
+    return ordered
 
 
 def starts_of(sizes: Ints) -> Ints:

@@ -35,6 +35,7 @@ def run(
     tokens: int | None = None,
     dtype: DTypeLike = defaults.DTYPE,
     routing: PathLike | ArrayLike = defaults.RUN_ROUTING,
+    load: PathLike | ArrayLike | None = None,
     group_limit: bool = True,
     seed: int = defaults.SEED,
     ranks_per_node: int | None = None,
@@ -79,6 +80,8 @@ def run(
         dtype: bfloat16 or float16.
         routing: "model", "uniform", a skew such as "skew:2.5", or a recording: a file, or an array
             of expert ids, [tokens, top_k] or [tokens, layers, top_k].
+        load: Each expert's count, to make the routing from and to balance by: a file, or an array
+            of [layers, experts] or [steps, layers, experts].
         group_limit: Whether made-up routing keeps a token to as few groups of experts as the
             model's router does.
         seed: Of the weights, the tokens, the routing and the simulator's schedule.
@@ -86,7 +89,7 @@ def run(
         shared_ranks: How many ranks, from the first, hold the model's shared expert and no other.
             With 0, it runs on each token's own rank.
         placement: A vllm-ascend expert map.
-        balance: Whether to place the experts by the load of half the tokens.
+        balance: Whether to place the experts by `load`, or else by half of the tokens.
         spare: Redundant experts to add, which implies `balance`. "auto" is the fewest that give
             all ranks equally many.
         save_placement: Where to write the placement, as an expert map.
@@ -137,6 +140,7 @@ def plan(
     tokens: int | None = None,
     dtype: DTypeLike = defaults.DTYPE,
     routing: PathLike | ArrayLike = defaults.PLAN_ROUTING,
+    load: PathLike | ArrayLike | None = None,
     group_limit: bool = True,
     seed: int = defaults.SEED,
     ranks_per_node: int | None = None,

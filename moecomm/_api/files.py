@@ -98,6 +98,8 @@ def _read(scenarios: Sequence[Scenario]) -> Iterator[Use]:
     yield "--input", first.input
     yield "--placement", first.placement
     yield "--norm-beta", beta_file(first.norm_beta)
+    if isinstance(first.load, str):
+        yield "--load", first.load
     if names_a_recording(first.routing):
         yield "--routing", first.routing
     for scenario in scenarios:

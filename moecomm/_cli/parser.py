@@ -185,6 +185,7 @@ def _scenario_flags(
         default=routing,
         help=f"model, uniform, skew:MAX_OVER_MEAN or a recorded file ({_DEFAULT})",
     )
+    add("--load", metavar="FILE", help="make the routing from each expert's count in a server")
     add(
         "--group-limit",
         action=argparse.BooleanOptionalAction,
@@ -203,7 +204,7 @@ def _scenario_flags(
         help="give the shared expert the first N ranks (default: it runs on every rank)",
     )
     add("--placement", metavar="FILE", help="a vllm-ascend expert map")
-    add("--balance", action="store_true", help="place experts by the load of half the tokens")
+    add("--balance", action="store_true", help="place experts by --load, or by half the tokens")
     add(
         "--spare",
         **sizes,

@@ -63,15 +63,6 @@ def spec_of_one(spec: ExchangeSpec, count: int) -> ExchangeSpec:
     return spec if count == 1 else replace(spec, max_tokens=-(-spec.max_tokens // count))
 
 
-def split_ids(expert_ids: Ints, size: int, count: int) -> list[Ints]:
-    """The ids of `size` ranks' tokens, by micro-batch. Each is again split as evenly as it goes."""
-    if count == 1:
-        return [expert_ids]
-    shares = np.split(expert_ids, np.cumsum(block_sizes(len(expert_ids), size))[:-1])
-    by_rank = ([share[part] for part in _parts(len(share), count)] for share in shares)
-    return [np.concatenate(parts) for parts in zip(*by_rank, strict=True)]
-
-
 def _parts(tokens: int, count: int) -> list[slice]:
     ends = np.cumsum(block_sizes(tokens, count)).tolist()
     return list(map(slice, [0, *ends], ends))

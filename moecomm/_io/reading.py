@@ -76,13 +76,13 @@ def read_json_object(path: Path, *, max_bytes: int = _MAX_JSON_BYTES) -> dict[st
                 f"{str(path)!r} is far too large, above the limit of {max_bytes >> 20} MiB; "
                 "check that it is the right file"
             )
-        value = json.loads(as_text(path.read_bytes()), object_pairs_hook=_unambiguous)
+        value = json.loads(as_text(path.read_bytes()), object_pairs_hook=unambiguous)
         if not isinstance(value, dict):
             raise ValueError("not an object")
         return value
 
 
-def _unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+def unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     values = dict(pairs)
     if len(values) < len(pairs):
         for key, value in pairs:

@@ -34,6 +34,16 @@ def layers_held(path: Path, count: int, model: Model, layer: int) -> Sequence[in
     )
 
 
+def model_numbers(held: Sequence[int], model: Model) -> Sequence[int] | None:
+    """The model's numbers for the layers that a file numbers `held`, which are in order.
+
+    They are its own, unless they count just its MoE layers from 0. None if they can be neither.
+    """
+    if set(held) <= set(model.moe_layers) or list(held) == list(range(model.layers)):
+        return held
+    return model.moe_layers if list(held) == list(range(len(model.moe_layers))) else None
+
+
 def layer_counts(model: Model) -> str:
     moe = len(model.moe_layers)
     return str(moe) if moe == model.layers else f"{model.layers} ({moe} with experts)"

@@ -147,7 +147,7 @@ def make_plan(layers: Layers, topology: Topology, settings: PlanSettings) -> Pla
 def _own_notes(scenario: Scenario, topology: Topology, settings: PlanSettings) -> Iterator[str]:
     model, workload = scenario.model, scenario.workload
     ranks = scenario.ranks - scenario.shared_ranks
-    if model.unsupported and workload.expert_ids is None:
+    if model.unsupported and workload.choices is None:
         yield f"the router's weights are seeded, since {model.unsupported}"
     if topology.name == "ascend-a3" or settings.library == "cann-a2":
         chip = "A2" if settings.library == "cann-a2" else "A3"

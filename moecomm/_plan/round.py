@@ -6,15 +6,16 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from moecomm._arrays import block_sizes
-from moecomm._exchange.micro_batches import spec_of_one, split_ids
+from moecomm._exchange.micro_batches import spec_of_one
 from moecomm._layer.experts import require_packable
+from moecomm._plan.counting import count_batches
 from moecomm._plan.roofline import ExpertsTime, Roofline
 from moecomm._plan.settings import PlanSettings
 from moecomm._plan.timing import Link, Phase, time_phase
 from moecomm._plan.topology import Topology
 from moecomm._protocols.lookup import traffic_of
 from moecomm._protocols.traffic import DirectTraffic, Hops
-from moecomm._scenario.figures import Load, Traffic, expert_load, load
+from moecomm._scenario.figures import Load, Traffic, load
 from moecomm._scenario.scenario import Scenario
 
 
@@ -65,10 +66,8 @@ def count_round(scenario: Scenario, topology: Topology, settings: PlanSettings) 
         require_packable(model, format)
     nodes = [rank // topology.ranks_per_node for rank in range(scenario.ranks)]
     traffic = traffic_of(spec_of_one(spec, count), nodes)
-    parts = split_ids(scenario.expert_ids, scenario.ranks, count)
-    batches = [traffic.hops(part) for part in parts]
+    batches, expert_rows = count_batches(scenario, traffic)
     rank_rows = [batch.rows.sum(axis=0) for batch in batches]
-    expert_rows = [np.array(expert_load(part, spec.num_experts).rows) for part in parts]
     experts = None
     if format and topology.tflops and topology.memory_gb_per_s:
         roofline = Roofline(model, spec, format, topology, settings)

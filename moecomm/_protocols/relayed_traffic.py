@@ -3,7 +3,7 @@
 import numpy as np
 
 from moecomm._arrays import Ints, distinct
-from moecomm._protocols.traffic import DirectTraffic, Hops, labelled, tally
+from moecomm._protocols.traffic import DirectTraffic, Hops, Senders, labelled, tally
 from moecomm._transport.relay import Relays
 from moecomm._transport.wire import combine_wire, plain_wire
 
@@ -23,10 +23,10 @@ class RelayedTraffic(DirectTraffic):
     def signals(self) -> int:
         return super().signals * (1 + min(self.spec.top_k, len(set(self.nodes))))
 
-    def hops(self, expert_ids: Ints) -> Hops:
-        relays, (senders, receivers) = Relays(self.nodes), self.ends(expert_ids)
+    def hops(self, expert_ids: Ints, senders: Senders | None = None) -> Hops:
+        relays, (senders, receivers) = Relays(self.nodes), self.ends(expert_ids, senders)
         rows = tally(senders, receivers, (self.size, self.size))
-        visited = distinct(np.where(receivers >= 0, relays.node_of[receivers], -1))
+        visited = distinct(np.append(relays.node_of, -1).take(receivers))  # -1 stays -1
         tokens = tally(senders, visited, relays.of.shape)
         crossing, mail = labelled(tokens, self.spec), self.mail(rows)
         at_home = np.equal.outer(self.nodes, self.nodes)
@@ -53,6 +53,9 @@ def _to_relays(by_node: Ints, relays: Relays) -> Ints:
 
 def _from_relays(by_source: Ints, relays: Relays) -> Ints:
     """From [source, receiver] to [the source's relay on the receiver's node, receiver]."""
-    matrix = np.zeros_like(by_source)
-    np.add.at(matrix, (relays.of[:, relays.node_of], np.arange(len(matrix))), by_source)
-    return matrix
+    size = len(by_source)
+    matrix = np.zeros(size * size, np.int64)
+    np.add.at(
+        matrix, ((relays.of * size)[:, relays.node_of] + np.arange(size)).ravel(), by_source.ravel()
+    )
+    return matrix.reshape(size, size)

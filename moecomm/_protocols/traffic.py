@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -32,6 +33,13 @@ class Hops:
     def wire_rows(self) -> Ints:
         """[ranks, ranks], the rows of each rank that arrive on each rank."""
         return self.rows if self.merged_rows is None else self.merged_rows
+
+
+class Senders(NamedTuple):
+    """For each token that is counted: its rank, and how many like tokens it stands for there."""
+
+    ranks: Ints
+    times: Ints
 
 
 class DirectTraffic:
@@ -72,16 +80,17 @@ class DirectTraffic:
         """How many blocks a dispatched row is cut into that land on their own, if any."""
         return 0
 
-    def hops(self, expert_ids: Ints) -> Hops:
-        """`expert_ids` is [tokens, top_k] over all ranks, split as evenly as it goes."""
-        rows = tally(*self.ends(expert_ids), (self.size, self.size))
+    def hops(self, expert_ids: Ints, senders: Senders | None = None) -> Hops:
+        """`expert_ids` is [tokens, top_k] over all ranks, by default split as evenly as it goes."""
+        rows = tally(*self.ends(expert_ids, senders), (self.size, self.size))
         return Hops(rows, (self.mail(rows),), (rows.T * combine_wire(self.spec).row_bytes,))
 
-    def ends(self, expert_ids: Ints) -> tuple[Ints, Ints]:
-        """The rank of each token, [tokens, 1]; and of each pair's expert or -1, [tokens, terms]."""
-        expert_ids = sent_ids(expert_ids, self.spec)
-        senders = np.repeat(np.arange(self.size), block_sizes(len(expert_ids), self.size))[:, None]
-        return senders, self.slots.ranks_of(expert_ids, senders)
+    def ends(self, expert_ids: Ints, senders: Senders | None) -> tuple[Senders, Ints]:
+        """The tokens' senders; and the rank of each pair's expert or -1, [tokens, terms]."""
+        if senders is None:
+            ranks = np.repeat(np.arange(self.size), block_sizes(len(expert_ids), self.size))
+            senders = Senders(ranks, np.ones_like(ranks))
+        return senders, self.slots.ranks_of(sent_ids(expert_ids, self.spec), senders.ranks[:, None])
 
     def mail(self, rows: Ints) -> Ints:
         """Each row has its origin, and every peer gets a count for each slot, rows or none."""
@@ -123,8 +132,8 @@ class TokenTraffic(DirectTraffic):
     def rows_a_token(self) -> int:
         return min(self.spec.top_k, self.size)
 
-    def hops(self, expert_ids: Ints) -> Hops:
-        (senders, receivers), shape = self.ends(expert_ids), (self.size, self.size)
+    def hops(self, expert_ids: Ints, senders: Senders | None = None) -> Hops:
+        (senders, receivers), shape = self.ends(expert_ids, senders), (self.size, self.size)
         tokens = tally(senders, distinct(receivers), shape)
         return Hops(
             tally(senders, receivers, shape),
@@ -140,7 +149,16 @@ def labelled(tokens: Ints, spec: ExchangeSpec) -> Ints:
     return tokens * token_bytes + INDEX.itemsize
 
 
-def tally(senders: Ints, targets: Ints, shape: tuple[int, ...]) -> Ints:
+def tally(senders: Senders, targets: Ints, shape: tuple[int, ...]) -> Ints:
     """How often each sender names each target. A target of -1 is none."""
-    cells = (senders * shape[1] + targets)[targets >= 0]
-    return np.bincount(cells, minlength=shape[0] * shape[1]).reshape(shape)
+    width = shape[1] + 1  # -1 gets a column too, which is cheaper than leaving it out
+    cells = (senders.ranks * width + 1)[:, None] + targets
+    return occurrences(cells, senders.times, shape[0] * width).reshape(-1, width)[:, 1:]
+
+
+def occurrences(values: Ints, times: Ints, length: int) -> Ints:
+    """How often each number below `length` occurs, if each row of `values` counts `times`."""
+    if len(times) and times.min() == times.max():
+        return np.bincount(values.ravel(), minlength=length) * int(times[0])
+    weights = np.repeat(times.astype(np.float64), values.shape[1])  # exact, far below 2^53
+    return np.bincount(values.ravel(), weights, length).astype(np.int64)

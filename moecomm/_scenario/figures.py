@@ -9,7 +9,7 @@ import numpy as np
 
 from moecomm._arrays import Ints
 from moecomm._model.model import Gating, Model, SwiGlu
-from moecomm._workload.workload import Balance
+from moecomm._workload.placing import Balance
 
 SCHEMA_VERSION = 1
 NOT_IN_JSON = {"json": False}  # a field's metadata

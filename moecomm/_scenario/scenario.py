@@ -33,11 +33,14 @@ from moecomm._scenario.beta import read_beta
 from moecomm._scenario.tokens import Tokens
 from moecomm._transport.formats import COMBINE_FORMATS, FORMATS
 from moecomm._transport.spec import ROUNDINGS, ExchangeSpec, require_protocol, token_dtype
+from moecomm._workload.choices import Choices
+from moecomm._workload.counts import counts_source
 from moecomm._workload.tensors import Batch, read_input, require_finite
 from moecomm._workload.workload import (
     Workload,
     asks_for_the_router,
     build_workload,
+    is_plain_keyword,
     names_a_recording,
 )
 
@@ -72,6 +75,7 @@ class Scenario:
     placement: PathLike | None
     balance: bool
     spare: int | str | None
+    load: Any = None
     group_limit: bool = True
     expert_quant: str | None = None
     combine_quant: str = defaults.COMBINE_QUANT
@@ -111,6 +115,9 @@ class Scenario:
         )
         self._set("source", _source(self.source))
         self._set("routing", _routing(self.routing))
+        self._set("load", counts_source(self.load))
+        if self.load is not None and not is_plain_keyword(self.routing):
+            raise InputError("--load makes the routing, but --routing gives one too: give only one")
         if self.input is not None and self.tokens is not None:
             raise InputError("--tokens makes seeded tokens, but --input has its own: give only one")
         for name in ("beta", "scale_alg", "rounding"):
@@ -170,6 +177,14 @@ class Scenario:
         return chosen[1]
 
     @property
+    def choices(self) -> Choices:
+        """The same ids, kept short where they repeat."""
+        tokens = self.workload.tokens
+        return self.workload.choices or Choices(
+            pool=self.expert_ids, ranks=self.ranks, tokens=tokens
+        )
+
+    @property
     def spec(self) -> ExchangeSpec:
         model, workload = self.model, self.workload
         copies = 0 if self.unserved else model.copy_experts  # zero experts move the same bytes
@@ -222,7 +237,7 @@ class Scenario:
         is_made_up = isinstance(routing, str) and not (
             names_a_recording(routing) or asks_for_the_router(routing)
         )
-        return not is_made_up or self.placement is not None
+        return not is_made_up or self.placement is not None or self.load is not None
 
     @property
     def _is_auto(self) -> bool:
@@ -263,7 +278,8 @@ class Scenario:
             )
         require_shareable(model, min(self.shared_ranks, 1), "none")
         ids_given = batch is not None and batch.topk_ids is not None
-        if model.unknown_routing and asks_for_the_router(routing) and not ids_given:
+        needs_router = asks_for_the_router(routing) and not ids_given and self.load is None
+        if model.unknown_routing and needs_router:
             routing, why = "uniform", model.unknown_routing
             notes += (f"uniform routing, since the router is not supported: {why}",)
         tokens = None if self.tokens is None else self.tokens * self.ranks
@@ -275,14 +291,16 @@ class Scenario:
             routing=routing,
             layer=self.layer,
             seed=self.seed,
+            load=self.load,
             group_limit=self.group_limit,
             placement=self.placement,
             spare=self._spare_count,
             balance=self.balance or self._is_auto,
             own_ids=self._own_ids,
             sweep=self.sweep,
+            once=self._once,
         )
-        if ids_given and workload.expert_ids is None:
+        if ids_given and workload.choices is None:
             workload = replace(workload, routing="from the input")
         return replace(workload, notes=notes + workload.notes)
 

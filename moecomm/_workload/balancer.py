@@ -13,15 +13,15 @@ from moecomm._errors import InputError
 Placement = tuple[tuple[int, ...], ...]
 
 
-def balanced_placement(loads: Ints, *, ranks: int, spare: int = 0) -> Placement:
+def balanced_placement(loads: Array, *, ranks: int, spare: int = 0) -> Placement:
     """The experts of each rank, given each expert's load.
 
     All ranks get the same number of slots, and no rank holds an expert twice.
     """
     require_equal_slots(len(loads), ranks=ranks, spare=spare)
     copies = _copy_hottest(loads, spare, ranks)
-    holds = _pack(loads / copies, copies, ranks)
-    return tuple(tuple(np.flatnonzero(experts).tolist()) for experts in holds)
+    held = _pack((loads / copies).tolist(), copies.tolist(), ranks)
+    return tuple(tuple(sorted(experts)) for experts in held)
 
 
 def require_equal_slots(
@@ -66,7 +66,7 @@ def require_equal_slots(
     raise InputError(f"{problem}: {fix}")
 
 
-def _copy_hottest(loads: Ints, spare: int, ranks: int) -> Ints:
+def _copy_hottest(loads: Array, spare: int, ranks: int) -> Ints:
     """Each spare slot goes to the expert with the most load per copy."""
     copies = np.ones(len(loads), np.int64)
     hottest = sorted((-float(load), 1, expert) for expert, load in enumerate(loads))
@@ -78,28 +78,35 @@ def _copy_hottest(loads: Ints, spare: int, ranks: int) -> Ints:
     return copies
 
 
-def _pack(shares: Array, copies: Ints, ranks: int) -> Array:
-    """[ranks, experts], true where held. The heaviest copies go first, to the lightest ranks."""
-    holds = np.zeros((ranks, len(shares)), bool)
-    carried, free_slots = np.zeros(ranks), np.full(ranks, copies.sum() // ranks)
+def _pack(shares: list[float], copies: list[int], ranks: int) -> list[set[int]]:
+    """The experts of each rank. The heaviest copies go first, to the lightest ranks."""
+    held: list[set[int]] = [set() for _ in range(ranks)]
+    carried, slots = [0.0] * ranks, sum(copies) // ranks
+    with_room = [(0.0, rank) for rank in range(ranks)]  # a heap, the lightest first
 
-    def move(expert: int, to: int | Array, change: int) -> None:
-        holds[to, expert] = change > 0
-        carried[to] += change * shares[expert]
-        free_slots[to] -= change
+    def add(expert: int, rank: int) -> None:
+        held[rank].add(expert)
+        carried[rank] += shares[expert]
 
-    def lightest(among: Array, count: int) -> Array:
-        candidates = np.flatnonzero(among)
-        return candidates[np.argsort(carried[candidates], kind="stable")[:count]]
+    def put_back(rank: int) -> None:
+        if len(held[rank]) < slots:
+            heapq.heappush(with_room, (carried[rank], rank))
 
-    for expert in np.argsort(-shares, kind="stable").tolist():
-        chosen = lightest(free_slots > 0, copies[expert])
-        move(expert, chosen, +1)
+    for expert in sorted(range(len(shares)), key=lambda expert: -shares[expert]):
+        chosen = [heapq.heappop(with_room)[1] for _ in range(min(copies[expert], len(with_room)))]
+        for rank in chosen:
+            add(expert, rank)
+            put_back(rank)
+        if not (left := copies[expert] - len(chosen)):
+            continue
         # All ranks with a free slot hold this expert now, so a full one hands them another.
-        for full in lightest(~holds[:, expert], copies[expert] - len(chosen)):
-            (receiver,) = lightest(free_slots > 0, 1)
-            other = int(np.where(holds[full] & ~holds[receiver], shares, np.inf).argmin())
-            move(other, full, -1)
-            move(other, receiver, +1)
-            move(expert, full, +1)
-    return holds
+        without = (rank for rank in range(ranks) if expert not in held[rank])
+        for full in sorted(without, key=carried.__getitem__)[:left]:
+            _, receiver = heapq.heappop(with_room)
+            other = min(sorted(held[full] - held[receiver]), key=shares.__getitem__)
+            held[full].remove(other)
+            carried[full] -= shares[other]
+            add(other, receiver)
+            put_back(receiver)
+            add(expert, full)
+    return held

@@ -2,7 +2,8 @@
 
 import json
 import reprlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,17 +12,27 @@ from moecomm._io.atomic import replacing
 from moecomm._io.reading import PathLike, existing_file, read_json_object
 from moecomm._model.layers import layers_held
 from moecomm._model.model import Model
+from moecomm._workload.balancer import Placement
 
 
 def read_expert_map(
     path: PathLike, model: Model, layer: int, *, ranks: int, shared_ranks: int = 0
 ) -> tuple[tuple[int, ...], ...]:
-    """The experts of each rank in one layer. Position counts, not `layer_id` or `device_id`.
+    """The experts of each rank in one layer. A map leaves the shared ranks out."""
+    return open_expert_map(path, model)(layer, ranks, shared_ranks)
 
-    A map leaves the shared ranks out.
-    """
+
+def open_expert_map(path: PathLike, model: Model) -> Callable[[int, int, int], Placement]:
+    """Parses a file once. What it returns takes a layer, the ranks and the shared ranks."""
     file = existing_file(path)
     layers = _list_at(file, "", read_json_object(file), "layer_list", "moe_layer_count")
+    return partial(_of_devices, file, layers, model)
+
+
+def _of_devices(
+    file: Path, layers: list[Any], model: Model, layer: int, ranks: int, shared_ranks: int
+) -> Placement:
+    """Position counts, not `layer_id` or `device_id`."""
     position = layers_held(file, len(layers), model, layer).index(layer)
     place = f"layer_list[{position}]"
     devices = _list_at(file, place, layers[position], "device_list", "device_count")

@@ -5,8 +5,9 @@ A file's kind is told from its content, never from its name.
 
 import base64
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
+from functools import partial
 from io import BytesIO
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,22 +16,23 @@ import numpy as np
 
 from moecomm._arrays import Array, Ints
 from moecomm._errors import InputError
-from moecomm._io.reading import PathLike, as_text, existing_file, parsing
+from moecomm._io.reading import PathLike, existing_file, parsing
 from moecomm._model.layers import layer_counts, layers_held, listed
 from moecomm._model.model import Model
 from moecomm._transport.routing import NO_EXPERT, first_bad_token
+from moecomm._workload.kinds import NPY, decoded, head_of, mapped_npy, refuse_objects, text_of
 from moecomm._workload.responses import is_event_stream, routed_experts, without_framing
 from moecomm._workload.routing_table import read_table
+from moecomm._workload.table_columns import Table
 
 _MOST_TEXT_MIB = 512
 _MOST_TABLE_MIB = 32
 _MOST_IDS = 1 << 26  # in one layer
-_NPY = np.lib.format.MAGIC_PREFIX
-_PICKLE_OR_ZIP = re.compile(rb"\x80[\x02-\x05]|PK\x03\x04")
+_SHAPE = "[tokens, layers, top_k]"
 # Base64 of a .npy file, or of int32 ids, whose high bytes are all zeros or all ones.
 _BASE64 = re.compile(r"k05VTVBZ|(?=[\w+/]{0,4}(AA|//))[A-Za-z0-9+/=]{8,}[ \t]*(\r|\n|$)")
 _JSON = re.compile(r'\{|\[\s*[\[\]{"]|"[A-Za-z0-9+/=\\]+"\s*$')
-_HEAD = 4096
+_SAMPLED_TOKENS = 4096
 
 
 class _Part(NamedTuple):
@@ -52,33 +54,27 @@ class Recording:
 
 def read_recording(path: PathLike, model: Model, layer: int) -> Recording:
     """Read the routing of one of the model's MoE layers, and check every id in it."""
+    return open_recording(path, model)(layer)
+
+
+def open_recording(path: PathLike, model: Model) -> Callable[[int], Recording]:
+    """Parses a file once. What it returns gives any of the file's layers."""
     file = existing_file(path)
-    with parsing(file, "routing"), file.open("rb") as stream:
-        head = stream.read(_HEAD)
-    if head.startswith(_NPY):
-        with parsing(file, ".npy"):
-            _refuse_objects(file, head)
-            # Mapped, so that only one layer of a long recording is ever in memory.
-            array = np.load(file, mmap_mode="r", allow_pickle=False)
-        return _one_layer(file, "", array, model, layer)
-    if _PICKLE_OR_ZIP.match(head):
-        raise InputError(
-            f"{str(file)!r} is a pickle or an archive (.pt, .npz, .xlsx), and those are never "
-            "loaded: if you trust it, open it yourself and save the ids as CSV, or with "
-            "numpy.save as [tokens, layers, top_k]"
-        )
-    start = _decoded(head).lstrip()
+    head = head_of(file, "routing", convert=f"save the ids as CSV, or with numpy.save as {_SHAPE}")
+    if head.startswith(NPY):
+        return partial(_one_layer, file, "", mapped_npy(file, head, _SHAPE), model)
+    start, text = decoded(head).lstrip(), partial(text_of, file, what="ids")
     if _BASE64.match(start):
-        return _read(file, _part(file, "", _text(file, _MOST_TEXT_MIB), model), model, layer)
+        return partial(_read, file, _part(file, "", text(_MOST_TEXT_MIB), model), model)
     if _JSON.match(start) or _BASE64.match(start.removeprefix('"')):
-        return _from_json(file, _text(file, _MOST_TEXT_MIB), model, layer)
+        return _from_json(file, text(_MOST_TEXT_MIB), model)
     if is_event_stream(start):
-        events = without_framing(_text(file, _MOST_TEXT_MIB))
-        return _from_json(file, events, model, layer, is_stream=True)
+        return _from_json(file, without_framing(text(_MOST_TEXT_MIB)), model, is_stream=True)
     if below := re.search(r'^[ \t]*(data: ?)?\{\s*"', start, re.MULTILINE):
         above = start[: below.start()].partition("\n")[0].strip()[:40]
         raise InputError(f"{str(file)!r} has {above!r} above its JSON: keep only the JSON")
-    return Recording(*read_table(file, _text(file, _MOST_TABLE_MIB), model, layer))
+    table = Table(file, text(_MOST_TABLE_MIB), model)
+    return lambda layer: Recording(*read_table(table, layer))
 
 
 def recording_of(array: Array, model: Model, layer: int) -> Recording:
@@ -86,31 +82,9 @@ def recording_of(array: Array, model: Model, layer: int) -> Recording:
     return _one_layer(Path("routing"), "", array, model, layer)
 
 
-def _text(file: Path, most_mib: int) -> str:
-    with parsing(file, "routing"):
-        if (size := file.stat().st_size) > most_mib << 20:
-            raise InputError(
-                f"{str(file)!r} has {size:,} bytes, but the limit for its kind is {most_mib} MiB: "
-                "save the ids as .npy"
-            )
-        return _decoded(file.read_bytes())
-
-
-def _decoded(data: bytes) -> str:
-    return as_text(data).replace("\ufeff", "")  # files that were joined have a mark each
-
-
-def _refuse_objects(file: Path, npy: bytes) -> None:
-    if re.search(rb"'\|O\d*'", npy[:_HEAD].partition(b"\n\x00")[0]):
-        raise InputError(
-            f"{str(file)!r} holds pickled Python objects, which are never loaded: "
-            "save one integer array, [tokens, layers, top_k]"
-        )
-
-
 def _from_json(
-    file: Path, text: str, model: Model, layer: int, *, is_stream: bool = False
-) -> Recording:
+    file: Path, text: str, model: Model, *, is_stream: bool = False
+) -> Callable[[int], Recording]:
     with parsing(file, "JSON"):
         found, unread = routed_experts(text, is_stream=is_stream)
     more = f" and {len(unread) - 1:,} more" if len(unread) > 1 else ""
@@ -133,16 +107,24 @@ def _from_json(
         if (part := _part(file, place, one.value, model)).array.size:
             filled += 1
             _extend(series.setdefault(one.series, []), part)
-    parts = [_read(file, part, model, layer) for held in series.values() for part in held]
+    parts = [part for held in series.values() for part in held]
     if not parts:
         raise InputError(f"{str(file)!r}: there are no tokens: record it again")
-    notes = [note for part in parts for note in part.notes]
+    notes = []
     if len(parts) < filled:
         notes.append("Some events repeat their request's earlier tokens, which count once.")
     if unread:
         notes.append(f"This looks like routing, and is not read: {listing}.")
-    ids = np.concatenate([part.expert_ids for part in parts])
-    return Recording(ids, parts[0].layer, tuple(dict.fromkeys(notes)))
+    return partial(_joined, file, parts, notes, model)
+
+
+def _joined(
+    file: Path, parts: list[_Part], notes: list[str], model: Model, layer: int
+) -> Recording:
+    found = [_read(file, part, model, layer) for part in parts]
+    notes = [*(note for each in found for note in each.notes), *notes]
+    ids = np.concatenate([each.expert_ids for each in found])
+    return Recording(ids, found[0].layer, tuple(dict.fromkeys(notes)))
 
 
 def _extend(held: list[_Part], part: _Part) -> None:
@@ -174,9 +156,9 @@ def _part(file: Path, place: str, value: Any, model: Model) -> _Part:
             f"{str(file)!r}{place}: this is neither whole base64 nor lists of equal lengths: "
             "save the response again"
         ) from None
-    if data.startswith(_NPY):
+    if data.startswith(NPY):
         with parsing(file, "base64 .npy"):
-            _refuse_objects(file, data)
+            refuse_objects(file, data, _SHAPE)
             return _Part(place, np.load(BytesIO(data), allow_pickle=False))
     note = "The recording has no header, and is read as int32 [tokens, layers, top_k]."
     return _Part(place, _shaped(file, place, data, model), (note,))
@@ -214,7 +196,7 @@ def _one_layer(file: Path, place: str, array: Array, model: Model, layer: int) -
     if layered:
         where += f", layer {layer}"
     if ((ids == 0) | (ids == NO_EXPERT)).all() and (layered or model.top_k > 1 or (ids < 0).all()):
-        others = [n for at, n in enumerate(numbers) if (array[:_HEAD, at] > 0).any()]
+        others = [n for at, n in enumerate(numbers) if (array[:_SAMPLED_TOKENS, at] > 0).any()]
         fix = f"choose --layer from {listed(others)}" if others else "record it again"
         raise InputError(f"{where}: all ids are zeros or -1, which means not recorded: {fix}")
     # A token that was not recorded is zeros in every layer, which no top-2 or more can be.

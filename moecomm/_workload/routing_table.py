@@ -1,13 +1,11 @@
 """Routing as a table, however pandas, NumPy or a spreadsheet saved it."""
 
 import re
-from pathlib import Path
 from string import ascii_lowercase
 
 import numpy as np
 
 from moecomm._arrays import Ints
-from moecomm._model.model import Model
 from moecomm._workload.table_columns import INDEX_NAME, REQUEST_NAME, Table
 from moecomm._workload.table_pairs import (
     is_long_form,
@@ -25,12 +23,9 @@ _ORDINAL = re.compile(
 _WHOSE = re.compile(r"(?:layer|block|tok(?:en)?)[\W_]*\d+")
 
 
-def read_table(
-    path: Path, text: str, model: Model, layer: int
-) -> tuple[Ints, int | None, tuple[str, ...]]:
+def read_table(whole: Table, layer: int) -> tuple[Ints, int | None, tuple[str, ...]]:
     """The ids, [tokens, top_k]; `layer`, if a column chose rows by it; and notes for the user."""
-    table = Table(path, text, model)
-    chosen = table.keep_layer(layer)
+    table, chosen = whole.of_layer(layer)
     ids = read_pairs(table) if is_long_form(table) else _read_tokens(table, by_layer=chosen)
     return ids, layer if chosen else None, table.notes
 

@@ -3,9 +3,11 @@
 import re
 import reprlib
 from collections.abc import Callable, Sequence
-from functools import cache, partial
+from copy import copy
+from functools import cache, cached_property, partial
 from itertools import chain
 from pathlib import Path
+from typing import Self
 
 from moecomm._arrays import Ints
 from moecomm._model.layers import listed
@@ -105,16 +107,13 @@ class Table:
     def is_text(self, column: int) -> bool:
         return all(self.number(row.cells[column]) is None for row in self.rows)
 
-    def keep_layer(self, layer: int) -> bool:
-        """Keep one layer's rows, if a column says that there are several."""
-        if (column := self._layer_column()) is None:
-            return False
-        self.columns.remove(column)
-        if len(set(self.cells(column))) == 1:
-            return False
-        layers = [self._layer_of(row, column) for row in self.rows]
-        if len(held := sorted(set(layers))) == 1:
-            return False
+    def of_layer(self, layer: int) -> tuple[Self, bool]:
+        """A copy with one layer's rows, and whether a column says that there are several."""
+        column, by_layer = self._by_layer
+        table = copy(self)
+        table.columns = [other for other in self.columns if other != column]
+        if column is None or len(held := sorted(by_layer)) < 2:
+            return table, False
         if layer not in held or not set(held) <= set(self.model.moe_layers):
             raise self.error(
                 None,
@@ -122,8 +121,17 @@ class Table:
                 f"model's {listed(self.model.moe_layers)}: check --layer and --model, or rename "
                 f"column {column + 1} if it gives no layer",
             )
-        self.rows = [row for row, its in zip(self.rows, layers, strict=True) if its == layer]
-        return True
+        table.rows = by_layer[layer]
+        return table, True
+
+    @cached_property
+    def _by_layer(self) -> tuple[int | None, dict[int, list[Row]]]:
+        column = self._layer_column()
+        by_layer: dict[int, list[Row]] = {}
+        if column is not None and len(set(self.cells(column))) > 1:
+            for row in self.rows:
+                by_layer.setdefault(self._layer_of(row, column), []).append(row)
+        return column, by_layer
 
     def _layer_column(self) -> int | None:
         """By its name, or else by cells such as model.layers.3.mlp."""

@@ -35,6 +35,7 @@ CASES = {
     "dtype": {"dtype": "float16"},
     "routing": {"routing": "skew:2"},
     "group_limit": {"group_limit": False, "routing": "uniform", "model": "../groups.json"},
+    "load": {"load": "../counts.npy"},
     "seed": {"seed": 5},
     "ranks_per_node": {"ranks_per_node": 1},
     "placement": {"placement": "../map.json"},
@@ -76,6 +77,7 @@ REFUSED = {
     "dtype": {"dtype": "float32"},
     "routing": {"routing": "skew:9"},
     "group_limit": {"group_limit": False, "routing": "skew:9"},
+    "load": {"load": "../layers.npy"},
     "seed": {"seed": "lucky"},
     "ranks_per_node": {"ranks_per_node": 0},
     "placement": {"placement": "../map.json", "ranks": 3},
@@ -115,6 +117,7 @@ def enter(tmp_path, tiny_model, monkeypatch):
     (tmp_path / "shared.json").write_text(json.dumps(shared))
     groups = TINY_CONFIG | {"model_type": "deepseek_v3", "n_group": 2, "topk_group": 1}
     (tmp_path / "groups.json").write_text(json.dumps(groups))
+    np.save(tmp_path / "counts.npy", rng.integers(1, 9, (3, 6)))
     np.save(tmp_path / "layers.npy", rng.random((8, 3, 6)).argsort()[..., :2])
     np.savez(tmp_path / "tokens.npz", hidden_states=rng.standard_normal((5, 64), np.float32))
     write_expert_map(tmp_path / "map.json", [[[5, 3, 1], [4, 2, 0]]])

@@ -7,7 +7,8 @@ import pytest
 
 from moecomm._model.model import Model
 from moecomm._workload.expert_map import write_expert_map
-from moecomm._workload.workload import build_workload, rank_imbalance
+from moecomm._workload.placing import rank_imbalance
+from moecomm._workload.workload import build_workload
 from tests.moecomm.files_support import refused
 
 SMALL = Model(name="small", hidden=8, num_experts=4, top_k=1, width=8, layers=1)
@@ -97,12 +98,12 @@ def test_refusals(routing, options, message):
 def test_ids_that_would_not_fit_are_refused_before_they_are_made(monkeypatch, routing):
     tracemalloc.start()
     try:
-        build(routing, tokens=1 << 15, balance=True)
+        assert len(build(routing, tokens=1 << 15, balance=True).expert_ids) == 1 << 15
         peak = tracemalloc.get_traced_memory()[1]
-        monkeypatch.setattr("moecomm._workload.workload.free_memory", lambda: peak * 9 // 10)
+        monkeypatch.setattr("moecomm._workload.choices.free_memory", lambda: peak * 9 // 10)
         tracemalloc.reset_peak()
         with refused("the routing of 32,768 tokens needs about"):
-            build(routing, tokens=1 << 15, balance=True)
+            len(build(routing, tokens=1 << 15, balance=True).expert_ids)
         assert tracemalloc.get_traced_memory()[1] < peak / 2
     finally:
         tracemalloc.stop()

@@ -1,0 +1,249 @@
+"""Counts as a table: a layer a row, or one (layer, expert) a row under names that say so."""
+
+import re
+import reprlib
+from collections.abc import Sequence
+from functools import cache, partial
+from pathlib import Path
+
+import numpy as np
+
+from moecomm._arrays import Array
+from moecomm._model.layers import listed, model_numbers
+from moecomm._model.model import Model
+from moecomm._workload.table_columns import NUMBER_SUFFIX
+from moecomm._workload.table_rows import Row, filled, number, split_rows, table_error, trimmed
+
+MOST_COUNT = 1e18
+_LAYER = re.compile(rf"((moe|model)[\W_]*)?layers?([\W_]*name)?{NUMBER_SUFFIX}")
+_EXPERT = re.compile(rf"((logical|global)[\W_]*)?(experts?|exp|ep){NUMBER_SUFFIX}|e[\W_]*id")
+_COUNT = re.compile(
+    r"((logical|token|activation|expert|total|n|num)[\W_]*)?"
+    r"(counts?|loads?|tokens|hits|activations|freq(uency)?|value)"
+)
+_TOTAL = re.compile(r"(grand )?(total|sum|all)")
+_ASIDE = re.compile(rf"|#|unnamed: \d+|index|idx|row|(step|iter(ation)?){NUMBER_SUFFIX}")
+_LABELLED = re.compile(r"[a-z]\D*(\d{1,9})\D*", re.IGNORECASE)  # layer_3, model.layers.3.mlp
+_GROUPED = re.compile(r"[1-9]\d{0,2}(?:([.,'\u2019_ \xa0\u202f])\d{3})(?:\1\d{3})*")  # 1,234,567
+_LONGEST_NAME = 200
+
+
+def read_count_table(
+    path: Path, text: str, model: Model
+) -> tuple[Array, Sequence[int] | None, tuple[str, ...]]:
+    """The counts, [layers, experts]; each row's layer, if the table tells it; and notes."""
+    table = _CountTable(path, text, model)
+    counts, layers = table.pairs() or table.layers()
+    return counts, layers, table.notes
+
+
+class _CountTable:
+    def __init__(self, path: Path, text: str, model: Model) -> None:
+        self.path, self.model, self.error = path, model, partial(table_error, path)
+        self.rows, self.separator = split_rows(path, text)
+        self.number = cache(number)
+        self.notes: tuple[str, ...] = ()
+
+    def pairs(self) -> tuple[Array, Sequence[int] | None] | None:
+        """One expert a row, if a row of names says so. Rows for the same expert add up."""
+        for at, header in enumerate(self.rows[:50]):
+            names = _names(header)
+            experts, counts = _named(names, _EXPERT), _named(names, _COUNT)
+            if len(experts) == len(counts) == 1:
+                rows = self._body(self.rows[at + 1 :], header)
+                break
+        else:
+            return None
+        self._require_width(rows, len(trimmed(names)), header, is_exact=False)
+        ids = np.array([self._expert(row, experts[0]) for row in rows])
+        positions, layers = self._layers(rows, next(iter(_named(names, _LAYER)), None))
+        width = (
+            self.model.num_ids if ids.max() >= self.model.num_experts else self.model.num_experts
+        )
+        table = np.zeros((positions.max() + 1, width))
+        np.add.at(table, (positions, ids), self._counts(rows, counts)[:, 0])
+        return table, layers
+
+    def layers(self) -> tuple[Array, Sequence[int] | None]:
+        """One layer a row. Rows that name the same layer add up."""
+        header, rows = self._header_and_body()
+        lengths = sorted(rows[:3], key=lambda row: len(trimmed(row.cells)))
+        usual = lengths[len(lengths) // 2]  # so that a damaged first row takes the blame itself
+        width = len(trimmed(usual.cells))
+        self._require_width(rows, width, usual, is_exact=True)
+        if width == 1 and len(rows) in self._widths:  # one layer, written downwards
+            return self._counts(rows, [0]).T, None
+        # R leaves the index column without a name.
+        names = [*[""] * (width - len(trimmed(header.cells))), *_names(header)] if header else []
+        layer, columns = self._columns(rows, names[:width], width)
+        if len(columns) not in self._widths:
+            raise self.error(
+                rows[0],
+                f"this row has {len(columns)} counts, but the model has {self.model.num_experts} "
+                "experts: check --model, and give each layer a row, or else name the columns "
+                "layer, expert and count",
+            )
+        counts = self._counts(rows, columns)
+        if layer is None:
+            return counts, None
+        positions, layers = self._layers(rows, layer)
+        table = np.zeros((positions.max() + 1, len(columns)))
+        np.add.at(table, positions, counts)
+        return table, layers
+
+    @property
+    def _widths(self) -> tuple[int, int]:
+        return self.model.num_experts, self.model.num_ids
+
+    def _header_and_body(self) -> tuple[Row | None, list[Row]]:
+        """The counts start at the first row that is mostly numbers, and about as long as most."""
+        lengths = sorted(filled(row.cells) for row in self.rows if not row.comment)
+        usual = lengths[len(lengths) * 3 // 4] if lengths else 0
+        starts = (at for at, row in enumerate(self.rows) if self._has_counts(row, usual))
+        start = next(starts, len(self.rows))
+        above = [row for row in self.rows[:start] if 2 * filled(row.cells) > usual]
+        # A comment is a header only as numpy.savetxt writes one: a name for each column.
+        above = [row for row in above if not row.comment or filled(row.cells) == usual > 1]
+        header, rows = above[-1] if above else None, self.rows[start:]
+        ends = {tuple(trimmed(row.cells)[-self.model.num_experts :]) for row in rows[:2]}
+        if len(ends) > 1 and self._is_numbered(rows[0]):
+            is_sure = self.number(rows[0].cells[0]) is None and not _LABELLED.match(
+                rows[0].cells[0]
+            )
+            if is_sure or (not header and self._is_only_numbered(rows[0])):
+                header, rows = rows[0], rows[1:]
+                if not is_sure:
+                    self.notes = (f"Line {header.line} of the counts is taken for column numbers.",)
+        return header, self._body(rows, header)
+
+    def _has_counts(self, row: Row, usual: int) -> bool:
+        cells = [cell for cell in row.cells if cell]
+        numbers = sum(self.number(c) is not None or bool(_GROUPED.fullmatch(c)) for c in cells)
+        return not row.comment and 2 * numbers > len(cells) and (numbers > 2 or len(cells) >= usual)
+
+    def _is_numbered(self, row: Row) -> bool:
+        """Whether its numbers end in 0, 1, 2, ... or 1, 2, 3, ... with one for each expert."""
+        cells = [cell for cell in row.cells if self.number(cell) is not None]
+        return any(
+            cells[-width:] == [str(start + column) for column in range(width)]
+            for width in self._widths
+            for start in (0, 1)
+        )
+
+    def _is_only_numbered(self, row: Row) -> bool:
+        return filled(row.cells) in self._widths
+
+    def _body(self, rows: list[Row], header: Row | None) -> list[Row]:
+        """Without comments, totals, and the header where joined files repeat it."""
+        again = header.cells if header else None
+        rows = [row for row in rows if not row.comment and row.cells != again]
+        rows = [row for row in rows if not any(_TOTAL.fullmatch(c.lower()) for c in row.cells[:3])]
+        if not rows:
+            raise self.error(None, "there are no rows of counts: give one layer a row")
+        return rows
+
+    def _require_width(self, rows: list[Row], width: int, like: Row, *, is_exact: bool) -> None:
+        for row in rows:
+            length = len(trimmed(row.cells))
+            if length > width or (is_exact and len(row.cells) < width):
+                raise self.error(
+                    row,
+                    f"this row has {length} cells, but line {like.line} has {width}: "
+                    "give every row the same columns",
+                )
+            row.cells.extend([""] * (width - len(row.cells)))
+
+    def _columns(
+        self, rows: list[Row], names: list[str], width: int
+    ) -> tuple[int | None, list[int]]:
+        """The column that gives a row's layer, if any; and those of the experts, in their order."""
+        columns = [c for c in range(width) if any(row.cells[c] for row in rows)]
+        first, layer = columns[0], next(iter(_named(names, _LAYER)), None)
+        if names:
+            aside = {*_named(names, _LAYER), *_named(names, _ASIDE), *_named(names, _TOTAL)}
+            columns = [column for column in columns if column not in aside]
+        is_labelled = all(_LABELLED.fullmatch(row.cells[first]) for row in rows)
+        numbers = [self.number(row.cells[first]) for row in rows]
+        is_index = numbers in [list(range(start, start + len(rows))) for start in (0, 1)]
+        is_layers = len(set(numbers)) == len(rows) and {*numbers} <= {*range(self.model.layers)}
+        if columns[:1] == [first] and (is_labelled or len(columns) not in self._widths):
+            is_an_experts = bool(names) and bool(re.search(r"\d", names[first]))
+            is_extra = len(columns) - 1 in self._widths and not is_an_experts
+            if is_labelled or (is_extra and (is_index or is_layers)):
+                del columns[0]
+        is_step = bool(names) and names[first].startswith(("step", "iter"))
+        if layer is None and first not in columns and not is_step and not is_index:
+            layer = first if is_labelled or is_layers else None
+        # Sorted as text, expert_10 comes before expert_2.
+        ids = [re.findall(r"\d{1,9}", names[c]) if names else [] for c in columns]
+        if all(len(found) == 1 for found in ids):
+            columns = [c for _, c in sorted(zip((int(i) for (i,) in ids), columns, strict=True))]
+        return layer, columns
+
+    def _layers(self, rows: list[Row], column: int | None) -> tuple[Array, Sequence[int] | None]:
+        """Each row's position among the table's layers, and their numbers if there are several."""
+        labels = [0 if column is None else self._whole(row, column, "layer") for row in rows]
+        held, positions = np.unique(labels, return_inverse=True)
+        if len(held) == 1:
+            return positions, None
+        if (layers := model_numbers(held.tolist(), self.model)) is None:
+            raise self.error(
+                None,
+                f"the layers are {listed(held.tolist())}, but the model's MoE layers are "
+                f"{listed(self.model.moe_layers)}: check --model, or number them as it does",
+            )
+        return positions, layers
+
+    def _expert(self, row: Row, column: int) -> int:
+        if (expert := self._whole(row, column, "expert")) >= self.model.num_ids:
+            problem = f"there is no expert {expert}: use 0 to {self.model.num_ids - 1}"
+            raise self.error(row, f"{problem}, or check --model", column)
+        return expert
+
+    def _whole(self, row: Row, column: int, what: str) -> int:
+        cell = row.cells[column]
+        if (value := self.number(cell)) is not None and 0 <= value < 1e9 and not value % 1:
+            return int(value)
+        if labelled := _LABELLED.fullmatch(cell[:_LONGEST_NAME]):
+            return int(labelled[1])
+        raise self.error(row, f"{_shown(cell)} is no {what}: write its number", column)
+
+    def _counts(self, rows: list[Row], columns: list[int]) -> Array:
+        cells = {row.cells[column] for row in rows for column in columns}
+        grouped = {cell: match for cell in cells if (match := _GROUPED.fullmatch(cell))}
+        values = {cell: self.number(cell) for cell in cells}
+        # 1.234 is 1234 if the table has 1.234.567 too, and just over 1 if it has 0.5 or 1234.
+        has_decimals = any(
+            value is not None and cell not in grouped and not (cell.isdigit() and value < 1000)
+            for cell, value in values.items()
+        )
+        marks = {m[1] for cell, m in grouped.items() if values[cell] is None}
+        marks |= {","} & {self.separator}
+        doubtful = set()
+        for cell, match in grouped.items():
+            if match[1] in marks:
+                values[cell] = float(cell.replace(match[1], "")[:99])
+            elif not has_decimals and len(grouped) < len(cells - {"0"}):
+                doubtful.add(cell)
+        bad = {c for c, value in values.items() if value is None or not 0 <= value <= MOST_COUNT}
+        for row in rows if bad or doubtful else ():
+            for column in columns:
+                if (cell := row.cells[column]) in bad:
+                    problem = f"{_shown(cell)} is no count: use a number from 0 to {MOST_COUNT:g}"
+                    raise self.error(row, problem, column)
+                if cell in doubtful:
+                    problem = f"{cell} may have decimals or thousands: save it with no separator"
+                    raise self.error(row, problem, column)
+        return np.array([[values[row.cells[column]] for column in columns] for row in rows])
+
+
+def _names(header: Row) -> list[str]:
+    return [name.lstrip("# ").lower()[:_LONGEST_NAME] for name in header.cells]
+
+
+def _named(names: list[str], pattern: re.Pattern[str]) -> list[int]:
+    return [column for column, name in enumerate(names) if pattern.fullmatch(name)]
+
+
+def _shown(cell: str) -> str:
+    return reprlib.repr(cell) if cell else "an empty cell"

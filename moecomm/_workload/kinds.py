@@ -1,0 +1,57 @@
+"""Tells a file's kind from its first bytes, and opens it without ever loading a pickle."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+
+from moecomm._arrays import Array
+from moecomm._errors import InputError
+from moecomm._io.reading import as_text, parsing
+
+HEAD_BYTES = 4096
+NPY = np.lib.format.MAGIC_PREFIX
+_PICKLE_OR_ZIP = re.compile(rb"\x80[\x02-\x05]|PK\x03\x04")
+
+
+def head_of(file: Path, kind: str, *, convert: str) -> bytes:
+    """`convert` says what to do with a pickle, once the user has opened it."""
+    with parsing(file, kind), file.open("rb") as stream:
+        head = stream.read(HEAD_BYTES)
+    if _PICKLE_OR_ZIP.match(head):
+        raise InputError(
+            f"{str(file)!r} is a pickle or an archive (.pt, .npz, .xlsx), and those are never "
+            f"loaded: if you trust it, open it yourself and {convert}"
+        )
+    return head
+
+
+def mapped_npy(file: Path, head: bytes, shape: str) -> Array:
+    """Mapped, so that only the part that is used is ever in memory."""
+    with parsing(file, ".npy"):
+        refuse_objects(file, head, shape)
+        array: Array = np.load(file, mmap_mode="r", allow_pickle=False)
+        return array
+
+
+def refuse_objects(file: Path, npy: bytes, shape: str) -> None:
+    if re.search(rb"'\|O\d*'", npy[:HEAD_BYTES].partition(b"\n\x00")[0]):
+        raise InputError(
+            f"{str(file)!r} holds pickled Python objects, which are never loaded: "
+            f"save one integer array, {shape}"
+        )
+
+
+def text_of(file: Path, most_mib: int, what: str) -> str:
+    """`what` the file holds, such as "ids"."""
+    with parsing(file, "text"):
+        if (size := file.stat().st_size) > most_mib << 20:
+            raise InputError(
+                f"{str(file)!r} has {size:,} bytes, but the limit for its kind is {most_mib} MiB: "
+                f"save the {what} as .npy"
+            )
+        return decoded(file.read_bytes())
+
+
+def decoded(data: bytes) -> str:
+    return as_text(data).replace("\ufeff", "")  # files that were joined have a mark each
