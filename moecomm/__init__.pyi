@@ -1,9 +1,11 @@
 from ._api.calls import plan as plan
 from ._api.calls import run as run
+from ._api.fits import fit as fit
 from ._errors import InputError as InputError
 from ._exchange.exchange import Dispatched as Dispatched
 from ._exchange.exchange import Exchange as Exchange
 from ._exchange.pending import Pending as Pending
+from ._fit.fit import Fit as Fit
 from ._fused.all_gather import AllGatherMatmul as AllGatherMatmul
 from ._fused.reduce_scatter import MatmulReduceScatter as MatmulReduceScatter
 from ._fused.tiling import Tiling as Tiling

@@ -166,7 +166,7 @@ def plan(
         protocol: A built-in protocol, since a plan knows no other's traffic.
         layer: Also "all", which plans each MoE layer with its own routing and placement.
         ranks_per_node: The default is the topology's.
-        topology: "h800-cx7", "ascend-a3" or a TOML file.
+        topology: A TOML file, or a preset such as "ascend-a3" or "h100-deepep-ll-2025".
         library: Whose buffer to size: "cann-a3", "cann-a2", "deepep-low-latency" or
             "deepep-normal".
         flops_efficiency, memory_efficiency: The share of the device's peak that the experts reach.

@@ -37,6 +37,7 @@ def build_parser() -> argparse.ArgumentParser:
         ("run", "run one MoE layer on N ranks, and verify it bit for bit", _run_flags),
         ("check", "search a protocol for races, deadlocks and other faults", _check_flags),
         ("plan", "size windows and estimate device time, without starting ranks", _plan_flags),
+        ("fit", "fit the link model to measured times, and write a topology", _fit_flags),
         ("matmul", "run and verify a matmul that is fused with communication", matmul_flags),
         ("doctor", "check this machine's MPI, launcher and shared memory", None),
     ):
@@ -88,7 +89,7 @@ def _plan_flags(parser: argparse.ArgumentParser) -> None:
     add(
         "--topology",
         default=defaults.TOPOLOGY,
-        help=f"h800-cx7, ascend-a3 or a TOML file ({_DEFAULT})",
+        help=f"a TOML file, or a preset such as ascend-a3 or h100-deepep-ll-2025 ({_DEFAULT})",
     )
     add(
         "--library",
@@ -110,6 +111,14 @@ def _plan_flags(parser: argparse.ArgumentParser) -> None:
     )
     add("--csv", metavar="FILE", help="write the table as CSV; - is standard output")
     add("--report", metavar="FILE", help="write a self-contained HTML report")
+
+
+def _fit_flags(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("timings", metavar="TABLE", help="a CSV file with a measured dispatch or combine a row")
+    add("--series", metavar="NAME", help="the machine and kernel to fit, if there are several")
+    add("--output", metavar="FILE", help="write the topology as TOML, for plan --topology")
+    add("--predict", metavar="TABLE", help="estimate the times of these rows, which need none")
 
 
 def _scenario_flags(

@@ -6,6 +6,7 @@ from functools import partial
 
 from moecomm._errors import InputError
 from moecomm._model.layers import moe_layer
+from moecomm._plan.fitted_range import fitted_range_notes
 from moecomm._plan.layers import Layers
 from moecomm._plan.libraries.ascend import CANN_FORMATS, hccl_buffsize_mib
 from moecomm._plan.libraries.buffer import Buffer
@@ -133,6 +134,7 @@ def make_plan(layers: Layers, topology: Topology, settings: PlanSettings) -> Pla
         notes=[
             *workload.notes,
             *_own_notes(scenario, topology, settings),
+            *fitted_range_notes(topology, round.traffic),
             *window.notes,
             *window.limits,
         ],

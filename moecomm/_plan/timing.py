@@ -2,17 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 import numpy as np
 
-from moecomm._arrays import Ints
+from moecomm._arrays import Array, Ints
 from moecomm._plan.topology import Topology
 from moecomm._protocols.traffic import DirectTraffic, Hops
+from moecomm._transport.wire import combine_wire
 
 Phase = Literal["dispatch", "combine"]
 BYTES_PER_US_AT_1_GB_PER_S = 1e3
 _MESH_LINKS = 7
+_BYTES_A_KB = 1e3
+Size = TypeVar("Size", float, Array)
 
 
 @dataclass(frozen=True)
@@ -37,7 +40,7 @@ class PhaseTime:
     """The estimate for one phase of one micro-batch, in its parts.
 
     Attributes:
-        fixed_us: What is paid whatever is sent: the phase's fixed cost and that of the peers.
+        fixed_us: What is paid however many rows are sent, the latency apart.
         latency_us: The latency between nodes if a row crosses, and else that within a node.
         rows_us: The cost of handling rows, on the rank that has the most.
         hops: The busiest link of each hop in which bytes leave a rank.
@@ -56,16 +59,34 @@ class PhaseTime:
 
 def time_phase(phase: Phase, sent: Hops, traffic: DirectTraffic, topology: Topology) -> PhaseTime:
     """Estimate one phase of the round `sent`, which is what `traffic.hops` returned."""
+    if sent.relayed_by_rank and kernel_relays(topology):
+        sent = sent.relayed_by_rank()
     nodes, rows = traffic.nodes, sent.wire_rows
-    is_dispatch = phase == "dispatch"
-    hops = sent.dispatch if is_dispatch else sent.combine
-    fixed_us = topology.dispatch_fixed_us if is_dispatch else topology.combine_fixed_us
+    hops = sent.dispatch if phase == "dispatch" else sent.combine
+    sizes = traffic.size, traffic.slots.experts.size, combine_wire(traffic.spec).row_bytes
     return PhaseTime(
-        fixed_us=fixed_us + topology.peer_us * len(nodes),
+        fixed_us=fixed_us(phase, topology, *sizes),
         latency_us=_latency_us(rows, nodes, topology),
         rows_us=topology.row_us * int(max(rows.sum(axis=0).max(), rows.sum(axis=1).max())),
         hops=[link for hop in hops if (link := busiest_link(hop, nodes, topology))],
     )
+
+
+def fixed_us(phase: Phase, topology: Topology, ranks: Size, slots: Size, row_bytes: Size) -> Size:
+    """`slots` are those of all ranks, and `row_bytes` those of one row that comes back."""
+    peers_us = topology.peer_us * ranks
+    if phase == "dispatch":
+        return topology.dispatch_fixed_us + peers_us + topology.dispatch_expert_us * slots
+    summing_us = topology.combine_us_per_row_kb * row_bytes / _BYTES_A_KB
+    return topology.combine_fixed_us + peers_us + topology.combine_expert_us * slots + summing_us
+
+
+def kernel_relays(topology: Topology) -> bool:
+    """Whether its kernel sends a token once to each node, and from there once to each rank.
+
+    No built-in protocol does, so `hierarchical` stands in for it, and is timed as if it did.
+    """
+    return topology.fitted is not None and "node" in topology.fitted.once_per
 
 
 def busiest_link(hop: Ints, nodes: Sequence[int], topology: Topology) -> Link | None:

@@ -1,14 +1,17 @@
 """`--topology`: a preset's name, or a TOML file with the fields of a `Topology`."""
 
 import difflib
+import json
 import re
 import tomllib
+from collections.abc import Sequence
+from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from moecomm._errors import InputError
 from moecomm._io.reading import as_text, existing_file, parsing, reason
-from moecomm._plan.topology import TOPOLOGIES, Topology
+from moecomm._plan.topology import ONCE_PER, SIZES, TOPOLOGIES, Topology, topology_of
 
 FORMAT_VERSION = 1
 _MAX_BYTES = 1 << 16
@@ -26,11 +29,14 @@ _RANGES = {
     "between_nodes_latency_us": (0, 1_000_000),
     "row_us": (0, 1_000_000),
     "peer_us": (0, 1_000_000),
+    "dispatch_expert_us": (0, 1_000_000),
+    "combine_expert_us": (0, 1_000_000),
+    "combine_us_per_row_kb": (0, 1_000_000),
     "tflops": (0.001, 1_000_000),
     "memory_gb_per_s": (0.001, 1_000_000),
 }
 _SWITCHES = ("mesh", "gpu")
-_KEYS = ("version", "name", *_RANGES, *_SWITCHES)
+_KEYS = ("version", "name", *_RANGES, *_SWITCHES, "fitted")
 
 
 def load_topology(source: str) -> Topology:
@@ -50,11 +56,24 @@ def load_topology(source: str) -> Topology:
     if problem:
         key, cause = problem
         raise InputError(f"{str(path)!r}{_place(text, key)}: {cause}")
-    del values["version"]
     values |= {key: float(values[key]) for key in _RANGES if key in values}
     values["name"] = values.get("name") or path.stem
     values["ranks_per_node"] = int(values["ranks_per_node"])
-    return Topology(**values)
+    return topology_of(values)
+
+
+def as_toml(topology: Topology, remarks: Sequence[str]) -> str:
+    """The text of a file that reads back as `topology`. Keys that have no effect are left out."""
+    values = {"version": FORMAT_VERSION, **asdict(topology)}
+    # Dotted keys, so that a line that is added at the end does not fall into the table.
+    values |= {f"fitted.{key}": ends for key, ends in (values.pop("fitted") or {}).items()}
+    # JSON spells numbers, lists and printable text as TOML does.
+    lines = [
+        f"{key} = {json.dumps(value, ensure_ascii=False)}"
+        for key, value in values.items()
+        if value or key in _REQUIRED
+    ]
+    return "\n".join([*(f"# {remark}" for remark in remarks), *lines, ""])
 
 
 def _text(path: Path) -> str:
@@ -93,6 +112,23 @@ def _first_problem(values: dict[str, Any]) -> tuple[str, str] | None:
         if type(value) not in (int, float) or not least <= value <= most or (whole and value % 1):
             kind = "whole number" if whole else "number"
             return key, f"{key} is {value!r:.40}, but it must be a {kind} from {least} to {most:,}"
+    return _range_problem(values["fitted"]) if "fitted" in values else None
+
+
+def _range_problem(fitted: Any) -> tuple[str, str] | None:
+    keys = (*SIZES, "once_per")
+    if not isinstance(fitted, dict) or {*fitted} != {*keys}:
+        return "fitted", f"fitted must have the keys {', '.join(keys)}: correct it, or delete it"
+    for key, value in fitted.items():
+        items = value if isinstance(value, list) else []
+        if key == "once_per":
+            is_sound = bool(items) and all(item in ONCE_PER for item in items)
+            rule = f"a list of some of {', '.join(ONCE_PER)}"
+        else:
+            is_sound = [*map(type, items)] == [int, int] and 1 <= items[0] <= items[1] < 1 << 63
+            rule = "the least and the most, as in [1, 512]"
+        if not is_sound:
+            return f"fitted.{key}", f"fitted.{key} is {value!r:.40}, but it must be {rule}"
     return None
 
 

@@ -1,5 +1,8 @@
 """What `hierarchical` sends, counted without running it."""
 
+from dataclasses import replace
+from functools import cache
+
 import numpy as np
 
 from moecomm._arrays import Ints, distinct
@@ -12,6 +15,7 @@ class RelayedTraffic(DirectTraffic):
     """A token crosses to each node once, and its relay there sends the rows on and sums them."""
 
     hops_a_phase = 2
+    once_per = "node"
     ascend_algorithm = "hierarchy"
 
     @property
@@ -25,9 +29,19 @@ class RelayedTraffic(DirectTraffic):
 
     def hops(self, expert_ids: Ints, senders: Senders | None = None) -> Hops:
         relays, (senders, receivers) = Relays(self.nodes), self.ends(expert_ids, senders)
-        rows = tally(senders, receivers, (self.size, self.size))
+        shape = self.size, self.size
         visited = distinct(np.append(relays.node_of, -1).take(receivers))  # -1 stays -1
         tokens = tally(senders, visited, relays.of.shape)
+
+        @cache
+        def by_rank() -> Hops:
+            return self._relayed(tally(senders, distinct(receivers), shape), tokens, relays)
+
+        hops = self._relayed(tally(senders, receivers, shape), tokens, relays)
+        return replace(hops, relayed_by_rank=by_rank)
+
+    def _relayed(self, rows: Ints, tokens: Ints, relays: Relays) -> Hops:
+        """`rows` is [source, receiver], and `tokens` is [source, node]."""
         crossing, mail = labelled(tokens, self.spec), self.mail(rows)
         at_home = np.equal.outer(self.nodes, self.nodes)
         return Hops(

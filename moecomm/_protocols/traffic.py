@@ -1,6 +1,6 @@
 """What a protocol sends, counted without running it. The tests hold this to real runs' bytes."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -22,12 +22,14 @@ class Hops:
     Attributes:
         rows: [ranks, ranks], the (token, expert) pairs of each rank whose expert is on each rank.
         merged_rows: The rows that they travel as, if a token goes to a rank only once.
+        relayed_by_rank: Counts the same round with relays that pass a token to a rank only once.
     """
 
     rows: Ints
     dispatch: tuple[Ints, ...]
     combine: tuple[Ints, ...]
     merged_rows: Ints | None = None
+    relayed_by_rank: "Callable[[], Hops] | None" = None
 
     @property
     def wire_rows(self) -> Ints:
@@ -47,11 +49,13 @@ class DirectTraffic:
 
     Attributes:
         hops_a_phase: How many ranks a row reaches, one after the other.
+        once_per: What a token leaves its rank once for: each "expert", "rank" or "node".
         ascend_algorithm: The `comm_alg` with which Ascend's operators do the same.
         ascend_does_it: False if none does, and that algorithm is only the nearest.
     """
 
     hops_a_phase = 1
+    once_per = "expert"
     ascend_algorithm = "fullmesh_v1"
     ascend_does_it = True
 
@@ -126,6 +130,7 @@ class BlockTraffic(DirectTraffic):
 class TokenTraffic(DirectTraffic):
     """A token goes to a rank once, with its label, and one row comes back."""
 
+    once_per = "rank"
     ascend_does_it = False
 
     @property

@@ -31,8 +31,10 @@ def table_error(path: Path, row: Row | None, problem: str, column: int | None = 
     return InputError(f"{str(path)!r}{place}: {problem}")
 
 
-def split_rows(path: Path, text: str) -> tuple[list[Row], str]:
-    """The rows that hold anything, and the separator."""
+def split_rows(
+    path: Path, text: str, *, hint: str = "give each token its own row"
+) -> tuple[list[Row], str]:
+    """The rows that hold anything, and the separator. `hint` is the fix for a line too long."""
     if "\0" in text.rstrip("\0"):
         raise table_error(
             path, None, "this is not text, .npy or JSON: save the ids as one of those"
@@ -41,14 +43,14 @@ def split_rows(path: Path, text: str) -> tuple[list[Row], str]:
     lines = io.StringIO(text, newline=None).readlines()
     if (longest := max(map(len, lines), default=0)) > _LONGEST_LINE:
         line = next(at for at, text in enumerate(lines, 1) if len(text) == longest)
-        raise _too_long(path, line, f"{longest:,} characters", _LONGEST_LINE)
+        raise _too_long(path, line, f"{longest:,} characters", _LONGEST_LINE, hint)
     declared = re.match(r'\s*"?sep=(.)', text, re.IGNORECASE)
     sample = list(islice(filter(str.strip, lines), _SAMPLED_LINES))
     separator = declared[1] if declared else max(_SEPARATORS, key=lambda s: _fit(sample, s))
     rows: list[Row] = []
     for line, cells in _records(path, lines, separator):
         if len(cells) > _MOST_COLUMNS:
-            raise _too_long(path, line, f"{len(cells):,} cells", _MOST_COLUMNS)
+            raise _too_long(path, line, f"{len(cells):,} cells", _MOST_COLUMNS, hint)
         cells = [cell.strip().strip("'") for cell in cells]
         if any(cells):
             labelled = cells[0] == "#" and separator != " " and filled(cells) > 1
@@ -67,8 +69,8 @@ def _records(path: Path, lines: Iterable[str], separator: str) -> Iterator[tuple
         raise table_error(path, None, "this is no table: check its quotes and separators") from None
 
 
-def _too_long(path: Path, line: int, size: str, limit: int) -> InputError:
-    problem = f"this line has {size}, but the limit is {limit:,}: give each token its own row"
+def _too_long(path: Path, line: int, size: str, limit: int, hint: str) -> InputError:
+    problem = f"this line has {size}, but the limit is {limit:,}: {hint}"
     return table_error(path, Row(line, [], comment=False), problem)
 
 

@@ -1,0 +1,1 @@
+"""Fits the link model to a table of measured times."""

@@ -1,0 +1,1 @@
+"""Fits the presets, and draws them beside the measurements."""
