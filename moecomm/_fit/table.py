@@ -32,13 +32,15 @@ _COLUMNS = ("series", *Case._fields, "time_us")
 _OPTIONAL = {"series", "groups", "top_groups"}
 _BY_LETTERS = {column.replace("_", ""): column for column in _COLUMNS}
 _LONGEST_NAME = 200
+_HEADER_WITHIN = 1 << 16  # characters
 _RULE = re.compile(r"[-=:+| ]*")  # as under a Markdown table's header
 
 
 def read_timings(source: PathLike, *, timed: bool, unnamed: str | None = None) -> list[Timing]:
     """`timed` asks for `time_us`. With no `series` column, all rows are of the series `unnamed`."""
     path = existing_file(source)
-    rows, separator = split_rows(path, _text(path), hint="give each timing its own row")
+    text, hint = _text(path), "give each timing its own row"
+    rows, separator = split_rows(path, text, separator=_header_separator(text), hint=hint)
     table = _Table(path, rows, separator, timed=timed)
     return [table.timing(row, unnamed or _printable(path.stem)) for row in table.rows]
 
@@ -54,12 +56,23 @@ def _text(path: Path) -> str:
     return text.replace("\N{NO-BREAK SPACE}", " ").replace("\N{ZERO WIDTH NO-BREAK SPACE}", "")
 
 
+def _header_separator(text: str) -> str:
+    """Taken from the line that names the most columns, since a row may be mostly words."""
+    lines = text[:_HEADER_WITHIN].lower().splitlines()
+    header = max(lines, key=lambda line: sum(column in line for column in _COLUMNS), default="")
+    mark = max(";\t|,", key=header.count)
+    return mark if header.count(mark) > 1 else " "
+
+
 class _Table:
     def __init__(self, path: Path, rows: list[Row], separator: str, *, timed: bool) -> None:
         self.path = path
         self.header = self._header(rows)
         self.places = self._places(timed=timed)
         names = trimmed(_names(self.header))
+        for row in rows[: rows.index(self.header)]:
+            if not (row.comment or _may_be_header(row)) and filled(row.cells) >= len(self.places):
+                raise self._error(row, "this timing stands above the header: move the header up")
         self.rows = [
             row
             for row in rows

@@ -32,9 +32,12 @@ def table_error(path: Path, row: Row | None, problem: str, column: int | None = 
 
 
 def split_rows(
-    path: Path, text: str, *, hint: str = "give each token its own row"
+    path: Path, text: str, *, separator: str = "", hint: str = "give each token its own row"
 ) -> tuple[list[Row], str]:
-    """The rows that hold anything, and the separator. `hint` is the fix for a line too long."""
+    """The rows that hold anything, and the separator, which is guessed unless it is given.
+
+    `hint` is the fix for a line that is too long.
+    """
     if "\0" in text.rstrip("\0"):
         raise table_error(
             path, None, "this is not text, .npy or JSON: save the ids as one of those"
@@ -46,7 +49,8 @@ def split_rows(
         raise _too_long(path, line, f"{longest:,} characters", _LONGEST_LINE, hint)
     declared = re.match(r'\s*"?sep=(.)', text, re.IGNORECASE)
     sample = list(islice(filter(str.strip, lines), _SAMPLED_LINES))
-    separator = declared[1] if declared else max(_SEPARATORS, key=lambda s: _fit(sample, s))
+    separator = declared[1] if declared else separator
+    separator = separator or max(_SEPARATORS, key=lambda s: _fit(sample, s))
     rows: list[Row] = []
     for line, cells in _records(path, lines, separator):
         if len(cells) > _MOST_COLUMNS:

@@ -20,5 +20,5 @@ fits = presets.fit_all(table)
 for name, fit in fits.items():
     (PRESET_FOLDER / f"{name}.toml").write_text(presets.preset_text(name, fit))
 timings = read_timings(table, timed=True)
-PLOT.write_text(plot.draw(fits, timings))
+PLOT.write_text(plot.draw({name: fit.topology for name, fit in fits.items()}, timings))
 print(*presets.range_rows(fits), "", *presets.error_rows(fits, timings), sep="\n")

@@ -4,9 +4,10 @@ from collections import defaultdict
 from collections.abc import Iterator
 from math import log
 
-import moecomm
 from moecomm._fit.cases import Case, Timing
 from moecomm._fit.model import Work
+from moecomm._plan.topology import Topology
+from scripts.time_model.presets import preset_name
 
 _SHAPE = (7168, 256, 8)  # DeepSeek-V3's hidden size, experts and top-k
 _COLOURS = {"dispatch": "#0072b2", "combine": "#d55e00"}
@@ -15,9 +16,9 @@ _WIDTH, _HEIGHT, _GAP_X, _GAP_Y = 244, 170, 44, 62
 _TOKENS, _TIMES_US = (0.7, 6000), (7, 6000)
 
 
-def draw(fits: dict[str, moecomm.Fit], timings: list[Timing]) -> str:
+def draw(presets: dict[str, Topology], timings: list[Timing]) -> str:
     width = _LEFT + _COLUMNS * (_WIDTH + _GAP_X) - _GAP_X + 16
-    height = _TOP + -(-len(fits) // _COLUMNS) * (_HEIGHT + _GAP_Y) - 14
+    height = _TOP + -(-len(presets) // _COLUMNS) * (_HEIGHT + _GAP_Y) - 14
     parts = [
         f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {height}" width="{width}" '
         'font-family="sans-serif" font-size="11" fill="#222">',
@@ -31,20 +32,20 @@ def draw(fits: dict[str, moecomm.Fit], timings: list[Timing]) -> str:
     for number, (phase, colour) in enumerate(_COLOURS.items()):
         x = width - 190 + 95 * number
         parts += [_line([(x, 30), (x + 20, 30)], colour), _text(x + 26, 34, phase)]
-    for number, (name, fit) in enumerate(fits.items()):
+    for number, (name, topology) in enumerate(presets.items()):
         row, column = divmod(number, _COLUMNS)
         x, y = _LEFT + column * (_WIDTH + _GAP_X), _TOP + row * (_HEIGHT + _GAP_Y)
-        parts += [f'<g transform="translate({x} {y})">', *_panel(name, fit, timings), "</g>"]
+        parts += [f'<g transform="translate({x} {y})">', *_panel(name, topology, timings), "</g>"]
     return "\n".join([*parts, "</svg>", ""])
 
 
-def _panel(name: str, fit: moecomm.Fit, timings: list[Timing]) -> Iterator[str]:
+def _panel(name: str, topology: Topology, timings: list[Timing]) -> Iterator[str]:
     yield _text(0, -8, name, 'font-weight="bold" font-size="12"')
     yield from _grid()
     curves: dict[Case, list[Timing]] = defaultdict(list)
     for row in timings:
         case = row.case
-        if row.series == fit.series and (case.hidden, case.experts, case.top_k) == _SHAPE:
+        if preset_name(row.series) == name and (case.hidden, case.experts, case.top_k) == _SHAPE:
             curves[case._replace(tokens=0)].append(row)
     counts = sorted({case.ranks for case in curves})
     for number, ranks in enumerate(counts):
@@ -56,7 +57,7 @@ def _panel(name: str, fit: moecomm.Fit, timings: list[Timing]) -> Iterator[str]:
         colour, is_larger = _COLOURS[case.phase], case.ranks != counts[0]
         least, most = (extreme(row.case.tokens for row in rows) for extreme in (min, max))
         tokens = sorted({round(least * (most / least) ** (step / 24)) for step in range(25)})
-        times = Work.of([case._replace(tokens=count) for count in tokens]).times_us(fit.topology)
+        times = Work.of([case._replace(tokens=count) for count in tokens]).times_us(topology)
         yield _line([*map(_point, tokens, times)], colour, dashed=is_larger)
         for row in rows:
             yield _dot(*_point(row.case.tokens, row.time_us), colour, hollow=is_larger)

@@ -28,8 +28,12 @@ SERIES = (
 _PROTOCOLS = {"expert": "counter", "rank": "dedup", "node": "hierarchical"}
 
 
+def preset_name(series: str) -> str:
+    return series.replace("/", "-")
+
+
 def fit_all(table: Path) -> dict[str, moecomm.Fit]:
-    return {series.replace("/", "-"): moecomm.fit(table, series=series) for series in SERIES}
+    return {preset_name(series): moecomm.fit(table, series=series) for series in SERIES}
 
 
 def preset_text(name: str, fit: moecomm.Fit) -> str:

@@ -12,7 +12,7 @@ from moecomm._plan.timing import Link, busiest_link
 from moecomm._plan.topology import TOPOLOGIES
 
 H800 = TOPOLOGIES["h800-cx7"]
-MANUAL = Path(__file__).parents[3] / "docs" / "planning.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "time-model.md"
 # Microseconds at 8, 16 and 32 ranks, from DeepEP's docs/legacy.md and sgl-kernel-npu's README.
 PUBLISHED = {
     "h800-cx7": {"quant": "fp8", "dispatch": [77, 118, 155], "combine": [114, 195, 273]},
@@ -64,6 +64,9 @@ def test_a_mesh_uses_only_the_links_to_ranks_that_take_part():
         ("between_nodes_latency_us = 9\nwithin_node_latency_us = 2", [0, 31], "counter", 9),
         ("between_nodes_latency_us = 9\nwithin_node_latency_us = 2", None, "counter", 2),
         ("between_nodes_latency_us = 9", [0, 31], "hierarchical", 9),
+        ("dispatch_expert_us = 0.25\ncombine_expert_us = 0.25", [0, 31], "counter", 8),
+        # Rows of 64 bfloat16 values come back.
+        ("combine_us_per_row_kb = 10", [0, 31], "counter", (0, 1.28)),
         ("peer_us = 1.5", [0, 31], "counter", 6),
         # Rank 0 holds both experts of all 4 tokens.
         ("row_us = 0.5", [0, 1], "counter", 4),
@@ -84,7 +87,7 @@ def test_what_each_optional_key_adds(tmp_path, keys, experts, protocol, extra_us
         (file := tmp_path / "lab.toml").write_text(text)
         plan = moecomm.plan(model=model, ranks=4, routing=routing, protocol=protocol, topology=file)
         times.append(np.array([plan.dispatch.time_us, plan.combine.time_us]))
-    assert times[1] - times[0] == pytest.approx([extra_us] * 2)
+    assert times[1] - times[0] == pytest.approx(np.broadcast_to(extra_us, 2))
 
 
 def test_hops_add_up(command):

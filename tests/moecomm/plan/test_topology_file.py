@@ -8,10 +8,10 @@ from pathlib import Path
 import pytest
 
 from moecomm._errors import InputError
-from moecomm._plan.topology import Topology
+from moecomm._plan.topology import SIZES, Topology
 from moecomm._plan.topology_file import load_topology
 
-MANUAL = Path(__file__).parents[3] / "docs" / "planning.md"
+MANUAL = Path(__file__).parents[3] / "docs" / "time-model.md"
 CLEAN = """version = 1
 ranks_per_node = 4  # café
 within_node_gb_per_s = 100
@@ -19,6 +19,7 @@ between_nodes_gb_per_s = 12.5
 dispatch_fixed_us = 20
 combine_fixed_us = 30
 """
+RANGE = "".join(f"fitted.{size} = [1, 2]\n" for size in SIZES) + 'fitted.once_per = ["rank"]'
 LAB = Topology(
     name="lab",
     ranks_per_node=4,
@@ -75,6 +76,9 @@ def test_the_manuals_example(load):
         ("= 30", "= 30\nmesh = 1", "line 7: mesh is 1, but it must be true or false"),
         ("= 30", "= 30\nrow_us = -1", "line 7: row_us is -1, but it must be a number from 0"),
         ("= 30", "= 30\ntflops = 989e12", "line 7: tflops is"),
+        ("= 30", "= 30\nfitted.ranks = [1, 2]", "line 7: fitted must have the keys ranks, nodes"),
+        ("= 30", f"= 30\n{RANGE}".replace("[1, 2]", "[2, 1]"), "line 7: fitted.ranks is [2, 1]"),
+        ("= 30", f"= 30\n{RANGE}".replace('"rank"', "[]"), "line 13: fitted.once_per is [[]]"),
         ("12.5", "12,5", "line 4"),
         ("= 30", "= 30\ncombine_fixed_us = 31", "line 7"),
         pytest.param("12.5", "[" * 5000, "not valid TOML", id="deep"),
