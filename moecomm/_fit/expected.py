@@ -10,10 +10,18 @@ from functools import cache, lru_cache
 from statistics import NormalDist
 from typing import NamedTuple
 
-from moecomm._fit.cases import Case
-from moecomm._plan.timing import mesh_share
+import numpy as np
 
-_CACHED_SHAPES = 4096
+from moecomm._arrays import Ints
+from moecomm._fit.cases import Case
+from moecomm._model.model import Gating
+from moecomm._plan.timing import mesh_share
+from moecomm._protocols.traffic import tally
+from moecomm._workload.group_limit import GroupLimit
+from moecomm._workload.synthetic import limited_uniform_ids
+
+_CACHED_SHAPES, _CACHED_LIMITS = 4096, 8
+_SAMPLED_TOKENS = 1 << 13
 
 
 class Hop(NamedTuple):
@@ -48,7 +56,7 @@ class _Draw(NamedTuple):
 
 
 class _Choice(NamedTuple):
-    """A token takes `top_groups` of `groups` at random, and then `top_k` of their experts."""
+    """A token takes its `top_k` experts from `top_groups` of `groups` equal blocks."""
 
     experts: int
     top_k: int
@@ -58,7 +66,8 @@ class _Choice(NamedTuple):
 
 def expected_rows(case: Case) -> Expected:
     held = case.experts_a_rank
-    choice = _Choice(held * case.ranks, case.top_k, case.groups, case.top_groups)
+    limit = (case.groups, case.top_groups) if case.top_groups < case.groups else (1, 1)
+    choice = _Choice(held * case.ranks, case.top_k, *limit)
     to_rank = _draw(choice, held, once=case.once_per != "expert")
     full, rest = divmod(case.ranks, case.ranks_per_node)
     nodes = {
@@ -117,40 +126,53 @@ def _largest_normal(count: int) -> float:
 
 @lru_cache(_CACHED_SHAPES)
 def _draw(choice: _Choice, held: int, *, once: bool) -> _Draw:
-    """For a receiver that holds `held` consecutive experts, and gets a token once or for each."""
-    allowed = choice.experts * choice.top_groups / choice.groups
-    top_k = min(choice.top_k, math.ceil(allowed))  # rounding the experts down may leave fewer
-    mean = square = 0.0
-    for offered, chance in _offered(choice, held).items():
-        share = offered / allowed
+    """For a receiver that holds `held` consecutive experts, and gets a token once or for each.
+
+    One that lies across groups gets more tokens than one inside a group, and the busiest counts.
+    """
+    size, taken = choice.experts / choice.groups, _taken_from_groups(choice)
+    draws = []
+    for parts in _overlaps(choice, held):
+        counts, shares = taken[:, : len(parts)], np.array(parts) / size
         if once:
-            hit = 1 - math.prod(max(1 - offered / (allowed - k), 0) for k in range(top_k))
-            mean, square = mean + chance * hit, square + chance * hit
-        else:  # hypergeometric
-            spread = top_k * share * (1 - share) * max(allowed - top_k, 0) / max(allowed - 1, 1)
-            mean += chance * top_k * share
-            square += chance * (spread + (top_k * share) ** 2)
-    return _Draw(mean, max(square - mean**2, 0))
+            left = np.maximum(size - np.arange(choice.top_k), 1)
+            # [part, n], the chance that n experts of the group all lie outside the part.
+            misses = np.cumprod(np.maximum(1 - np.array(parts)[:, None] / left, 0), axis=1)
+            misses = np.column_stack([np.ones(len(parts)), misses])
+            hit = 1 - misses[np.arange(len(parts)), counts].prod(axis=1).mean()
+            draws.append(_Draw(hit, hit * (1 - hit)))
+        else:  # hypergeometric in each group
+            spreads = counts * np.maximum(size - counts, 0) / max(size - 1, 1)
+            means = counts @ shares
+            draws.append(_Draw(means.mean(), means.var() + (spreads @ (shares - shares**2)).mean()))
+    mean, variance = max(draws)
+    return _Draw(float(mean), max(float(variance), 0))
 
 
-def _offered(choice: _Choice, held: int) -> dict[float, float]:
-    """The chance of each number of a receiver's experts that lie in a token's groups."""
-    groups, taken = choice.groups, choice.top_groups
-    if taken == groups:
-        return {held: 1.0}
+def _overlaps(choice: _Choice, held: int) -> set[tuple[float, ...]]:
+    """The ways in which receivers lie across groups, as their experts in each of those."""
     # Counted in 1/groups of an expert, every boundary is a whole number.
-    group, length, receivers = choice.experts, held * groups, choice.experts // held
-    starts = Counter(receiver * length % group for receiver in range(receivers))
-    chances: dict[float, float] = {}
-    for start, count in starts.items():
-        head = min(group - start, length) % group
+    group, length, overlaps = choice.experts, held * choice.groups, set()
+    for start in {first % group for first in range(0, group * choice.groups - length + 1, length)}:
+        head = min(group - start, length)
         whole, tail = divmod(length - head, group)
-        ends = [part for part in (head, tail) if part]
-        unshared = groups - whole - len(ends)
-        for chosen in [[], *([end] for end in ends), *([ends] if len(ends) == 2 else [])]:
-            for inside in range(min(whole, taken - len(chosen)) + 1):
-                ways = math.comb(whole, inside) * math.comb(unshared, taken - len(chosen) - inside)
-                offered = (inside * group + sum(chosen)) / groups
-                chance = ways / math.comb(groups, taken) * count / receivers
-                chances[offered] = chances.get(offered, 0) + chance
-    return {offered: chance for offered, chance in chances.items() if chance}
+        parts = sorted([head, *[group] * whole, tail])
+        overlaps.add(tuple(part / choice.groups for part in parts if part))
+    return overlaps
+
+
+@lru_cache(_CACHED_LIMITS)
+def _taken_from_groups(choice: _Choice) -> Ints:
+    """[tokens, groups], how many experts some typical tokens take from each group.
+
+    The router's rule has no closed form, so this is a seeded sample of a plan's uniform routing.
+    """
+    groups, top_k = choice.groups, choice.top_k
+    if groups == 1:
+        return np.array([[top_k]])
+    size = max(round(choice.experts / groups), -(-top_k // choice.top_groups))
+    limit = GroupLimit(groups, choice.top_groups, size, min(Gating().group_best, size))
+    ids = limited_uniform_ids(_SAMPLED_TOKENS // groups, limit, top_k, np.random.default_rng(0))
+    taken = tally(np.arange(len(ids))[:, None], ids // size, (len(ids), groups))
+    # In every rotation, so that no group is luckier than another.
+    return np.vstack([np.roll(taken, turn, axis=1) for turn in range(groups)])

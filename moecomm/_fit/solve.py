@@ -72,7 +72,8 @@ def _solve_form(form: forms.Form, work: Work, times_us: Array, start: Topology) 
 
     # In logarithms, every parameter stays above zero and all have one scale.
     origin = np.log([_STARTS.get(name) or getattr(start, name) for name in form])
-    least = np.log([_LEAST_COST if name in _STARTS else _LEAST_RATE for name in form])
+    is_cost = np.array([name in _STARTS for name in form])
+    least = np.log(np.where(is_cost, _LEAST_COST, _LEAST_RATE))
 
     def errors(values: Array) -> Array:
         topology = forms.with_values(start, dict(zip(form, values, strict=True)))
@@ -81,9 +82,11 @@ def _solve_form(form: forms.Form, work: Work, times_us: Array, start: Topology) 
     def residuals(logs: Array) -> Array:
         return np.concatenate([errors(np.exp(logs)), _PULL * (logs - origin)])
 
-    found = least_squares(
-        residuals, origin, bounds=(least, np.log(_MOST)), loss="soft_l1", f_scale=_LOSS_SCALE
-    )
+    # The search begins at the table's own level, however much slower its machine is.
+    slower = -np.median(errors(np.exp(origin))) * np.where(is_cost, 1, -1)
+    bounds = least, np.log(_MOST)
+    first = np.clip(origin + slower, *bounds)
+    found = least_squares(residuals, first, bounds=bounds, loss="soft_l1", f_scale=_LOSS_SCALE)
     # Rounded here, so that the file that is written predicts the very same times.
     parameters = {name: float(f"{x:.4g}") for name, x in zip(form, np.exp(found.x), strict=True)}
     error = float(np.abs(errors(np.array([*parameters.values()]))).mean())

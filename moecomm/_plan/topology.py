@@ -101,6 +101,6 @@ _BY_HAND = (
         memory_gb_per_s=1600.0,
     ),
 )
-# scripts/fit_presets.py writes these.
+# scripts/time_model writes these.
 _FITTED = [topology_of(tomllib.loads(f.read_text())) for f in sorted(PRESET_FOLDER.glob("*.toml"))]
 TOPOLOGIES = {topology.name: topology for topology in (*_BY_HAND, *_FITTED)}

@@ -26,9 +26,12 @@ def fits():
 def test_a_new_fit_gives_the_presets(fits):
     assert {*fits} == {name for name, topology in TOPOLOGIES.items() if topology.fitted}
     for name, fit in fits.items():
-        preset, refitted = asdict(TOPOLOGIES[name]), asdict(fit.topology) | {"name": name}
-        assert preset.pop("fitted") == refitted.pop("fitted")
-        assert preset == pytest.approx(refitted, rel=2e-3)  # the last of four digits may differ
+        preset, refitted = asdict(TOPOLOGIES[name]), asdict(fit.topology)
+        for key, value in (refitted | {"name": name}).items():
+            # The last of four digits may differ between versions of SciPy.
+            assert preset[key] == (
+                pytest.approx(value, rel=2e-3) if type(value) is float else value
+            )
         assert len(fit.parameters) <= 5 and not fit.open_parameters
         error = fit.cross_validated_error["rows"]
         assert error.median <= 0.085 and error.p90 <= 0.18

@@ -68,7 +68,7 @@ def test_every_way_of_saving_reads_the_same(read, way):
 
 
 def test_groups_may_be_left_out(read):
-    text = re.sub(",groups,top_groups|,1,1(?=,rank)|,8,4", "", CLEAN)
+    text = re.sub(r",\w+,\w+(?=,(once_per|rank|node),)", "", CLEAN)
     assert [row.case for row in read(text)] == [
         row.case._replace(groups=1, top_groups=1) for row in TIMINGS
     ]

@@ -3,7 +3,7 @@
 import random
 from collections import Counter
 from functools import cache
-from itertools import product
+from itertools import chain, product
 from statistics import mean
 
 COLUMNS = [
@@ -31,14 +31,23 @@ def grid(**choices):
     return [case(**dict(zip(choices, each, strict=True))) for each in product(*choices.values())]
 
 
+def _choose(rng, experts, top_k, groups, top_groups):
+    """DeepSeek's router on random scores: a group is ranked on its best two."""
+    if groups == 1:
+        return rng.sample(range(experts), top_k)
+    scored, size = [(rng.random(), expert) for expert in range(experts)], experts // groups
+    blocks = [sorted(scored[first : first + size]) for first in range(0, experts, size)]
+    blocks.sort(key=lambda block: block[-1][0] + block[-2][0])
+    return [expert for _, expert in sorted(chain(*blocks[-top_groups:]))[-top_k:]]
+
+
 @cache
 def _messages(ranks, per_node, tokens, experts, top_k, groups, top_groups, once_per, seed):
     """How many rows go from one rank to another on each leg of a dispatch."""
     rng, held = random.Random(seed), experts // ranks
-    size, legs = held * ranks // groups, Counter()
+    legs = Counter()
     for source in [*range(ranks)] * tokens:
-        allowed = [g * size + e for g in rng.sample(range(groups), top_groups) for e in range(size)]
-        targets = [expert // held for expert in rng.sample(allowed, top_k)]
+        targets = [e // held for e in _choose(rng, held * ranks, top_k, groups, top_groups)]
         crossed = set()
         for target in targets if once_per == "expert" else set(targets):
             first = target - target % per_node
