@@ -123,7 +123,8 @@ def offered():
     found = dict(entry for package in (moecomm, quant, ranks) for entry in surface_of(package))
     found |= attributes()
     found |= {
-        f"flags of {name}": flags_of(name) for name in ("run", "plan", "check", "matmul", "doctor")
+        f"flags of {name}": flags_of(name)
+        for name in ("run", "plan", "fit", "check", "matmul", "doctor")
     }
     for name, arguments in COMMANDS.items():
         with contextlib.redirect_stdout(io.StringIO()) as output:
