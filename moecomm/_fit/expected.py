@@ -16,7 +16,6 @@ from moecomm._arrays import Ints
 from moecomm._fit.cases import Case
 from moecomm._model.model import Gating
 from moecomm._plan.timing import mesh_share
-from moecomm._protocols.traffic import tally
 from moecomm._workload.group_limit import GroupLimit
 from moecomm._workload.synthetic import limited_uniform_ids
 
@@ -173,6 +172,6 @@ def _taken_from_groups(choice: _Choice) -> Ints:
     size = max(round(choice.experts / groups), -(-top_k // choice.top_groups))
     limit = GroupLimit(groups, choice.top_groups, size, min(Gating().group_best, size))
     ids = limited_uniform_ids(_SAMPLED_TOKENS // groups, limit, top_k, np.random.default_rng(0))
-    taken = tally(np.arange(len(ids))[:, None], ids // size, (len(ids), groups))
+    taken = np.equal.outer(ids // size, np.arange(groups)).sum(axis=1)
     # In every rotation, so that no group is luckier than another.
     return np.vstack([np.roll(taken, turn, axis=1) for turn in range(groups)])
