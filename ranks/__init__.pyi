@@ -1,5 +1,9 @@
+from ._clock.links import Links as Links
+from ._clock.result import Estimate as Estimate
+from ._clock.result import PathStep as PathStep
 from ._core import Core as Core
 from ._entry import check as check
+from ._entry import estimate as estimate
 from ._entry import mutate as mutate
 from ._entry import replay as replay
 from ._entry import run as run

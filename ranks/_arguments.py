@@ -15,6 +15,8 @@ from ranks._region import Region
 Positions = int | np.integer[Any] | slice | range | list[int] | NDArray[np.integer[Any]]
 Index = Positions | tuple[Positions, ...]
 
+_LARGEST_AMOUNT = 1e100  # so that no quotient of two, and no sum of those, overflows
+
 
 def whole_number(what: str, value: Any, *, least: int = 0) -> int:
     if type(value) is not int:
@@ -24,6 +26,17 @@ def whole_number(what: str, value: Any, *, least: int = 0) -> int:
     if value < least:
         raise ValueError(f"{what} is {value}, but it must be at least {least}")
     return int(value)
+
+
+def amount(what: str, value: Any, *, positive: bool = False) -> float:
+    """A finite number that is not negative."""
+    if isinstance(value, bool) or not isinstance(value, Real):
+        raise TypeError(f"{what} is {value!r}, but it must be a number")
+    number: Any = value
+    if not (1 / _LARGEST_AMOUNT if positive else 0) <= number <= _LARGEST_AMOUNT:
+        rule = "above 0" if positive else "at least 0"
+        raise ValueError(f"{what} is {value}, but it must be a finite number that is {rule}")
+    return float(value)
 
 
 def peer_number(peer: Any, size: int) -> int:

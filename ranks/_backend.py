@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from ranks._findings import MismatchError
 from ranks._region import Payload, Region
 from ranks._site import user_traceback
-from ranks._threads import Flag, Queue, Thread
+from ranks._threads import Flag, Pipe, Queue, Thread
 
 Array = NDArray[Any]
 Slots = NDArray[np.intp]
@@ -43,6 +43,7 @@ class Allocation:
 
     Attributes:
         unit_bytes: A window's `atomic_bytes`, or a signal's `line_bytes`.
+        opaque: Which elements of a window's row are opaque, or None if none is.
     """
 
     kind: Literal["window", "signal", "scratch"]
@@ -51,6 +52,7 @@ class Allocation:
     dtype: np.dtype[Any]
     fill: Array | None  # of `dtype`; broadcasts to `shape`
     unit_bytes: int | None = None
+    opaque: Array | None = None  # bools, which broadcast to `shape[1:]`
 
     @property
     def nbytes(self) -> int:
@@ -61,7 +63,8 @@ class Allocation:
 
     def _identity(self) -> tuple[object, ...]:
         fill = None if self.fill is None else (self.fill.shape, self.fill.tobytes())
-        return self.kind, self.name, self.shape, self.dtype, fill, self.unit_bytes
+        opaque = None if self.opaque is None else (self.opaque.shape, self.opaque.tobytes())
+        return self.kind, self.name, self.shape, self.dtype, fill, self.unit_bytes, opaque
 
     def __str__(self) -> str:
         size: object = self.shape
@@ -73,6 +76,9 @@ class Allocation:
             arguments.append(f"{first_value}={' '.join(str(self.fill).split())}")
         if self.unit_bytes:
             arguments.append(f"{unit}={self.unit_bytes}")
+        if self.opaque is not None:
+            mask = np.array2string(self.opaque, threshold=16, edgeitems=1)
+            arguments.append(f"opaque={' '.join(mask.split())}")
         return f"{self.kind}({', '.join(arguments)})"
 
 
@@ -152,6 +158,14 @@ class Update(NamedTuple):
     values: Values | Formula
 
 
+class Work(NamedTuple):
+    """What a `compute` declares."""
+
+    us: float
+    flops: float
+    bytes: float
+
+
 class Loan:
     """Rows that a `borrow` has copied. If its block ends as usual, it reads them once more."""
 
@@ -175,6 +189,10 @@ class Memory(ABC):
     @abstractmethod
     def load(self, peer: int, region: Region, out: Array) -> None:
         """Fills `out`, of shape `region.block`, from any rank's copy, at once."""
+
+    def fetch(self, peer: int, region: Region) -> Array | None:
+        """As `load`, but into an array of its own making. Or it returns None and does nothing."""
+        return None
 
     def view(self, region: Region) -> Array | None:
         """Part of this rank's own copy itself, or None if it must be loaded instead."""
@@ -260,6 +278,9 @@ class Backend(ABC):
 
     def end_phase(self, outer: str) -> None:
         self.running.phase = outer
+
+    def compute(self, work: Work, pipe: Pipe | None) -> None:  # noqa: B027
+        """Only a timed run takes notice. Elsewhere it is no operation, and no token counts it."""
 
     @abstractmethod
     def team(self, members: tuple[int, ...]) -> Team: ...

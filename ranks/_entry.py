@@ -5,6 +5,9 @@ from collections.abc import Callable
 from typing import Any, Literal, TypeVar
 
 from ranks._arguments import whole_number
+from ranks._clock.links import Links
+from ranks._clock.result import Estimate
+from ranks._clock.run import timed_run
 from ranks._findings import ProtocolError, Report
 from ranks._job import DEFAULT_MAX_STEPS, Job
 from ranks._mutation.report import MutationReport
@@ -159,6 +162,51 @@ def replay(
             is not deterministic.
     """
     return search.replay(Job(program, size, args, ranks_per_node), token, destination(trace))
+
+
+def estimate(
+    program: Callable[..., Result],
+    size: int,
+    links: Links,
+    *,
+    args: tuple[Any, ...] = (),
+    ranks_per_node: int | None = None,
+    max_steps: int = 1_000_000,
+    drop_opaque: bool = False,
+    max_filled_bytes: int | None = None,
+    trace: str | os.PathLike[str] | None = None,
+) -> Estimate[Result]:
+    """Runs `program(rank, *args)` on a device's clock, and estimates how long it would take there.
+
+    Transfers take the time that `links` gives them, and work takes what `Rank.compute` declares.
+    This is one schedule, and no checker watches it, so it proves nothing about races.
+
+    Args:
+        program: A plain function, whose first argument is a `Rank`.
+        size: The number of ranks.
+        links: The device's rates and latencies.
+        args: Further arguments of the program. Each rank gets its own copy.
+        ranks_per_node: Splits the ranks into nodes of this many. Without it they share one node.
+        max_steps: A run of more calls than this counts as a deadlock.
+        drop_opaque: Keeps none of the bytes that windows declare as `opaque`, which then read as
+            zeros. The times are the same, and a large run fits in memory.
+        max_filled_bytes: Refuses windows whose fills other than zero would write more than this on
+            all ranks together, before they take the memory.
+        trace: A file to write the timeline to, for Perfetto. It is written even after a fault.
+
+    Raises:
+        ProtocolError: The run ended in a deadlock or an error. A program's own exception is its
+            `__cause__`.
+        SetupError: There is too little memory for a window.
+    """
+    job = Job(program, size, args, ranks_per_node, max_steps)
+    if not isinstance(links, Links):
+        raise TypeError(f"links is {links!r}, but it must be a ranks.Links, as in ranks.Links()")
+    if not isinstance(drop_opaque, bool):
+        raise TypeError(f"drop_opaque is {drop_opaque!r}, but it must be True or False")
+    if max_filled_bytes is not None:
+        max_filled_bytes = whole_number("max_filled_bytes", max_filled_bytes)
+    return timed_run(job, links, drop_opaque, max_filled_bytes, destination(trace))
 
 
 def _effort(seed: int, schedules: int, exhaustive: bool) -> search.Effort:

@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ranks._arguments import whole_number
-from ranks._backend import Backend, Team
+from ranks._arguments import amount, whole_number
+from ranks._backend import Backend, Team, Work
 from ranks._core import Core
 from ranks._job import require_a_plain_function, require_a_plain_result
 from ranks._place import Place, issue_copy
@@ -62,6 +62,7 @@ class Rank:
         *,
         fill: ArrayLike | None = None,
         atomic_bytes: int | None = None,
+        opaque: ArrayLike = False,
     ) -> Window:
         """Allocates an array on every rank, and returns this rank's handle on it.
 
@@ -76,12 +77,15 @@ class Rank:
                 read of an element that nothing has written is an `uninitialized` finding.
             atomic_bytes: Stores become visible in aligned units of this many bytes, in any order,
                 and the window can be polled. It needs `fill`.
+            opaque: Says that the program only carries these bytes, and that no later call depends
+                on their values. It is True for the whole window, or a mask over one row. Only
+                `estimate(..., drop_opaque=True)` makes use of it.
 
         Raises:
             MismatchError: The ranks passed different arguments.
         """
         self._require_no_kernel("window")
-        request = window_request("window", name, shape, dtype, fill, atomic_bytes)
+        request = window_request("window", name, shape, dtype, fill, atomic_bytes, opaque)
         self._claim(name)
         return Window(self._scope, request, self._backend.window(self._scope.team, request))
 
@@ -241,6 +245,30 @@ class Rank:
         It observes nothing, so the loop must poll again.
         """
         self._backend.idle()
+
+    def compute(
+        self, us: float = 0, flops: float = 0, bytes: float = 0, *, queue: Pipe | None = None
+    ) -> None:
+        """Declares work, for `estimate` to time. On MPI and in a search it does nothing.
+
+        It takes `us`, plus the longer of the times for `flops` and `bytes`. It orders nothing.
+
+        Args:
+            us: Microseconds.
+            flops: Operations, which run at the `tflops` of the estimate's `Links`.
+            bytes: Traffic to the device's own memory, which runs at their `memory_gb_per_s`.
+            queue: A pipe that does the work while the core goes on. It starts once the flags that
+                hold the pipe back have fired, and the pipe's earlier work is done.
+        """
+        work = Work(amount("us", us), amount("flops", flops), amount("bytes", bytes))
+        if queue is not None:
+            if not isinstance(queue, Pipe):
+                raise TypeError(
+                    f"queue is {queue!r}, but only a pipe can compute: pass what core.pipe() "
+                    "returned, or leave it out"
+                )
+            self._scope.queue(queue)
+        self._backend.compute(work, queue)
 
     @contextmanager
     def phase(self, name: str) -> Iterator[None]:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
 from ranks._arguments import broadcast, typed_data, unit_bytes, whole_number
-from ranks._backend import Allocation
+from ranks._backend import Allocation, Array
 
 
 def window_request(
@@ -17,6 +17,7 @@ def window_request(
     dtype: DTypeLike,
     fill: ArrayLike | None,
     atomic_bytes: int | None = None,
+    opaque: ArrayLike = False,
 ) -> Allocation:
     if not isinstance(name, str):
         raise TypeError(f"a {kind} is named {name!r}, but a name must be a string")
@@ -37,7 +38,22 @@ def window_request(
             f"{label} has atomic_bytes but no fill, so a poll could not tell new data from what "
             "was there: give fill= a value that the data never has"
         )
-    return Allocation(kind, name, shape, element, fill, unit)
+    return Allocation(kind, name, shape, element, fill, unit, _opaque(opaque, shape[1:], label))
+
+
+def _opaque(given: ArrayLike, row: tuple[int, ...], label: str) -> Array | None:
+    mask = np.array(given)
+    if mask.dtype != bool:
+        raise TypeError(
+            f"opaque of {label} is {given!r}, but it must be True, False or a mask of bools"
+        )
+    try:
+        np.broadcast_to(mask, row)
+    except ValueError:
+        raise ValueError(
+            f"opaque of {label} has shape {mask.shape}, but it must broadcast to one row, {row}"
+        ) from None
+    return mask if mask.any() else None
 
 
 def signal_request(

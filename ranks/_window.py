@@ -52,6 +52,7 @@ class Window:
         self.dtype = request.dtype
         self._label = f"{request.kind} {self.name!r}"
         self._can_be_polled = bool(request.unit_bytes)
+        self._opaque = request.opaque
         self._scope = scope
         self._rank = scope.backend.rank
         self._memory = memory
@@ -252,7 +253,13 @@ class Window:
                 f"{call} needs a window with atomic_bytes, but {self._label} has none: allocate "
                 "it with rank.window(..., fill=, atomic_bytes=), or wait for a signal"
             )
-        return self._part(index)
+        part, opaque = self._part(index), self._opaque
+        if opaque is not None and np.broadcast_to(opaque, self.shape[1:])[part.columns].any():
+            raise ValueError(
+                f"{call} names elements of {self._label} that are opaque, but the program depends "
+                "on them: leave them out of opaque="
+            )
+        return part
 
     def _shaped(self, block: Array | None, part: Region) -> Array:
         result = np.empty(part.shape, self.dtype) if block is None else block.reshape(part.shape)
@@ -266,6 +273,8 @@ class Window:
             raise ValueError(
                 f"out is {given}, but that part of {self._label} is {self.dtype} {part.shape}"
             )
+        if out is None and part.size and (block := self._memory.fetch(peer, part)) is not None:
+            return self._shaped(block, part)
         in_place = out is not None and (out.flags.c_contiguous or part.shape == part.block)
         result = out if out is not None and in_place else np.empty(part.shape, self.dtype)
         if not result.flags.writeable:

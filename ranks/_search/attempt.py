@@ -122,14 +122,7 @@ def attempt(
         key: Fault(v.kind, v.time, v.depth_of_cause, partial(message, v), partial(story_of, v))
         for key, v in checker.violations.items()
     }
-    for rank, time, error in machine.errors:
-        fault = Fault("error", time, 0, partial(raised, rank, error), early_end=early_end_of(error))
-        faults.setdefault(("error", origin_of(error)), fault)
-    # Ranks left waiting for one that raised are no deadlock.
-    if ending in ("stuck", "step limit") and not machine.errors:
-        faults |= _deadlock(machine, heap, ending)
-    else:
-        heap.forget_changes()
+    faults |= failures(machine, heap, ending)
     return Attempt(
         results=[machine.actors[rank].result for rank in range(job.size)],
         faults=dict(sorted(faults.items(), key=lambda item: item[1].time)),
@@ -149,6 +142,19 @@ def traced_attempt(job: Job, scheduler: Scheduler, trace: Path | None) -> Attemp
     marks = [Mark(fault.kind, fault.message(), fault.time) for fault in run.faults.values()]
     chrome.write(trace, tracer.timeline(job, marks))
     return run
+
+
+def failures(machine: Machine, heap: Heap, ending: Ending) -> dict[Hashable, Fault]:
+    """The errors or the deadlock of a run that is over. They take no checker to find."""
+    # Ranks left waiting for one that raised are no deadlock.
+    if ending in ("stuck", "step limit") and not machine.errors:
+        return _deadlock(machine, heap, ending)
+    heap.forget_changes()
+    faults: dict[Hashable, Fault] = {}
+    for rank, time, error in machine.errors:
+        fault = Fault("error", time, 0, partial(raised, rank, error), early_end=early_end_of(error))
+        faults.setdefault(("error", origin_of(error)), fault)
+    return faults
 
 
 def _deadlock(machine: Machine, heap: Heap, ending: Ending) -> dict[Hashable, Fault]:

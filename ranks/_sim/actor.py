@@ -24,6 +24,7 @@ class Traffic:
     def __init__(self) -> None:
         self.operations = 0
         self.bytes = 0
+        self.most_operations = _MOST_OPERATIONS
 
 
 class Actor:
@@ -67,7 +68,8 @@ class Actor:
 
     @property
     def must_stall(self) -> bool:
-        return self.traffic.operations > _MOST_OPERATIONS or self.traffic.bytes > _MOST_BYTES
+        traffic = self.traffic
+        return traffic.operations > traffic.most_operations or traffic.bytes > _MOST_BYTES
 
     def count_in_flight(self, operation: Operation, sign: int) -> None:
         self.traffic.operations += sign

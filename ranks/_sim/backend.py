@@ -20,7 +20,7 @@ from ranks._sim.heap import Heap, new_buffers
 from ranks._sim.launch import Launch
 from ranks._sim.machine import NOT_THE_PROGRAMS, Machine
 from ranks._sim.memory import SimCounters, SimMemory
-from ranks._sim.operation import Batch, Operation
+from ranks._sim.operation import Batch, Buffer, Operation
 from ranks._sim.process import Process
 from ranks._sim.sightings import Sightings
 from ranks._threads import Flag, Queue
@@ -55,7 +55,7 @@ class SimBackend(Backend):
 
     def window(self, team: Team, request: Allocation) -> Memory:
         self._agree_on(team, request)
-        return SimMemory(self._process, self._heap.buffers(team, request))
+        return self._memory(self._heap.buffers(team, request))
 
     def signal(self, team: Team, request: Allocation) -> Counters:
         self._agree_on(team, request)
@@ -115,7 +115,7 @@ class SimBackend(Backend):
         self._process.enter()
         buffers = new_buffers(request, (self.rank,))
         self._launch.scratch[self._process.actor.number].append(buffers[self.rank])
-        return SimMemory(self._process, buffers)
+        return self._memory(buffers)
 
     def set_flag(self, flag: Flag) -> None:
         process = self._process
@@ -144,6 +144,9 @@ class SimBackend(Backend):
     def _launch(self) -> Launch:
         assert self._process.launch
         return self._process.launch
+
+    def _memory(self, buffers: dict[int, Buffer]) -> Memory:
+        return SimMemory(self._process, buffers)
 
     def _covered_by(self, flag: Flag) -> Batch | None:
         """What the core does at once comes before all that it issues later, with no flag."""

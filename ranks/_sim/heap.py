@@ -37,20 +37,27 @@ class Heap:
     def buffers(self, team: Team, request: Allocation) -> dict[int, Buffer]:
         """By rank."""
         if (team, request.name) not in self._buffers:
-            self._buffers[team, request.name] = new_buffers(request, team.members)
+            self._buffers[team, request.name] = self._new_buffers(request, team.members)
         return self._buffers[team, request.name]
+
+    def _new_buffers(self, request: Allocation, ranks: tuple[int, ...]) -> dict[int, Buffer]:
+        return new_buffers(request, ranks)
 
 
 def new_buffers(request: Allocation, ranks: tuple[int, ...]) -> dict[int, Buffer]:
     try:
         arrays = {rank: np.zeros(request.shape, request.dtype) for rank in ranks}
     except (MemoryError, ValueError):
-        where = "" if request.kind == "scratch" else f" on {len(ranks)} ranks"
-        raise SetupError(
-            f"{request.kind} {request.name!r} needs {request.nbytes * len(ranks):,} bytes{where}, "
-            "more than this machine can give: make it smaller"
-        ) from None
+        raise too_large(request, len(ranks)) from None
     if request.fill is not None and any(request.fill.tobytes()):
         for array in arrays.values():
             array[...] = request.fill
     return {rank: Buffer(request, rank, array) for rank, array in arrays.items()}
+
+
+def too_large(request: Allocation, ranks: int) -> SetupError:
+    where = "" if request.kind == "scratch" else f" on {ranks} ranks"
+    return SetupError(
+        f"{request.kind} {request.name!r} needs {request.nbytes * ranks:,} bytes{where}, "
+        "more than this machine can give: make it smaller"
+    )

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable, Iterator
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -71,7 +71,7 @@ class SimMemory(Memory):
         self, call: str, peer: int, region: Region, data: Formula, queue: Queue, then: Update | None
     ) -> None:
         site, buffer = self._process.enter(), self._buffers[peer]
-        sources, copies = _bind(data, buffer), []
+        sources, copies = bind(data, buffer), []
         verb: Verb = "copy_signal" if sources.slots else "copy"
         is_private = not sources.slots and all(each.is_scratch for each, _ in sources.parts)
         for part, selection in self._units(region) if buffer.is_flat else [(region, None)]:
@@ -106,6 +106,10 @@ class SimMemory(Memory):
         if self._own.is_flat:
             region = Region.of(self._elements[region.key].reshape(-1))
         return self._buffers[peer], region
+
+    def contents(self, buffer: Buffer, part: Region, region: Region) -> Array:
+        """A copy of a region as it is now. `buffer` and `part` are what `part` gave for it."""
+        return np.array(buffer.array[part.key]).reshape(region.shape)
 
     @cached_property
     def _elements(self) -> Slots:
@@ -167,7 +171,7 @@ class SimCounters(Counters):
     ) -> None:
         sources, values = None, update.values
         if isinstance(values, Formula):
-            sources, values = _bind(values, None), np.zeros_like(update.slots)
+            sources, values = bind(values, None), np.zeros_like(update.slots)
         operations = self._operations(update.op, site, peer, update.slots, values)
         for position, operation in enumerate(operations):
             if data:
@@ -245,7 +249,7 @@ class SimCounters(Counters):
             yield operation
 
 
-def _bind(formula: Formula, target: Buffer | None) -> Sources:
+def bind(formula: Formula, target: Buffer | None) -> Sources:
     """A formula in terms of the simulator's memory. The landings of one call share the result."""
     parts: list[tuple[Buffer, Region]] = []
     slots: list[Slot] = []
@@ -274,6 +278,6 @@ def _loader(
         slots += own
         return lambda: np.array([slot.value for slot in own], own[0].dtype).reshape(source.shape)
     assert isinstance(source.memory, SimMemory)
-    buffer, region = source.memory.part(source.peer, source.region)
-    parts.append((buffer, region))
-    return lambda: np.array(buffer.array[region.key]).reshape(source.region.shape)
+    buffer, part = source.memory.part(source.peer, source.region)
+    parts.append((buffer, part))
+    return partial(source.memory.contents, buffer, part, source.region)

@@ -26,13 +26,13 @@ class Lanes:
         self._open: dict[int, Batch] = {}  # not fenced, and still taking operations
         self._closed: dict[int, Batch] = {}  # not fenced, but others may wait for it as it is
         self._fenced: dict[int, Batch] = {}
-        self._gate: Batch | None = None  # the flags that a pipe has waited for
+        self.gate: Batch | None = None  # the flags that a pipe has waited for
 
     def ahead_of(self, lane: int) -> tuple[Batch, ...]:
         """What must land before an operation that is issued now."""
         fenced = self._fenced.get(lane)
         ahead = (fenced,) if fenced else ()
-        return (*ahead, self._gate) if self._gate else ahead
+        return (*ahead, self.gate) if self.gate else ahead
 
     def batch_for(self, lane: int) -> Batch:
         return self._open.get(lane) or self._open.setdefault(lane, Batch())
@@ -55,14 +55,14 @@ class Lanes:
 
     def everything(self) -> list[Batch]:
         batches = [*self._fenced.values(), *self._closed.values(), *self._open.values()]
-        return [*batches, self._gate] if self._gate else batches
+        return [*batches, self.gate] if self.gate else batches
 
     def set_flag(self) -> Batch | None:
         self._close()
         return self._join(self.everything())
 
     def wait_flag(self, flag: Batch | None) -> None:
-        self._gate = self._join([self._gate, flag])
+        self.gate = self._join([self.gate, flag])
 
     def for_a_core(self) -> "Lanes":
         self._close()

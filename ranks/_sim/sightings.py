@@ -8,6 +8,7 @@ from ranks._backend import Array
 from ranks._region import Region
 from ranks._sim.listener import Ordering
 from ranks._sim.operation import Batch, Buffer, Location, Operation, Slot
+from ranks._sim.pages import untouched
 
 _MOST_COPIES = 20_000  # no run that a proof follows has more
 
@@ -46,8 +47,8 @@ class Sightings:
 
     def saw_elements(self, buffer: Buffer, region: Region) -> None:
         if buffer not in self._windows:
-            loaded = np.zeros(buffer.shape, bool)
-            self._windows[buffer] = _Elements(loaded, np.empty_like(buffer.array))
+            loaded = untouched(buffer.shape, bool)
+            self._windows[buffer] = _Elements(loaded, untouched(buffer.shape, buffer.array.dtype))
         loaded, values = self._windows[buffer]
         again = region.row_numbers()[loaded[region.rows]]
         self.is_outdated |= values[again].tobytes() != buffer.array[again].tobytes()

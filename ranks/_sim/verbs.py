@@ -9,7 +9,7 @@ Verb = Literal[
     "put", "copy", "copy_signal", "load", "store", "poll", "wait_data", "free",
     "add", "set", "fetch_add", "compare_swap", "read", "write", "wait", "wait_any",
     "fence", "quiet", "stall", "set_flag", "wait_flag", "sync", "allocate", "idle", "timeout",
-    "start", "return", "abort", "join",
+    "start", "return", "abort", "join", "delay", "work",
 ]
 # fmt: on
 
@@ -69,4 +69,7 @@ MEANINGS: dict[Verb, Meaning] = {
     "return": Meaning(is_step=False),
     "abort": Meaning(),  # a core's exception ends the other cores
     "join": Meaning(),  # a launch returns
+    # Only a timed run has these two.
+    "delay": Meaning(),  # a core computes, or waits for a peer's answer
+    "work": Meaning(lands_later=True),  # a pipe computes
 }

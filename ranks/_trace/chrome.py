@@ -3,7 +3,7 @@
 import json
 import os
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -44,11 +44,19 @@ def write(path: Path, timeline: Timeline) -> None:
         "time_unit": "step" if simulated else "us",
         "arrows": "exact" if simulated else "inferred",
     }
-    events = ",\n".join(map(_json, _events(timeline)))
-    text = f'{{"traceEvents": [\n{events}\n],\n"metadata": {_json(metadata)}}}\n'
-    with replacing(path) as draft:
-        # Half a surrogate pair, as in a file's name that is no text, becomes its JSON escape.
-        draft.write_text(text, encoding="utf-8", errors="backslashreplace")
+    write_events(path, _events(timeline), metadata)
+
+
+def write_events(path: Path, events: Iterable[Event], metadata: dict[str, Any]) -> None:
+    # Half a surrogate pair, as in a file's name that is no text, becomes its JSON escape.
+    with (
+        replacing(path) as draft,
+        draft.open("w", encoding="utf-8", errors="backslashreplace") as file,
+    ):
+        file.write('{"traceEvents": [')
+        for number, event in enumerate(events):
+            file.write(f"{',' if number else ''}\n{_json(event)}")
+        file.write(f'\n],\n"metadata": {_json(metadata)}}}\n')
 
 
 def _json(value: object) -> str:
