@@ -7,9 +7,11 @@ from moecomm._scenario.scenario import Scenario
 
 def count_batches(scenario: Scenario, traffic: DirectTraffic) -> tuple[list[Hops], list[Ints]]:
     """For each micro-batch: its hops, and the rows that each expert receives."""
-    model, batches, expert_rows = scenario.model, [], []
-    for ids, senders in scenario.choices.distinct(scenario.micro_batches):
+    model, parts = scenario.model, scenario.choices.distinct(scenario.micro_batches)
+    copies = len(parts) if parts[0] is parts[-1] else 1
+    batches, expert_rows = [], []
+    for ids, senders in parts[::copies]:
         batches.append(traffic.hops(ids, senders))
         rows = occurrences(ids + 1, senders.times, 1 + model.num_ids)  # no expert is -1
         expert_rows.append(rows[1 : 1 + model.num_experts])
-    return batches, expert_rows
+    return batches * copies, expert_rows * copies

@@ -47,7 +47,7 @@ def count_layers(
         placements.append(each.workload.placement)
         if is_split:
             whole = count_round(replace(each, micro_batches=1), topology, settings)
-            whole_batch_us += layer_figures(number, whole).time_us
+            whole_batch_us += whole.time_us
         if not slowest or figures[-1].time_us > slowest[0]:
             slowest = figures[-1].time_us, each, round
         advance()

@@ -13,7 +13,7 @@ from moecomm._scenario.host_memory import expert_bytes
 from moecomm._transport.formats import FORMATS
 from moecomm._transport.routing import NO_EXPERT, Slots
 from moecomm._transport.spec import ExchangeSpec
-from moecomm._transport.wire import Wire, plain_wire
+from moecomm._transport.wire import plain_wire, wire_of
 
 _FLOPS_PER_US_AT_1_TFLOPS = 1e6
 _FLOPS_A_WEIGHT = 2  # a multiplication and an addition
@@ -71,7 +71,7 @@ class Roofline:
     def _limits(self, width: int, rows: Array, experts: Array) -> Array:
         """[2, ranks]: the time to multiply, and that to move each expert and each row once."""
         spec = self._spec
-        row_bytes = Wire(FORMATS[self._format], spec.hidden, spec.dtype).row_bytes
+        row_bytes = wire_of(self._format, spec.hidden, spec.dtype).row_bytes
         row_bytes = row_bytes + plain_wire(spec).row_bytes if width else 0
         flops = rows * float(_FLOPS_A_WEIGHT * _MATRICES * spec.hidden * width)
         moved = experts * float(expert_bytes(spec, self._format, width)) + rows * row_bytes

@@ -1,17 +1,18 @@
 """One round of one layer: what it sends, and an estimate of each phase's time."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
+from typing import get_args
 
 import numpy as np
 
-from moecomm._arrays import block_sizes
+from moecomm._arrays import Ints, block_sizes
 from moecomm._exchange.micro_batches import spec_of_one
 from moecomm._layer.experts import require_packable
 from moecomm._plan.counting import count_batches
 from moecomm._plan.roofline import ExpertsTime, Roofline
 from moecomm._plan.settings import PlanSettings
-from moecomm._plan.timing import Link, Phase, time_phase
+from moecomm._plan.timing import Link, Phase, PhaseTime, time_phase
 from moecomm._plan.topology import Topology
 from moecomm._protocols.lookup import traffic_of
 from moecomm._protocols.traffic import DirectTraffic, Hops
@@ -46,17 +47,57 @@ class Round:
 
     Attributes:
         traffic: What counted them. Its spec is that of one micro-batch.
+        batches: What each micro-batch sends.
+        times: For each phase, the estimate of each micro-batch, which pays its own fixed cost.
         expert_format: None if the model's experts are not understood.
         experts: None then too, or if the topology has no rates for them.
     """
 
     traffic: DirectTraffic
-    dispatch: TimedTraffic
-    combine: TimedTraffic
+    batches: list[Hops]
+    times: dict[Phase, list[PhaseTime]]
     rank_load: Load
     expert_load: Load
     expert_format: str | None
     experts: ExpertsTime | None
+
+    # Their matrices are slow to make into lists, and a plan keeps those of only one layer.
+    @cached_property
+    def dispatch(self) -> TimedTraffic:
+        return self._timed("dispatch")
+
+    @cached_property
+    def combine(self) -> TimedTraffic:
+        return self._timed("combine")
+
+    def phase_us(self, phase: Phase) -> float:
+        return sum(time.time_us for time in self.times[phase])
+
+    @property
+    def experts_us(self) -> float:
+        return self.experts.time_us if self.experts else 0.0
+
+    @property
+    def time_us(self) -> float:
+        return self.phase_us("dispatch") + self.experts_us + self.phase_us("combine")
+
+    def sent(self, *phases: Phase) -> Ints:
+        """[ranks, ranks] bytes."""
+        hops = (hop for batch in self.batches for phase in phases for hop in getattr(batch, phase))
+        return np.asarray(sum(hops))
+
+    def _timed(self, phase: Phase) -> TimedTraffic:
+        times = self.times[phase]
+        links = [link for time in times for link in time.hops]
+        return TimedTraffic._of(
+            self.sent(phase),
+            self.traffic.nodes,
+            time_us=self.phase_us(phase),
+            fixed_us=sum(time.fixed_us + time.latency_us for time in times),
+            rows_us=sum(time.rows_us for time in times),
+            hops=links,
+            hottest_link=max(links, key=lambda link: link.time_us, default=None),
+        )
 
 
 def count_round(scenario: Scenario, topology: Topology, settings: PlanSettings) -> Round:
@@ -68,6 +109,7 @@ def count_round(scenario: Scenario, topology: Topology, settings: PlanSettings) 
     traffic = traffic_of(spec_of_one(spec, count), nodes)
     batches, expert_rows = count_batches(scenario, traffic)
     rank_rows = [batch.rows.sum(axis=0) for batch in batches]
+    timed = cache(partial(time_phase, traffic=traffic, topology=topology))  # halves may be one
     experts = None
     if format and topology.tflops and topology.memory_gb_per_s:
         roofline = Roofline(model, spec, format, topology, settings)
@@ -80,27 +122,10 @@ def count_round(scenario: Scenario, topology: Topology, settings: PlanSettings) 
         experts = replace(times[0], time_us=sum(each.time_us for each in times))
     return Round(
         traffic=traffic,
-        dispatch=_timed("dispatch", batches, traffic, topology),
-        combine=_timed("combine", batches, traffic, topology),
+        batches=batches,
+        times={phase: [timed(phase, batch) for batch in batches] for phase in get_args(Phase)},
         rank_load=load(np.sum(rank_rows, axis=0)),
         expert_load=load(np.sum(expert_rows, axis=0)),
         expert_format=format,
         experts=experts,
-    )
-
-
-def _timed(
-    phase: Phase, batches: Sequence[Hops], traffic: DirectTraffic, topology: Topology
-) -> TimedTraffic:
-    """`batches` holds the round of each micro-batch, and each of those pays the fixed cost."""
-    times = [time_phase(phase, batch, traffic, topology) for batch in batches]
-    links = [link for time in times for link in time.hops]
-    return TimedTraffic._of(
-        np.sum([hop for batch in batches for hop in getattr(batch, phase)], axis=0),
-        traffic.nodes,
-        time_us=sum(time.time_us for time in times),
-        fixed_us=sum(time.fixed_us + time.latency_us for time in times),
-        rows_us=sum(time.rows_us for time in times),
-        hops=links,
-        hottest_link=max(links, key=lambda link: link.time_us, default=None),
     )

@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
 from moecomm._plan.round import Round
 
 
@@ -55,16 +57,15 @@ class Step:
 
 
 def layer_figures(layer: int, round: Round) -> LayerFigures:
-    dispatch, combine = round.dispatch, round.combine
-    experts_us = round.experts.time_us if round.experts else 0.0
+    sent, nodes = round.sent("dispatch", "combine"), round.traffic.nodes
     return LayerFigures(
         layer=layer,
-        time_us=dispatch.time_us + experts_us + combine.time_us,
-        dispatch_us=dispatch.time_us,
-        experts_us=experts_us,
-        combine_us=combine.time_us,
-        bytes=dispatch.bytes + combine.bytes,
-        bytes_between_nodes=dispatch.bytes_between_nodes + combine.bytes_between_nodes,
+        time_us=round.time_us,
+        dispatch_us=round.phase_us("dispatch"),
+        experts_us=round.experts_us,
+        combine_us=round.phase_us("combine"),
+        bytes=int(sent.sum()),
+        bytes_between_nodes=int(sent.sum() - sent[np.equal.outer(nodes, nodes)].sum()),
         imbalance=round.rank_load.imbalance,
     )
 

@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
 import ranks
-from moecomm._arrays import Array, Ints, row_bytes
+from moecomm._arrays import Array, Ints, row_bytes, starts_of
 from moecomm._transport.labels import label_type, labels_of
 from moecomm._transport.mailbox import INDEX, Outgoing
 from moecomm._transport.routing import NO_EXPERT, Slots
@@ -20,22 +21,27 @@ class Relays:
     Attributes:
         node_of: Each rank's node.
         of: [ranks, nodes], each rank's relay on each node.
-        turn: [ranks, nodes], the rank's number among those whom that relay serves.
-        most_served: The most ranks that one relay serves, itself included.
     """
 
     def __init__(self, nodes: Sequence[int]) -> None:
-        self.node_of = np.unique(nodes, return_inverse=True)[1]
-        members = [np.flatnonzero(self.node_of == n) for n in range(self.node_of.max() + 1)]
-        position = np.empty(len(nodes), np.int64)
-        for together in members:
-            position[together] = np.arange(len(together))
-        self.of = np.column_stack([together[position % len(together)] for together in members])
-        self.turn = np.empty_like(self.of)
+        _, self.node_of, sizes = np.unique(nodes, return_inverse=True, return_counts=True)
+        by_node, firsts = np.argsort(self.node_of, kind="stable"), starts_of(sizes)
+        position = np.argsort(by_node) - firsts[self.node_of]
+        self.of: Ints = by_node[firsts + position[:, None] % sizes]
+
+    @cached_property
+    def turn(self) -> Ints:
+        """[ranks, nodes], the rank's number among those whom its relay there serves."""
+        turn = np.empty_like(self.of)
         for relay, node in enumerate(self.node_of):
             served = self.of[:, node] == relay
-            self.turn[served, node] = np.arange(served.sum())
-        self.most_served = int(self.turn.max()) + 1
+            turn[served, node] = np.arange(served.sum())
+        return turn
+
+    @cached_property
+    def most_served(self) -> int:
+        """The most ranks that one relay serves, itself included."""
+        return int(self.turn.max()) + 1
 
     def served_by(self, relay: int) -> list[int]:
         return list(np.flatnonzero(self.of[:, self.node_of[relay]] == relay).tolist())

@@ -151,10 +151,14 @@ def token_dtype(given: Any) -> np.dtype[Any]:
     return DTYPES[name]
 
 
+def _expert(rank: int, given: object) -> int:
+    return require_count(f"an expert in placement[{rank}]", given, least=0)
+
+
 def _placement(given: Sequence[Sequence[int]], num_experts: int) -> tuple[tuple[int, ...], ...]:
     try:
         placement = tuple(
-            tuple(require_count(f"an expert in placement[{rank}]", e, least=0) for e in experts)
+            tuple(e if type(e) is int and e >= 0 else _expert(rank, e) for e in experts)
             for rank, experts in enumerate(given)
         )
     except TypeError:

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
@@ -95,16 +96,21 @@ class Wire:
         return narrowed(self.decode(*np.hsplit(packed, [self.code_bytes])), self.dtype)
 
 
+@lru_cache(maxsize=64)  # a plan asks thousands of times, and making one runs the quantiser
+def wire_of(name: str, hidden: int, dtype: np.dtype[Any], *, is_combine: bool = False) -> Wire:
+    return Wire((COMBINE_FORMATS if is_combine else FORMATS)[name], hidden, dtype)
+
+
 def dispatch_wire(spec: ExchangeSpec) -> Wire:
-    return Wire(FORMATS[spec.quant], spec.hidden, spec.dtype)
+    return wire_of(spec.quant, spec.hidden, spec.dtype)
 
 
 def combine_wire(spec: ExchangeSpec) -> Wire:
-    return Wire(COMBINE_FORMATS[spec.combine_quant], spec.hidden, spec.dtype)
+    return wire_of(spec.combine_quant, spec.hidden, spec.dtype, is_combine=True)
 
 
 def plain_wire(spec: ExchangeSpec) -> Wire:
-    return Wire(FORMATS["none"], spec.hidden, spec.dtype)
+    return wire_of("none", spec.hidden, spec.dtype)
 
 
 def _layout(rows: quant.Quantized) -> tuple[object, ...]:

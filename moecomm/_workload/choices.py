@@ -1,6 +1,5 @@
 """The expert ids of all ranks' tokens, kept short where they repeat."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -41,20 +40,29 @@ class Choices:
         places = joined_ranges(np.zeros_like(sizes), sizes)
         return self._at(np.repeat(np.arange(self.ranks), sizes), places)
 
-    def distinct(self, micro_batches: int) -> Iterator[tuple[Ints, Senders]]:
-        """Each micro-batch's ids without their repeats, and who sends them how often."""
+    def distinct(self, micro_batches: int) -> list[tuple[Ints, Senders]]:
+        """Each micro-batch's ids without their repeats, and who sends them how often.
+
+        Micro-batches that are alike get the very same entry.
+        """
         sizes, period = block_sizes(self.tokens, self.ranks), self.block or max(len(self.pool), 1)
-        firsts = np.zeros_like(sizes)
-        for number in range(micro_batches):
-            own = (sizes + micro_batches - 1 - number) // micro_batches
-            kept = np.minimum(own, period)
-            if (count := int(kept.sum())) > len(self.pool):
-                require_memory(count, self.pool.shape[1])
-            ranks, places = np.repeat(np.arange(self.ranks), kept), joined_ranges(firsts, kept)
-            firsts = firsts + own
-            times = -((places - firsts[ranks]) // period)
-            is_whole = count == len(self.pool) and micro_batches == 1 and self._starts_in_step
-            yield self.pool if is_whole else self._at(ranks, places), Senders(ranks, times)
+        if micro_batches > 1 and not (sizes % (micro_batches * period)).any():
+            return [
+                self._part(np.zeros_like(sizes), sizes // micro_batches, period)
+            ] * micro_batches
+        own = [(sizes + micro_batches - 1 - n) // micro_batches for n in range(micro_batches)]
+        firsts = np.cumsum(own, axis=0) - own
+        return [self._part(*span, period) for span in zip(firsts, own, strict=True)]
+
+    def _part(self, firsts: Ints, sizes: Ints, period: int) -> tuple[Ints, Senders]:
+        """Of each rank's own tokens, `sizes` from `firsts` on."""
+        kept = np.minimum(sizes, period)
+        if (count := int(kept.sum())) > len(self.pool):
+            require_memory(count, self.pool.shape[1])
+        ranks, places = np.repeat(np.arange(self.ranks), kept), joined_ranges(firsts, kept)
+        times = -((places - (firsts + sizes)[ranks]) // period)
+        is_whole = count == len(self.pool) and self._starts_in_step and not firsts.any()
+        return self.pool if is_whole else self._at(ranks, places), Senders(ranks, times)
 
     @property
     def _starts_in_step(self) -> bool:

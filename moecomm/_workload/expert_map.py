@@ -1,6 +1,5 @@
 """Expert placements, in the JSON that vllm-ascend takes as `expert_map_path`."""
 
-import json
 import reprlib
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -67,23 +66,26 @@ def _of_devices(
 
 def write_expert_map(path: PathLike, placements: Sequence[Sequence[Sequence[int]]]) -> None:
     """Replace `path` with a map of these placements, one for each MoE layer."""
-    layers = [
-        {"layer_id": position, "device_count": len(placement), "device_list": _devices(placement)}
+    # A device a line is easier to read than json's indent, and several times as fast to write.
+    layers = ",\n".join(
+        f' {{"layer_id": {position}, "device_count": {len(placement)}, "device_list": [\n'
+        + ",\n".join(f"  {device}" for device in _devices(placement))
+        + "]}"
         for position, placement in enumerate(placements)
-    ]
-    text = json.dumps({"moe_layer_count": len(layers), "layer_list": layers}, indent=4)
+    )
+    text = f'{{"moe_layer_count": {len(placements)}, "layer_list": [\n{layers}]}}'
     with replacing(path) as temporary:
         temporary.write_text(text + "\n", encoding="utf-8")
 
 
-def _devices(placement: Sequence[Sequence[int]]) -> list[dict[str, Any]]:
+def _devices(placement: Sequence[Sequence[int]]) -> list[str]:
     if len(slots := {len(experts) for experts in placement}) != 1:
         raise InputError(
             f"ranks hold {min(slots)} to {max(slots)} experts, but an expert map needs the same "
             f"number on each: add --spare {-sum(map(len, placement)) % len(placement)}"
         )
     return [
-        {"device_id": rank, "device_expert": [int(expert) for expert in experts]}
+        f'{{"device_id": {rank}, "device_expert": {list(map(int, experts))}}}'
         for rank, experts in enumerate(placement)
     ]
 
