@@ -42,6 +42,7 @@ def run(
     shared_ranks: int = defaults.SHARED_RANKS,
     placement: PathLike | None = None,
     balance: bool = False,
+    balancer: str | None = None,
     spare: int | str | None = None,
     save_placement: PathLike | None = None,
     backend: str = defaults.BACKEND,
@@ -90,6 +91,8 @@ def run(
             With 0, it runs on each token's own rank.
         placement: A vllm-ascend expert map.
         balance: Whether to place the experts by `load`, or else by half of the tokens.
+        balancer: "global", or "node", which keeps each of the model's groups of experts on one
+            node. Either implies `balance`.
         spare: Redundant experts to add, which implies `balance`. "auto" is the fewest that give
             all ranks equally many.
         save_placement: Where to write the placement, as an expert map.
@@ -147,6 +150,7 @@ def plan(
     shared_ranks: int = defaults.SHARED_RANKS,
     placement: PathLike | None = None,
     balance: bool = False,
+    balancer: str | None = None,
     spare: int | str | None = None,
     save_placement: PathLike | None = None,
     topology: PathLike = defaults.TOPOLOGY,

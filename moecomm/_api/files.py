@@ -61,7 +61,7 @@ class Files:
         for scenario, placements in placed:
             if not (found := [each for each in placements if each is not None]):
                 raise InputError(
-                    "--save-placement has no placement to save: add --balance or --spare"
+                    "--save-placement has no placement to save: add --balance or --spare auto"
                 )
             if maps.setdefault(self._map_of(scenario), found) != found:
                 raise InputError(

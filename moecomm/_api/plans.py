@@ -44,6 +44,7 @@ def plan_all(
     files.check(scenarios, ("--topology", None if source.lower() in TOPOLOGIES else source))
     links = load_topology(source)
     links = replace(links, ranks_per_node=scenarios[0].ranks_per_node or links.ranks_per_node)
+    scenarios = [each.variant(ranks_per_node=links.ranks_per_node) for each in scenarios]
     plans: list[Plan | Refused] = []
     placed, errors = [], []
     steps = len(scenarios) * len(layers_to_count(scenarios[0], settings))

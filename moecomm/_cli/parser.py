@@ -215,6 +215,11 @@ def _scenario_flags(
     add("--placement", metavar="FILE", help="a vllm-ascend expert map")
     add("--balance", action="store_true", help="place experts by --load, or by half the tokens")
     add(
+        "--balancer",
+        metavar="{global,node}",
+        help="balance; node keeps each group of experts on one node (default: global)",
+    )
+    add(
         "--spare",
         **sizes,
         metavar="N",

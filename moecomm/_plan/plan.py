@@ -172,4 +172,7 @@ def _own_notes(scenario: Scenario, topology: Topology, settings: PlanSettings) -
     if settings.all_layers and not scenario.differs_by_layer:
         yield "made-up routing is the same in every layer: give --load or a recording"
     if workload.placement is None and (idle := ranks - model.num_experts) > 0:
-        yield f"only {model.num_experts} of {ranks} ranks hold an expert: --spare {idle} fills them"
+        yield (
+            f"only {model.num_experts} of {ranks} ranks hold an expert: --spare {idle} fills them, "
+            "as does --spare auto"
+        )

@@ -14,7 +14,8 @@ from moecomm._units import counted, in_bytes
 
 def print_notes(console: Console, runs: Sequence[Result], more: Iterable[str] = ()) -> None:
     balances = [
-        f"balancing {counted(run.ranks, 'rank')} with {balance.spare} spare took "
+        f"balancing {counted(run.ranks, 'rank')} with {balance.spare} spare"
+        f"{', by node,' if balance.balancer == 'node' else ''} took "
         f"{'held-out ' if balance.held_out_tokens else ''}"
         f"max/mean from {balance.before:.2f} to {balance.after:.2f}"
         for run in runs

@@ -9,10 +9,9 @@ from moecomm._exchange.micro_batches import spec_of_one
 from moecomm._layer.experts import expert_format
 from moecomm._model.model import Model
 from moecomm._protocols.lookup import allocations_of
-from moecomm._transport.formats import FORMATS
 from moecomm._transport.routing import NO_EXPERT, Slots
 from moecomm._transport.spec import ExchangeSpec
-from moecomm._transport.wire import Wire, combine_wire, dispatch_wire
+from moecomm._transport.wire import combine_wire, dispatch_wire, wire_of
 
 _ROUTER_BYTES = 8  # it scores in float64
 _TOKEN_BYTES = 14  # measured, for an element in all its forms: as made, narrowed, sent and summed
@@ -67,8 +66,8 @@ def expert_bytes(spec: ExchangeSpec, format: str, width: int) -> int:
     if not width:
         return 0
     even_width = width + width % 2  # the 4-bit formats have no odd rows
-    down_row = Wire(FORMATS[format], even_width, spec.dtype).row_bytes
-    up_row = Wire(FORMATS[format], spec.hidden, spec.dtype).row_bytes
+    down_row = wire_of(format, even_width, spec.dtype).row_bytes
+    up_row = wire_of(format, spec.hidden, spec.dtype).row_bytes
     return 2 * width * up_row + spec.hidden * down_row
 
 

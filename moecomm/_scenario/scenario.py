@@ -35,6 +35,7 @@ from moecomm._transport.formats import COMBINE_FORMATS, FORMATS
 from moecomm._transport.spec import ROUNDINGS, ExchangeSpec, require_protocol, token_dtype
 from moecomm._workload.choices import Choices
 from moecomm._workload.counts import counts_source
+from moecomm._workload.placing import BALANCERS
 from moecomm._workload.tensors import Batch, read_input, require_finite
 from moecomm._workload.workload import (
     Workload,
@@ -75,6 +76,7 @@ class Scenario:
     placement: PathLike | None
     balance: bool
     spare: int | str | None
+    balancer: str | None = None
     load: Any = None
     group_limit: bool = True
     expert_quant: str | None = None
@@ -104,6 +106,8 @@ class Scenario:
             self._set(name, require_flag(f"--{name}", getattr(self, name)))
         for name in ("placement", "input"):
             self._set(name, require_path(f"--{name}", getattr(self, name)))
+        if self.balancer is not None:
+            require_choice("--balancer", self.balancer, BALANCERS)
         require_choice("quant", self.quant, FORMATS)
         expert_format(self.quant, self.expert_quant)
         require_choice("--combine-quant", self.combine_quant, COMBINE_FORMATS)
@@ -276,6 +280,8 @@ class Scenario:
                 f"--shared-ranks is {self.shared_ranks}, but the routed experts need at least one "
                 f"of the {self.ranks} ranks: use fewer shared ranks, or a larger -n"
             )
+        if self.balancer == "node" and self.ranks_per_node is None:
+            raise InputError("--balancer node needs the size of a node: add --ranks-per-node")
         require_shareable(model, min(self.shared_ranks, 1), "none")
         ids_given = batch is not None and batch.topk_ids is not None
         needs_router = asks_for_the_router(routing) and not ids_given and self.load is None
@@ -295,7 +301,8 @@ class Scenario:
             group_limit=self.group_limit,
             placement=self.placement,
             spare=self._spare_count,
-            balance=self.balance or self._is_auto,
+            balance=self.balance or self._is_auto or self.balancer is not None,
+            ranks_per_node=self.ranks_per_node if self.balancer == "node" else None,
             own_ids=self._own_ids,
             sweep=self.sweep,
             once=self._once,

@@ -24,6 +24,21 @@ def balanced_placement(loads: Array, *, ranks: int, spare: int = 0) -> Placement
     return tuple(tuple(sorted(experts)) for experts in held)
 
 
+def node_placement(loads: Array, *, ranks: int, spare: int, groups: int, nodes: int) -> Placement:
+    """The same, but a group of experts and all its copies stay on one node.
+
+    The nodes must have equally many ranks and groups, and room for their part of `spare`.
+    """
+    members = np.arange(len(loads)).reshape(groups, -1)
+    packed = _pack(loads[members].sum(axis=1).tolist(), [1] * groups, nodes)
+    placement: list[tuple[int, ...]] = []
+    for held in sorted(map(sorted, packed)):
+        experts = members[held].ravel()
+        within = balanced_placement(loads[experts], ranks=ranks // nodes, spare=spare // nodes)
+        placement += map(tuple, experts[np.array(within)].tolist())
+    return tuple(placement)
+
+
 def require_equal_slots(
     num_experts: int,
     *,
@@ -51,9 +66,9 @@ def require_equal_slots(
     fitting = range(least + (-num_experts - least) % step, most + 1, step)
     if not fitting:
         fix = (
-            "give -n one number, since no --spare suits them all"
+            "use --spare auto, since no one number suits every -n"
             if len({*sweep}) > 1
-            else "leave --spare out"
+            else "use --spare auto"
         )
     elif spare > fitting[-1]:
         fix = f"use --spare {fitting[-1]}, which is the most"
@@ -63,6 +78,7 @@ def require_equal_slots(
         fix = f"use --spare {nearest}"
         if above + 1 < len(fitting):
             fix += f", or more in steps of {step}"
+        fix += "; --spare auto finds the fewest"
     raise InputError(f"{problem}: {fix}")
 
 

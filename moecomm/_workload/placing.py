@@ -11,8 +11,9 @@ from moecomm._errors import InputError
 from moecomm._model.model import Model
 from moecomm._transport.routing import NO_EXPERT, Slots, sent_ids
 from moecomm._transport.spec import ExchangeSpec
-from moecomm._workload.balancer import Placement, balanced_placement
+from moecomm._workload.balancer import Placement, balanced_placement, node_placement
 
+BALANCERS = ("global", "node")
 _TWO_IMBALANCES = (
     "The balancer is fitted on half of the tokens and judged on the held-out half. "
     "Rows per rank count all tokens, so their max/mean differs."
@@ -31,6 +32,7 @@ class Balance:
     Attributes:
         before, after: Max/mean of the rows that ranks receive, for the held-out tokens.
         spare: The redundant experts that were added.
+        balancer: The one that ran. It is "global" also where "node" was asked for and cannot work.
     """
 
     before: float
@@ -38,6 +40,7 @@ class Balance:
     spare: int
     fitted_tokens: int
     held_out_tokens: int
+    balancer: str = "global"
 
 
 class Placed(NamedTuple):
@@ -53,6 +56,7 @@ class Placer:
     Attributes:
         holders: How many of the ranks hold routed experts.
         given: The placement to compare with, or None for contiguous blocks.
+        ranks_per_node: If given, each group of experts is to stay on one node.
     """
 
     model: Model
@@ -60,6 +64,7 @@ class Placer:
     holders: int
     spare: int
     given: Placement | None
+    ranks_per_node: int | None = None
 
     def by_tokens(self, ids: Ints) -> Placed:
         if len(ids) < 2:
@@ -84,19 +89,50 @@ class Placer:
     def _placed(
         self, loads: Array, judge: Callable[[Placement | None], float], fitted: int, held_out: int
     ) -> Placed:
-        placement = balanced_placement(loads, ranks=self.holders, spare=self.spare)
+        placement, balancer, notes = self._place(loads)
         figures = Balance(
             before=judge(self.given),
             after=judge(placement),
             spare=self.spare,
             fitted_tokens=fitted,
             held_out_tokens=held_out,
+            balancer=balancer,
         )
-        notes = [_TWO_IMBALANCES if held_out else _NONE_HELD_OUT]
+        notes.append(_TWO_IMBALANCES if held_out else _NONE_HELD_OUT)
         if figures.after > figures.before:
             whose = "held-out tokens' " if held_out else ""
             notes.append(f"On {self.ranks:,} ranks, balancing made the {whose}load less even.")
         return Placed(placement, figures, tuple(notes))
+
+    def _place(self, loads: Array) -> tuple[Placement, str, list[str]]:
+        """Also the balancer that ran, and why if it is not the one that was asked for."""
+        ranks, spare, notes = self.holders, self.spare, []
+        if self.ranks_per_node:
+            node_of = np.arange(self.ranks - ranks, self.ranks) // self.ranks_per_node
+            sizes = np.unique(node_of, return_counts=True)[1].tolist()
+            if not (obstacle := self._obstacle(sizes)):
+                groups, nodes = self.model.gating.groups if len(sizes) > 1 else 1, len(sizes)
+                placement = node_placement(
+                    loads, ranks=ranks, spare=spare, groups=groups, nodes=nodes
+                )
+                return placement, "node", []
+            notes.append(f"On {self.ranks:,} ranks the global balancer is used, since {obstacle}.")
+        return balanced_placement(loads, ranks=ranks, spare=spare), "global", notes
+
+    def _obstacle(self, sizes: list[int]) -> str | None:
+        """Why whole groups cannot go onto nodes with so many ranks for routed experts."""
+        model, groups, nodes = self.model, self.model.gating.groups, len(sizes)
+        if nodes == 1:
+            return None
+        if groups < 2 or model.num_experts % groups or model.num_ids != model.num_experts:
+            return "the model's experts form no groups to keep on a node"
+        if min(sizes) != max(sizes):
+            return f"the nodes have {min(sizes)} to {max(sizes)} ranks for routed experts"
+        if groups % nodes:
+            return f"the model's {groups} groups do not divide among {nodes} nodes of {sizes[0]}"
+        if self.spare > (most := model.num_experts * (sizes[0] - 1)):
+            return f"nodes that keep to their own groups have room for only {most} spare experts"
+        return None
 
     def _spread(self, loads: Array, placement: Placement | None) -> float:
         """Max/mean of the rows that ranks receive, if each sends an equal part of every load."""

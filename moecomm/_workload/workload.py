@@ -76,6 +76,7 @@ def build_workload(
     placement: PathLike | None = None,
     spare: int = 0,
     balance: bool = False,
+    ranks_per_node: int | None = None,
     own_ids: Callable[[int], Ints] | None = None,
     sweep: Sequence[int] = (),
     once: Once = lambda _, make: make(),
@@ -92,6 +93,7 @@ def build_workload(
         shared_ranks: How many of the ranks hold no routed expert. A placement leaves them out.
         placement: The path of an expert map. The balancer, if asked for, is compared with it.
         spare: Redundant experts to add, which implies `balance`.
+        ranks_per_node: If given, the balancer keeps each group of experts on one such node.
         own_ids: Gives the router's choice for so many tokens. Called only to balance "model".
         sweep: All the numbers of ranks that the same flags serve, which advice must suit.
         once: Keeps parsed files for calls that differ only in layer, ranks, tokens and spare.
@@ -104,7 +106,7 @@ def build_workload(
         given = expert_map(layer, ranks, shared_ranks)
     least = 0 if balance else 1  # --spare 0 alone would turn the balancer off
     if balance := balance or require_count("--spare", spare, least=0) > 0:
-        if given and not spare:
+        if given and not spare and len(set(map(len, given))) == 1:
             spare = sum(map(len, given)) - model.num_experts
         if model.num_experts + spare > _MOST_SLOTS:
             raise InputError(f"--spare is {spare:,}, but the limit is {_MOST_SLOTS:,} slots in all")
@@ -127,7 +129,14 @@ def build_workload(
     routed = replace(routed, placement=given)
     # Balancing comes before repeating, which would put fitted tokens among the held-out ones.
     if balance:
-        placer = Placer(model=model, ranks=ranks, holders=holders, spare=spare, given=given)
+        placer = Placer(
+            model=model,
+            ranks=ranks,
+            holders=holders,
+            spare=spare,
+            given=given,
+            ranks_per_node=ranks_per_node,
+        )
         routed = _balanced(routed, placer, own_ids)
     return _repeated(routed, tokens)
 

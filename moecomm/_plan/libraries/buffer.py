@@ -55,9 +55,10 @@ def outside(size: int, allowed: Sequence[int], what: str) -> Iterator[str]:
 def uneven(spec: ExchangeSpec, slots: Slots) -> Iterator[str]:
     routed = slots.experts[spec.shared_ranks :]
     if empty := np.count_nonzero(routed == NO_EXPERT):
+        fix = f"add --spare {empty}, or" if spec.placement is None else "balance with"
         yield (
             f"equally many experts on each rank, but {routed.size - empty:,} experts do "
-            f"not divide over {len(routed):,} ranks: add --spare {empty}"
+            f"not divide over {len(routed):,} ranks: {fix} --spare auto"
         )
 
 

@@ -62,7 +62,7 @@ def test_dedup_is_said_to_have_no_algorithm_of_its_own(plan):
         ("counter", {"hidden": 8192}, {"hidden": 8193}, "(the hidden size), not 8,193"),
         ("counter", {"top_k": 16}, {"top_k": 17}, "at most 16 experts a token (top-k), not 17"),
         ("counter", {"experts": 1024}, {"experts": 1040}, "1,024 expert slots, not 1,040"),
-        ("counter", {"experts": 160}, {"experts": 161}, "over 16 ranks: add --spare 15"),
+        ("counter", {"experts": 160}, {"experts": 161}, "add --spare 15, or --spare auto"),
         ("payload", {"tokens": 256}, {"tokens": 257}, "at most 256 tokens a rank, not 257"),
         ("payload", {"top_k": 12}, {"top_k": 13}, "at most 12 experts a token (top-k), not 13"),
         ("hierarchical", {"ranks": 16}, {"ranks": 8}, "16 to 256 ranks, not 8"),

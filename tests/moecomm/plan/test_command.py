@@ -81,7 +81,9 @@ def test_advice_on_spare_experts_works(plan, tmp_path, monkeypatch, flags):
 
 def test_a_note_names_idle_ranks(plan):
     notes = plan("-n", 40, "--json").json["notes"]
-    assert notes[0] == "only 32 of 40 ranks hold an expert: --spare 8 fills them"
+    assert notes[0] == (
+        "only 32 of 40 ranks hold an expert: --spare 8 fills them, as does --spare auto"
+    )
 
 
 def test_the_hottest_rank_and_link_follow_the_traffic(plan, tiny_model, tmp_path):

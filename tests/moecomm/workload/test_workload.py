@@ -38,6 +38,7 @@ def test_the_router_is_asked_only_for_balancing():
         "spare": 0,
         "fitted_tokens": 4,
         "held_out_tokens": 4,
+        "balancer": "global",
     }
 
 
@@ -84,7 +85,7 @@ def test_a_recording_is_cut_or_repeated(tokens):
         ("uniform", {"tokens": 1, "balance": True}, "needs at least 2"),
         ("uniform", {"spare": 3}, "use --spare 8,"),
         ("uniform", {"spare": 3, "balance": True}, "use --spare 0 or 8,"),
-        ("uniform", {"spare": 3, "sweep": (2, 8, 9)}, "no --spare suits them all"),
+        ("uniform", {"spare": 3, "sweep": (2, 8, 9)}, "use --spare auto, since no one number"),
     ],
 )
 def test_refusals(routing, options, message):
