@@ -89,7 +89,7 @@ def run(
         ranks_per_node: Splits the ranks into nodes of this many.
         shared_ranks: How many ranks, from the first, hold the model's shared expert and no other.
             With 0, it runs on each token's own rank.
-        placement: A vllm-ascend expert map.
+        placement: An expert map of vllm-ascend, SGLang or omni-infer.
         balance: Whether to place the experts by `load`, or else by half of the tokens.
         balancer: "global", or "node", which keeps each of the model's groups of experts on one
             node. Either implies `balance`.

@@ -212,7 +212,7 @@ def _scenario_flags(
         metavar="N",
         help="give the shared expert the first N ranks (default: it runs on every rank)",
     )
-    add("--placement", metavar="FILE", help="a vllm-ascend expert map")
+    add("--placement", metavar="FILE", help="an expert map of vllm-ascend, SGLang or omni-infer")
     add("--balance", action="store_true", help="place experts by --load, or by half the tokens")
     add(
         "--balancer",

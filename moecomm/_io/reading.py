@@ -71,15 +71,19 @@ def open_safetensors(path: Path) -> Iterator[Any]:
 def read_json_object(path: Path, *, max_bytes: int = _MAX_JSON_BYTES) -> dict[str, Any]:
     """Read a file that holds one JSON object, in which no key has two values."""
     with parsing(path, "JSON"):
+        if not isinstance(value := read_json(path, max_bytes=max_bytes), dict):
+            raise ValueError("not an object")
+        return value
+
+
+def read_json(path: Path, *, max_bytes: int = _MAX_JSON_BYTES) -> Any:
+    with parsing(path, "JSON"):
         if existing_file(path).stat().st_size > max_bytes:
             raise InputError(
                 f"{str(path)!r} is far too large, above the limit of {max_bytes >> 20} MiB; "
                 "check that it is the right file"
             )
-        value = json.loads(as_text(path.read_bytes()), object_pairs_hook=unambiguous)
-        if not isinstance(value, dict):
-            raise ValueError("not an object")
-        return value
+        return json.loads(as_text(path.read_bytes()), object_pairs_hook=unambiguous)
 
 
 def unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

@@ -8,6 +8,7 @@ from moecomm._plan.round import Round, count_round
 from moecomm._plan.settings import PlanSettings
 from moecomm._plan.step import LayerFigures, Step, layer_figures, step_of
 from moecomm._plan.topology import Topology
+from moecomm._protocols.traffic import DirectTraffic
 from moecomm._scenario.scenario import Scenario
 from moecomm._workload.balancer import Placement
 
@@ -19,10 +20,12 @@ class Layers:
     Attributes:
         slowest: The scenario of the layer that takes longest.
         round: That layer's.
+        fullest: The traffic of the layer that needs the largest buffer, which all layers share.
     """
 
     slowest: Scenario
     round: Round
+    fullest: DirectTraffic
     figures: list[LayerFigures]
     placements: list[Placement | None]
     step: Step
@@ -41,10 +44,12 @@ def count_layers(
     model, is_split = scenario.model, scenario.micro_batches > 1
     figures, placements, whole_batch_us = [], [], 0.0
     slowest: tuple[float, Scenario, Round] | None = None
+    traffics = []
     for each in layers_to_count(scenario, settings):
         number, round = moe_layer(model, each.layer), count_round(each, topology, settings)
         figures.append(layer_figures(number, round))
         placements.append(each.workload.placement)
+        traffics.append(round.traffic)
         if is_split:
             whole = count_round(replace(each, micro_batches=1), topology, settings)
             whole_batch_us += whole.time_us
@@ -58,6 +63,14 @@ def count_layers(
     step = step_of(
         figures, model.layers, settings.attention_us, whole_batch_us if is_split else None
     )
+    fullest = max(
+        [slowest[2].traffic, *traffics], key=lambda each: each.slots.per_rank * each.spec.max_tokens
+    )
     return Layers(
-        slowest=slowest[1], round=slowest[2], figures=figures, placements=placements, step=step
+        slowest=slowest[1],
+        round=slowest[2],
+        fullest=fullest,
+        figures=figures,
+        placements=placements,
+        step=step,
     )

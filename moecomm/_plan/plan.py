@@ -92,7 +92,7 @@ def make_plan(layers: Layers, topology: Topology, settings: PlanSettings) -> Pla
     scenario, round = layers.slowest, layers.round
     model, spec, workload = scenario.model, scenario.spec, scenario.workload
     nodes, format, count = list(round.traffic.nodes), round.expert_format, scenario.micro_batches
-    window = BUFFER_OF[settings.library](round.traffic)
+    window = BUFFER_OF[settings.library](layers.fullest)
     mib, at_a_time = hccl_buffsize_mib(window), round.traffic.spec.max_tokens
     layer = moe_layer(model, scenario.layer)
     memory = partial(host_bytes, model, spec, nodes, micro_batches=count)
@@ -126,7 +126,7 @@ def make_plan(layers: Layers, topology: Topology, settings: PlanSettings) -> Pla
         worst_case_rows=window.worst_case_rows * spec.max_tokens // max(at_a_time, 1),
         served_by=window.served_by,
         operator_limits=window.limits,
-        deepep=usual_buffer(round.traffic) if topology.gpu and mib else None,
+        deepep=usual_buffer(layers.fullest) if topology.gpu and mib else None,
         host_bytes=host.total,
         host_bytes_exchange_only=memory(exchange_only=True).total,
         host_window_bytes=host.windows,

@@ -11,6 +11,7 @@ from moecomm._arrays import Array, Ints
 from moecomm._errors import InputError
 
 Placement = tuple[tuple[int, ...], ...]
+MOST_SLOTS = 1 << 20
 
 
 def balanced_placement(loads: Array, *, ranks: int, spare: int = 0) -> Placement:

@@ -1,17 +1,26 @@
-"""Expert placements, in the JSON that vllm-ascend takes as `expert_map_path`."""
+"""Reads placement files, and writes the JSON that vllm-ascend takes as `expert_map_path`."""
 
 import reprlib
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 from moecomm._errors import InputError
 from moecomm._io.atomic import replacing
-from moecomm._io.reading import PathLike, existing_file, read_json_object
+from moecomm._io.reading import PathLike, existing_file, read_json
 from moecomm._model.layers import layers_held
 from moecomm._model.model import Model
+from moecomm._workload.array_maps import SHAPES, Map, map_of_array, of_slots
 from moecomm._workload.balancer import Placement
+from moecomm._workload.kinds import NPY, head_of, mapped_npy
+from moecomm._workload.map_checks import bad_map, checked_experts, require_all, require_devices
+
+_SGLANG_KEY = "physical_to_logical_map"
+_CONVERT = (
+    "save the map as .npy; for SGLang's that is "
+    f'numpy.save("map.npy", torch.load(FILE, map_location="cpu")["{_SGLANG_KEY}"])'
+)
 
 
 def read_expert_map(
@@ -21,11 +30,24 @@ def read_expert_map(
     return open_expert_map(path, model)(layer, ranks, shared_ranks)
 
 
-def open_expert_map(path: PathLike, model: Model) -> Callable[[int, int, int], Placement]:
-    """Parses a file once. What it returns takes a layer, the ranks and the shared ranks."""
+def open_expert_map(path: PathLike, model: Model) -> Map:
+    """Parses a file once. Its kind is told from its content."""
     file = existing_file(path)
-    layers = _list_at(file, "", read_json_object(file), "layer_list", "moe_layer_count")
-    return partial(_of_devices, file, layers, model)
+    head = head_of(file, "placement", convert=_CONVERT)
+    if head.startswith(NPY):
+        return map_of_array(file, mapped_npy(file, head, SHAPES), model)
+    value, key = read_json(file), ""
+    if isinstance(value, dict):
+        if _SGLANG_KEY in value:
+            value, key = value[_SGLANG_KEY], _SGLANG_KEY
+        elif "logical_count" in value:
+            raise bad_map(file, "", "these are counts, not a map: use --load with --balance")
+        else:
+            layers = _list_at(file, "", value, "layer_list", "moe_layer_count")
+            return partial(_of_devices, file, layers, model)
+    if not isinstance(value, list) or not value:
+        raise bad_map(file, key, f"{reprlib.repr(value)} is no map: give lists of [layers, slots]")
+    return partial(of_slots, file, key, value if isinstance(value[0], list) else [value], model)
 
 
 def _of_devices(
@@ -35,32 +57,20 @@ def _of_devices(
     position = layers_held(file, len(layers), model, layer).index(layer)
     place = f"layer_list[{position}]"
     devices = _list_at(file, place, layers[position], "device_list", "device_count")
-    if len(devices) != ranks - shared_ranks:
-        besides = " besides the shared ones" if shared_ranks else ""
-        raise _bad(
-            file,
-            place,
-            f"the map is for {len(devices)} devices, but there are {ranks - shared_ranks} "
-            f"ranks{besides}: use -n {len(devices) + shared_ranks}, or another map",
-        )
+    require_devices(file, place, len(devices), ranks, shared_ranks)
     placement: list[tuple[int, ...]] = []
     for rank, device in enumerate(devices):
         at = f"{place}.device_list[{rank}]"
-        placement.append(_experts(file, at, device, model.num_experts))
+        experts = _list_at(file, at, device, "device_expert")
+        placement.append(checked_experts(file, f"{at}.device_expert", experts, model))
         if len(placement[rank]) != len(placement[0]):
-            raise _bad(
+            raise bad_map(
                 file,
                 at,
                 f"this device has {len(placement[rank])} slots and the first has "
                 f"{len(placement[0])}: give all the same number",
             )
-    if missing := set(range(model.num_experts)).difference(*placement):
-        raise _bad(
-            file,
-            place,
-            f"no device holds expert {min(missing)} of {model.num_experts}: "
-            "give every expert a slot, or check --model",
-        )
+    require_all(file, place, tuple(placement), model)
     return tuple(placement)
 
 
@@ -82,7 +92,7 @@ def _devices(placement: Sequence[Sequence[int]]) -> list[str]:
     if len(slots := {len(experts) for experts in placement}) != 1:
         raise InputError(
             f"ranks hold {min(slots)} to {max(slots)} experts, but an expert map needs the same "
-            f"number on each: add --spare {-sum(map(len, placement)) % len(placement)}"
+            "number on each: add --spare auto"
         )
     return [
         f'{{"device_id": {rank}, "device_expert": {list(map(int, experts))}}}'
@@ -90,32 +100,17 @@ def _devices(placement: Sequence[Sequence[int]]) -> list[str]:
     ]
 
 
-def _experts(file: Path, place: str, device: Any, num_experts: int) -> tuple[int, ...]:
-    experts = _list_at(file, place, device, "device_expert")
-    for slot, expert in enumerate(experts):
-        if type(expert) not in (int, float) or not 0 <= expert < num_experts or expert % 1:
-            raise _bad(
-                file,
-                f"{place}.device_expert[{slot}]",
-                f"{reprlib.repr(expert)} is no expert: "
-                f"use a whole number from 0 to {num_experts - 1}, or check --model",
-            )
-    return tuple(map(int, experts))
-
-
 def _list_at(file: Path, place: str, parent: Any, key: str, count_key: str = "") -> list[Any]:
     items = parent.get(key) if isinstance(parent, dict) else None
     if not isinstance(items, list) or not items:
-        raise _bad(file, place, f"{key} is missing, empty or no list: give a vllm-ascend map")
+        other = "" if place else f", or SGLang's {_SGLANG_KEY}"
+        problem = f"{key} is missing, empty or no list: give a vllm-ascend map{other}"
+        raise bad_map(file, place, problem)
     if count_key and parent.get(count_key, len(items)) != len(items):
-        raise _bad(
+        raise bad_map(
             file,
             place,
             f"{count_key} is {reprlib.repr(parent[count_key])}, "
             f"but {key} has {len(items)} entries: make them agree",
         )
     return items
-
-
-def _bad(file: Path, place: str, problem: str) -> InputError:
-    return InputError(f"{str(file)!r}, {place or 'top level'}: {problem}")

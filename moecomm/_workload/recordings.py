@@ -1,4 +1,4 @@
-"""Recorded routing: arrays, the responses of vLLM and SGLang, and tables.
+"""Recorded routing: arrays, the responses of vLLM and SGLang, route logs and tables.
 
 A file's kind is told from its content, never from its name.
 """
@@ -22,6 +22,7 @@ from moecomm._model.model import Model
 from moecomm._transport.routing import NO_EXPERT, first_bad_token
 from moecomm._workload.kinds import NPY, decoded, head_of, mapped_npy, refuse_objects, text_of
 from moecomm._workload.responses import is_event_stream, routed_experts, without_framing
+from moecomm._workload.route_log import RouteLog, csv_log_separator, is_json_log
 from moecomm._workload.routing_table import read_table
 from moecomm._workload.table_columns import Table
 
@@ -67,12 +68,16 @@ def open_recording(path: PathLike, model: Model) -> Callable[[int], Recording]:
     if _BASE64.match(start):
         return partial(_read, file, _part(file, "", text(_MOST_TEXT_MIB), model), model)
     if _JSON.match(start) or _BASE64.match(start.removeprefix('"')):
-        return _from_json(file, text(_MOST_TEXT_MIB), model)
+        if is_json_log(whole := text(_MOST_TEXT_MIB)):
+            return _from_log(RouteLog(file, whole, model))
+        return _from_json(file, whole, model)
     if is_event_stream(start):
         return _from_json(file, without_framing(text(_MOST_TEXT_MIB)), model, is_stream=True)
     if below := re.search(r'^[ \t]*(data: ?)?\{\s*"', start, re.MULTILINE):
         above = start[: below.start()].partition("\n")[0].strip()[:40]
         raise InputError(f"{str(file)!r} has {above!r} above its JSON: keep only the JSON")
+    if separator := csv_log_separator(decoded(head)):  # a leading tab is an empty cell
+        return _from_log(RouteLog(file, text(_MOST_TEXT_MIB), model, separator))
     table = Table(file, text(_MOST_TABLE_MIB), model)
     return lambda layer: Recording(*read_table(table, layer))
 
@@ -80,6 +85,10 @@ def open_recording(path: PathLike, model: Model) -> Callable[[int], Recording]:
 def recording_of(array: Array, model: Model, layer: int) -> Recording:
     """The same for an array that is already in memory. Errors call it "routing"."""
     return _one_layer(Path("routing"), "", array, model, layer)
+
+
+def _from_log(log: RouteLog) -> Callable[[int], Recording]:
+    return lambda layer: Recording(*log.read(layer))
 
 
 def _from_json(
@@ -95,7 +104,7 @@ def _from_json(
             if unread
             else "start the server with --enable-return-routed-experts, for SGLang also send "
             "return_routed_experts: true with the request, and save the whole response "
-            "(vLLM's chat and completions streams have none)"
+            "(vLLM's chat and completions streams have none); a route log needs lists as topk_ids"
         )
         raise InputError(
             f"{str(file)!r} has no routed_experts in choices, sglext or meta_info: {fix}"

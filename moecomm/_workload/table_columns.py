@@ -28,7 +28,7 @@ _OTHER_NAME = re.compile(
     r"|(?<![a-z])(phys?|gpu|npu|node|host)(?![a-z])).*"
 )
 # From the surest name to the least sure one.
-_LAYER_NAMES = (
+LAYER_NAMES = (
     re.compile(rf"(moe[\W_]*)?layer{NUMBER_SUFFIX}"),
     re.compile(
         rf"(?!n(um)?[\W_]*layers|total)[a-z]*[\W_]*(layers?|lyr)([\W_]*name)?{NUMBER_SUFFIX}"
@@ -135,7 +135,7 @@ class Table:
 
     def _layer_column(self) -> int | None:
         """By its name, or else by cells such as model.layers.3.mlp."""
-        named = (column for pattern in _LAYER_NAMES for column in self.named(pattern))
+        named = (column for pattern in LAYER_NAMES for column in self.named(pattern))
         paths = (
             column
             for column in self.columns

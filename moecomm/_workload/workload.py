@@ -16,7 +16,7 @@ from moecomm._errors import InputError, require_count
 from moecomm._io.reading import PathLike
 from moecomm._model.layers import moe_layer
 from moecomm._model.model import Model
-from moecomm._workload.balancer import Placement, require_equal_slots
+from moecomm._workload.balancer import MOST_SLOTS, Placement, require_equal_slots
 from moecomm._workload.choices import Choices, require_memory
 from moecomm._workload.counts import Counts, read_counts
 from moecomm._workload.expert_map import open_expert_map
@@ -29,7 +29,6 @@ from moecomm._workload.synthetic import limited_uniform_ids, skewed_model_ids, u
 # Gives what is kept under a key, and first makes it if there is none.
 Once = Callable[[Hashable, Callable[[], Any]], Any]
 
-_MOST_SLOTS = 1 << 20
 _KEYWORD = re.compile(r"[\w:=-]{1,99}", re.ASCII)  # more like a mistyped word than a path
 _SKEW = re.compile(r"skew[:= ]\s*(.*)|([-+]?[\d.]+(?:e[-+]?\d+)?)", re.IGNORECASE)
 
@@ -108,8 +107,8 @@ def build_workload(
     if balance := balance or require_count("--spare", spare, least=0) > 0:
         if given and not spare and len(set(map(len, given))) == 1:
             spare = sum(map(len, given)) - model.num_experts
-        if model.num_experts + spare > _MOST_SLOTS:
-            raise InputError(f"--spare is {spare:,}, but the limit is {_MOST_SLOTS:,} slots in all")
+        if model.num_experts + spare > MOST_SLOTS:
+            raise InputError(f"--spare is {spare:,}, but the limit is {MOST_SLOTS:,} slots in all")
         require_equal_slots(
             model.num_experts,
             ranks=holders,

@@ -33,7 +33,7 @@ def test_a_written_map_serves_each_moe_layer(path, layer):
 
 
 def test_unequal_slots_are_not_written(path):
-    with refused("add --spare 1"):
+    with refused("add --spare auto"):
         write_expert_map(path, [((0, 1), (2,))])
     assert not path.exists()
 
