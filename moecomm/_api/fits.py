@@ -6,7 +6,8 @@ from collections.abc import Callable
 
 from moecomm._api.stages import Stage, blaming_the_input, calling
 from moecomm._errors import InputError, require_path, shown
-from moecomm._fit.cases import Timing
+from moecomm._fit.cases import Case, Timing
+from moecomm._fit.expected import MOST_SAMPLED_LAYOUTS, sampled_layouts
 from moecomm._fit.fit import FEWEST_CASES, MOST_ROWS, STEPS, Fit, make_fit
 from moecomm._fit.table import read_timings
 from moecomm._io.atomic import check_writable, replacing
@@ -57,10 +58,12 @@ def fit_series(
         read = [("the timing table", source), ("--predict", predict)]
         require_distinct(written=[("--output", output)], read=read)
     rows = _rows_to_fit(source, series)
+    _check_layouts(source, [row.case for row in rows])
     name, wanted = rows[0].series, None
     if predict is not None:
         others = read_timings(predict, timed=False, unnamed=name)
         wanted = [row.case for row in others if row.series == name]
+        _check_layouts(predict, wanted)
     with stage(f"Fitting {name}", STEPS) as advance:
         result = make_fit(rows, wanted, advance)
     if output is not None:
@@ -93,6 +96,14 @@ def _rows_to_fit(source: str, series: str | None) -> list[Timing]:
             "give the median of repeated measurements"
         )
     return rows
+
+
+def _check_layouts(source: str, cases: list[Case]) -> None:
+    if (count := sampled_layouts(cases)) > MOST_SAMPLED_LAYOUTS:
+        raise InputError(
+            f"{source!r} has {count:,} different sets of ranks, experts, top_k and groups under a "
+            f"group limit, but a series may have {MOST_SAMPLED_LAYOUTS}: give fewer at a time"
+        )
 
 
 def _listed(names: list[str]) -> str:

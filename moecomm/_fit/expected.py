@@ -6,6 +6,7 @@ independent draws, which is nearly normal, and the largest of several normals ha
 
 import math
 from collections import Counter
+from collections.abc import Iterable
 from functools import cache, lru_cache
 from statistics import NormalDist
 from typing import NamedTuple
@@ -19,6 +20,7 @@ from moecomm._plan.timing import mesh_share
 from moecomm._workload.group_limit import GroupLimit
 from moecomm._workload.synthetic import limited_uniform_ids
 
+MOST_SAMPLED_LAYOUTS = 200
 _CACHED_SHAPES, _CACHED_LIMITS = 4096, 8
 _SAMPLED_TOKENS = 1 << 13
 
@@ -86,6 +88,17 @@ def expected_rows(case: Case) -> Expected:
     return Expected(_slowest(firsts), _slowest(seconds), rows)
 
 
+def sampled_layouts(cases: Iterable[Case]) -> int:
+    """How many different layouts have a group limit, and so need a sample of tokens each."""
+    return len(
+        {
+            case._replace(phase="", tokens=0, hidden=0, once_per="", row_bytes=0)
+            for case in cases
+            if case.top_groups < case.groups
+        }
+    )
+
+
 def _relayed(
     case: Case, choice: _Choice, to_rank: _Draw, size: int, nodes: dict[int, int]
 ) -> tuple[Hop, Hop]:
@@ -150,6 +163,8 @@ def _draw(choice: _Choice, held: int, *, once: bool) -> _Draw:
 
 def _overlaps(choice: _Choice, held: int) -> set[tuple[float, ...]]:
     """The ways in which receivers lie across groups, as their experts in each of those."""
+    if choice.groups == 1:
+        return {(held,)}
     # Counted in 1/groups of an expert, every boundary is a whole number.
     group, length, overlaps = choice.experts, held * choice.groups, set()
     for start in {first % group for first in range(0, group * choice.groups - length + 1, length)}:

@@ -125,6 +125,14 @@ def test_too_few_rows_are_said_to_be_so(command, table, cluster_rows):
     assert "4 different rows are too few" in command("fit", table(cluster_rows[::7])).out
 
 
+def test_layouts_under_a_group_limit_have_a_limit(table, cluster_rows):
+    many = twin.grid(ranks=range(1, 202), tokens=[1, 2], groups=[8], top_groups=[4])
+    file = table([row | {"time_us": 50} for row in many], "many.csv")
+    for tables in ({"timings": file}, {"timings": table(cluster_rows), "predict": file}):
+        with pytest.raises(moecomm.InputError, match=r"many\.csv' has 201 different .* have 200"):
+            moecomm.fit(**tables)
+
+
 def test_rows_of_two_machines_are_doubted(table, cluster_rows):
     slow = [row | {"time_us": row["time_us"] * 3} for row in cluster_rows]
     assert any("of one machine" in note for note in moecomm.fit(table(cluster_rows + slow)).notes)

@@ -23,6 +23,7 @@ def fits():
     return presets.fit_all(TIMINGS)
 
 
+@pytest.mark.slow
 def test_a_new_fit_gives_the_presets(fits):
     assert {*fits} == {name for name, topology in TOPOLOGIES.items() if topology.fitted}
     for name, fit in fits.items():
@@ -37,6 +38,7 @@ def test_a_new_fit_gives_the_presets(fits):
         assert error.median <= 0.085 and error.p90 <= 0.18
 
 
+@pytest.mark.slow
 def test_the_manual_shows_these_fits(fits):
     timings, page = read_timings(TIMINGS, timed=True), (DOCS / "time-model.md").read_text()
     rows = [*presets.range_rows(fits), *presets.error_rows(fits, timings)]
