@@ -10,6 +10,7 @@ from moecomm._report.charts import Charts
 from moecomm._report.screen import (
     bytes_a_round,
     plain_table,
+    print_balances,
     print_columns,
     print_notes,
     print_trimmed,
@@ -32,6 +33,7 @@ def print_plan(console: Console, plan: Plan) -> None:
         _print_slowest(console, plan)
     facts = Text("\n").join([_memory(plan), _loads(plan, charts), bytes_a_round(plan)])
     print_columns(console, facts, heat_map)
+    print_balances(console, [plan])
     print_remarks(console, [plan])
 
 

@@ -96,11 +96,17 @@ def _rank_columns(plans: list[Plan], varied: list[str]) -> _Columns:
     columns: _Columns = {}
     if "spare" not in varied and any(plan.spare for plan in plans):
         columns["spare"] = lambda plan: str(plan.spare)
+    if any(plan.balance for plan in plans):
+        columns["balancing\ntook max/mean"] = _balance_cell
     columns["most rows"] = lambda plan: f"{max(plan.rank_load.rows):,}"
     columns["worst case"] = words.worst_case
     if plans[0].deepep:
         columns["DeepEP's buffer"] = _deepep_cell
     return columns
+
+
+def _balance_cell(plan: Plan) -> str:
+    return f"{plan.balance.before:.2f} to {plan.balance.after:.2f}" if plan.balance else ""
 
 
 def _deepep_cell(plan: Plan) -> str:

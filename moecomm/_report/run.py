@@ -11,6 +11,7 @@ from moecomm._report.screen import (
     bytes_a_round,
     experts_in_words,
     plain_table,
+    print_balances,
     print_columns,
     print_notes,
     print_trimmed,
@@ -47,6 +48,7 @@ def print_run(console: Console, run: RunResult) -> None:
     )
     console.print(Text.assemble(("Relative L2 error ", "bold"), errors), soft_wrap=True)
     console.print(error_scope([run]), soft_wrap=True)
+    print_balances(console, [run])
     print_notes(console, [run])
 
 
@@ -83,6 +85,7 @@ def print_comparison(console: Console, runs: list[RunResult]) -> None:
         console.print(f"Quantisation in every row: {step_formats(runs[0])}", soft_wrap=True)
     console.print(error_scope(runs), soft_wrap=True)
     _print_verdicts(console, runs, varied)
+    print_balances(console, runs)
     print_notes(console, runs)
 
 

@@ -12,16 +12,24 @@ from moecomm._scenario.figures import Result
 from moecomm._units import counted, in_bytes
 
 
-def print_notes(console: Console, runs: Sequence[Result], more: Iterable[str] = ()) -> None:
-    balances = [
+def print_balances(console: Console, runs: Sequence[Result]) -> None:
+    notes = (
         f"balancing {counted(run.ranks, 'rank')} with {balance.spare} spare"
         f"{', by node,' if balance.balancer == 'node' else ''} took "
         f"{'held-out ' if balance.held_out_tokens else ''}"
         f"max/mean from {balance.before:.2f} to {balance.after:.2f}"
         for run in runs
         if (balance := run.balance)
-    ]
-    for note in dict.fromkeys([*balances, *notes_beside_verdicts(runs), *more]):
+    )
+    _print_once_each(console, notes)
+
+
+def print_notes(console: Console, runs: Sequence[Result], more: Iterable[str] = ()) -> None:
+    _print_once_each(console, [*notes_beside_verdicts(runs), *more])
+
+
+def _print_once_each(console: Console, notes: Iterable[str]) -> None:
+    for note in dict.fromkeys(notes):
         console.print(Text.assemble(("Note", "yellow"), f": {note}"), soft_wrap=True)
 
 

@@ -13,8 +13,8 @@ SCALE = COMBINE.with_name("scale.py")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_pasted_output_is_real(page):
-    assert page.read_text() == refreshed(page), "run python -m tests.examples.transcripts"
+def test_pasted_output_is_real(page, tmp_path):
+    assert page.read_text() == refreshed(page, tmp_path), "run python -m tests.examples.transcripts"
 
 
 @pytest.mark.parametrize("page", ["tutorial.md", "porting.md"])
