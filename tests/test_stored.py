@@ -52,6 +52,7 @@ SMALL_DEEPSEEK = {
     "num_hidden_layers": 2,
 }
 # The start of the SHA-256 of what the first release wrote to --output with these flags.
+# Its made-up routing knew no group limit, and it had no flag for that.
 OUTPUTS = {
     "--quant none": "252db0f1e35675cb",
     "--quant int8 --rounds 3": "f684bfa62c7af76d",
@@ -59,10 +60,10 @@ OUTPUTS = {
     "--quant fp8 --rounding rint --seed 7": "355bd28ad3bbaceb",
     "--quant mxfp4 --protocol flags": "026910b621d8b01d",
     "--quant mxfp8 --norm": "5c8ccaa857b9777f",
-    "--routing uniform": "cd99a0f09ec1a7b4",
-    "--routing skew:2 --spare 1": "1699edd27cb23613",
+    "--routing uniform --no-group-limit": "cd99a0f09ec1a7b4",
+    "--routing skew:2 --spare 1 --no-group-limit": "1699edd27cb23613",
     "--exchange-only": "4110269588f5fef2",
-    "--exchange-only --routing uniform --quant none": "c7b96afe498bc5a9",
+    "--exchange-only --routing uniform --quant none --no-group-limit": "c7b96afe498bc5a9",
     "--protocol hierarchical --ranks-per-node 2": "19a3045655a49267",
 }
 
