@@ -106,7 +106,9 @@ class _CountTable:
         above = [row for row in above if not row.comment or filled(row.cells) == usual > 1]
         header, rows = above[-1] if above else None, self.rows[start:]
         ends = {tuple(trimmed(row.cells)[-self.model.num_experts :]) for row in rows[:2]}
-        if len(ends) > 1 and self._is_numbered(rows[0]):
+        if len(rows) > 1 and self._is_above_an_index(*rows[:2]):
+            header, rows = rows[0], rows[1:]
+        elif len(ends) > 1 and self._is_numbered(rows[0]):
             is_sure = self.number(rows[0].cells[0]) is None and not _LABELLED.match(
                 rows[0].cells[0]
             )
@@ -120,6 +122,12 @@ class _CountTable:
         cells = [cell for cell in row.cells if cell]
         numbers = sum(self.number(c) is not None or bool(_GROUPED.fullmatch(c)) for c in cells)
         return not row.comment and 2 * numbers > len(cells) and (numbers > 2 or len(cells) >= usual)
+
+    def _is_above_an_index(self, row: Row, below: Row) -> bool:
+        """Whether it is pandas' empty corner and 0, 1, 2, ..., even with a damaged name or two."""
+        names = trimmed(row.cells)[1:]
+        in_place = sum(self.number(name) == column for column, name in enumerate(names))
+        return not row.cells[0] and bool(below.cells[0]) and 3 * in_place > 2 * len(names)
 
     def _is_numbered(self, row: Row) -> bool:
         """Whether its numbers end in 0, 1, 2, ... or 1, 2, 3, ... with one for each expert."""

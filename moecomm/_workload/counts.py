@@ -17,7 +17,14 @@ from moecomm._io.reading import PathLike, existing_file, parsing, unambiguous
 from moecomm._model.layers import layers_held, listed
 from moecomm._model.model import Model
 from moecomm._workload.count_table import MOST_COUNT, read_count_table
-from moecomm._workload.kinds import NPY, decoded, head_of, mapped_npy, text_of
+from moecomm._workload.kinds import (
+    NPY,
+    decoded,
+    head_of,
+    mapped_npy,
+    refuse_text_above_json,
+    text_of,
+)
 
 _KEY = "logical_count"  # SGLang's
 _SHAPES = "[layers, experts] or [steps, layers, experts]"
@@ -84,8 +91,9 @@ def read_counts(source: PathLike | Array, model: Model) -> Counts:
     head = head_of(file, "load", convert=_CONVERT)
     if head.startswith(NPY):
         return _of_array(file, mapped_npy(file, head, _SHAPES), model)
-    if _JSON.match(decoded(head).lstrip()):
+    if _JSON.match(start := decoded(head).lstrip()):
         return _of_array(file, _from_json(file), model)
+    refuse_text_above_json(file, start)
     rows, layers, notes = read_count_table(file, text_of(file, _MOST_TABLE_MIB, "counts"), model)
     return Counts(file=file, model=model, rows=rows, layers=layers, notes=notes)
 

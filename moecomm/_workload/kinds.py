@@ -42,6 +42,13 @@ def refuse_objects(file: Path, npy: bytes, shape: str) -> None:
         )
 
 
+def refuse_text_above_json(file: Path, start: str) -> None:
+    """For a file that does not begin as JSON, and would be taken for a table."""
+    if below := re.search(r'^[ \t]*(data: ?)?\{\s*"', start, re.MULTILINE):
+        above = start[: below.start()].partition("\n")[0].strip()[:40]
+        raise InputError(f"{str(file)!r} has {above!r} above its JSON: keep only the JSON")
+
+
 def text_of(file: Path, most_mib: int, what: str) -> str:
     """`what` the file holds, such as "ids"."""
     with parsing(file, "text"):

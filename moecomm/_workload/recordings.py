@@ -20,7 +20,15 @@ from moecomm._io.reading import PathLike, existing_file, parsing
 from moecomm._model.layers import layer_counts, layers_held, listed
 from moecomm._model.model import Model
 from moecomm._transport.routing import NO_EXPERT, first_bad_token
-from moecomm._workload.kinds import NPY, decoded, head_of, mapped_npy, refuse_objects, text_of
+from moecomm._workload.kinds import (
+    NPY,
+    decoded,
+    head_of,
+    mapped_npy,
+    refuse_objects,
+    refuse_text_above_json,
+    text_of,
+)
 from moecomm._workload.responses import is_event_stream, routed_experts, without_framing
 from moecomm._workload.route_log import RouteLog, csv_log_separator, is_json_log
 from moecomm._workload.routing_table import read_table
@@ -73,9 +81,7 @@ def open_recording(path: PathLike, model: Model) -> Callable[[int], Recording]:
         return _from_json(file, whole, model)
     if is_event_stream(start):
         return _from_json(file, without_framing(text(_MOST_TEXT_MIB)), model, is_stream=True)
-    if below := re.search(r'^[ \t]*(data: ?)?\{\s*"', start, re.MULTILINE):
-        above = start[: below.start()].partition("\n")[0].strip()[:40]
-        raise InputError(f"{str(file)!r} has {above!r} above its JSON: keep only the JSON")
+    refuse_text_above_json(file, start)
     if separator := csv_log_separator(decoded(head)):  # a leading tab is an empty cell
         return _from_log(RouteLog(file, text(_MOST_TEXT_MIB), model, separator))
     table = Table(file, text(_MOST_TABLE_MIB), model)

@@ -20,7 +20,7 @@ from moecomm._model.layers import listed, model_numbers
 from moecomm._model.model import Model
 from moecomm._transport.routing import NO_EXPERT, first_bad_token
 from moecomm._workload.table_columns import LAYER_NAMES
-from moecomm._workload.table_rows import number
+from moecomm._workload.table_rows import COMMENT, number
 
 _IDS = (
     r"top[ _]?k[ _](?:ids|idx|indices|experts)|expert[ _](?:ids|indices)|(?:selected[ _])?experts"
@@ -125,7 +125,7 @@ class RouteLog:
             layer, ids = _find(header, *LAYER_NAMES), _find(header, _IDS_NAME)
             assert ids is not None
             for row in reader:
-                if row == header or not "".join(row).strip() or re.match(r"#(?![A-Z#])", row[0]):
+                if row == header or not "".join(row).strip() or COMMENT.match(row[0]):
                     continue
                 if len(row) <= max(ids, layer or 0) or "".join(row[len(header) :]).strip():
                     problem = f"this row has {len(row)} cells, but the header has {len(header)}"
@@ -147,9 +147,9 @@ class RouteLog:
         """Each layer's rows, as a line's number and then its ids. No layer at all is -1."""
         layers: dict[int, array[int]] = defaultdict(lambda: array("q"))
         numbers: dict[str, int] = {}
-        for line, label, ids in rows:
+        for at, (line, label, ids) in enumerate(rows):
             if ids is None:
-                if label is None or not layers:  # settings, which logs that were joined repeat
+                if label is None or at == 0:  # settings, which logs that were joined repeat
                     continue
                 raise self._error(line, "this row has a layer, but no topk_ids: delete it")
             if (layer := numbers.get(str(label))) is None:

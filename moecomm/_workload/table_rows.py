@@ -16,7 +16,7 @@ _LONGEST_LINE = 1 << 20
 _MOST_COLUMNS = 1 << 14  # as in a spreadsheet
 _NUMBER = re.compile(r"[-+]?(\d{1,30}([.,]\d{0,30})?|\.\d{1,30})(e[-+]?\d{1,2})?", re.IGNORECASE)
 # Spreadsheets' #N/A, #REF! and #### are no comments: they stand where a value should be.
-_COMMENT = re.compile(r"```|#(?![A-Z#]\S*$)")
+COMMENT = re.compile(r"```|#(?![A-Z#]\S*$)")
 
 
 class Row(NamedTuple):
@@ -58,7 +58,7 @@ def split_rows(
         cells = [cell.strip().strip("'") for cell in cells]
         if any(cells):
             labelled = cells[0] == "#" and separator != " " and filled(cells) > 1
-            rows.append(Row(line, cells, bool(_COMMENT.match(cells[0])) and not labelled))
+            rows.append(Row(line, cells, bool(COMMENT.match(cells[0])) and not labelled))
     return rows, separator
 
 

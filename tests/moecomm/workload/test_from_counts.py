@@ -85,6 +85,7 @@ def test_the_balancer_uses_the_counts_themselves():
             "spare": 2,
             "fitted_tokens": 1000,
             "held_out_tokens": 0,
+            "balancer": "global",
         }
 
 
@@ -130,12 +131,12 @@ def test_distinct_tokens_stand_for_all_tokens():
 
 
 @pytest.mark.parametrize("protocol", ["counter", "hierarchical", "dedup"])
-@pytest.mark.parametrize("micro_batches", [1, 2])
+@pytest.mark.parametrize(("micro_batches", "tokens"), [(1, 135), (2, 135), (2, 140)])  # or alike
 @pytest.mark.parametrize("source", ["load", "routing"])
-def test_a_plan_of_repeated_tokens_equals_a_run(monkeypatch, source, protocol, micro_batches):
+def test_repeated_tokens_are_planned_as_run(monkeypatch, source, protocol, micro_batches, tokens):
     monkeypatch.setattr("moecomm._workload.from_counts._MOST_DISTINCT_TOKENS", 200)
     given = SMALL_COUNTS if source == "load" else np.arange(21).reshape(7, 3) * 5 % 12
-    options = {"model": SMALL, "ranks": 5, "ranks_per_node": 2, "tokens": 135, "spare": 3}
+    options = {"model": SMALL, "ranks": 5, "ranks_per_node": 2, "tokens": tokens, "spare": 3}
     options |= {source: given, "protocol": protocol, "micro_batches": micro_batches}
     plan, run = moecomm.plan(**options), moecomm.run(backend="sim", exchange_only=True, **options)
     assert run.verified and plan.routing == run.routing
