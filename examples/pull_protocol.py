@@ -2,6 +2,7 @@
 
     moecomm check examples/pull_protocol.py:Pull --exhaustive
     moecomm run --protocol examples/pull_protocol.py:Pull
+    moecomm plan --protocol examples/pull_protocol.py:Pull
 
 Its counters only ever count up, so nothing is cleared.
 """
@@ -17,7 +18,8 @@ class Pull(moecomm.Protocol):
         self.mailbox = moecomm.Mailbox(rank, spec, name)
         self.results = moecomm.Results(rank, spec, name)
         self.pairs = spec.max_tokens * spec.top_k
-        self.shelf = rank.window(f"{name}.shelf", (rank.size * self.pairs, spec.hidden), spec.dtype)
+        shape = rank.size * self.pairs, spec.hidden
+        self.shelf = rank.window(f"{name}.shelf", shape, spec.dtype, opaque=True)
         self.arrived = rank.signal(f"{name}.arrived", rank.size, np.int64)
         self.shelved = rank.signal(f"{name}.shelved", rank.size, np.int64)
 

@@ -158,16 +158,18 @@ def plan(
     flops_efficiency: float = defaults.FLOPS_EFFICIENCY,
     memory_efficiency: float = defaults.MEMORY_EFFICIENCY,
     attention_us: float = defaults.ATTENTION_US,
+    timeline: bool = False,
+    trace: PathLike | None = None,
     csv: PathLike | None = None,
     report: PathLike | None = None,
     progress: Callable[[], object] | None = None,
 ) -> Plan:
     """Sizes windows and estimates device time, as `moecomm plan` does. It prints nothing.
 
-    It starts no ranks and never touches MPI. The keywords that `run` also has mean the same here.
+    It starts no process and never uses MPI. The keywords that `run` also has mean the same here.
 
     Args:
-        protocol: A built-in protocol, since a plan knows no other's traffic.
+        protocol: One of your own is run on a simulated clock, which gives its times and bytes.
         layer: Also "all", which plans each MoE layer with its own routing and placement.
         ranks_per_node: The default is the topology's.
         topology: A TOML file, or a preset such as "ascend-a3" or "h100-deepep-ll-2025".
@@ -175,11 +177,14 @@ def plan(
             "deepep-normal".
         flops_efficiency, memory_efficiency: The share of the device's peak that the experts reach.
         attention_us: The time of all that a layer does besides its experts and their exchange.
+        timeline: Runs a built-in protocol on that clock too, for the result's `timeline`.
+        trace: Where to write the timeline, for Perfetto. It implies `timeline`.
         csv: Where to write the plan as a row of CSV.
         progress: Called with no arguments after each layer that is planned.
 
     Raises:
         InputError: A value or a file breaks a rule.
+        ranks.ProtocolError: A protocol of your own deadlocked or raised an error on the clock.
     """
     given = dict(locals())
     _require_one_value_each(given)

@@ -5,6 +5,7 @@ from dataclasses import fields
 from typing import Any, TypeVar
 
 from moecomm._api.files import Files
+from moecomm._errors import require_flag
 from moecomm._plan.settings import PlanSettings
 from moecomm._run.prepare import RunSettings
 from moecomm._scenario.scenario import Scenario
@@ -23,7 +24,8 @@ def settings_of(given: Mapping[str, Any]) -> RunSettings:
 def for_a_plan(given: Mapping[str, Any]) -> tuple[dict[str, Any], PlanSettings]:
     """What is left for its scenarios, each of which has one layer; and its own settings."""
     is_all = isinstance(given["layer"], str) and given["layer"] == "all"
-    settings = _record(PlanSettings, {**given, "all_layers": is_all})
+    timeline = require_flag("--timeline", given["timeline"]) or given["trace"] is not None
+    settings = _record(PlanSettings, {**given, "all_layers": is_all, "timeline": timeline})
     return {**given, "layer": None if is_all else given["layer"]}, settings
 
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from moecomm._api.files import Files
-from moecomm._api.stages import Stage
+from moecomm._api.stages import Stage, blaming_the_input
 from moecomm._errors import InputError, require_path
 from moecomm._io.atomic import replacing
 from moecomm._io.reading import PathLike
@@ -15,6 +15,7 @@ from moecomm._plan.settings import PlanSettings
 from moecomm._plan.topology import TOPOLOGIES
 from moecomm._plan.topology_file import load_topology
 from moecomm._report.plan_csv import as_csv
+from moecomm._run.trace_file import trace_file
 from moecomm._scenario.scenario import Scenario
 
 _MOST_RANK_PAIRS = 1 << 25  # over all plans: 32 of 1,024 ranks
@@ -51,8 +52,9 @@ def plan_all(
     with stage("Planning", steps) as advance:
         for scenario in scenarios:
             try:
-                layers = count_layers(scenario, links, settings, advance)
-                plans.append(make_plan(layers, links, settings))
+                with trace_file(files.trace) as trace, blaming_the_input():
+                    layers = count_layers(scenario, links, settings, advance, trace)
+                    plans.append(make_plan(layers, links, settings))
                 placed.append((scenario, layers.placements))
             except InputError as error:
                 errors.append(error)

@@ -109,6 +109,13 @@ def _plan_flags(parser: argparse.ArgumentParser) -> None:
         metavar="US",
         help="a layer's time besides its experts and their exchange, for the step time",
     )
+    add(
+        "--timeline",
+        action="store_true",
+        help="run the exchange on a simulated clock, for its timeline and critical path "
+        "(a protocol of your own always is)",
+    )
+    add("--trace", metavar="FILE", help="write that timeline for ui.perfetto.dev")
     add("--csv", metavar="FILE", help="write the table as CSV; - is standard output")
     add("--report", metavar="FILE", help="write a self-contained HTML report")
 
@@ -149,7 +156,7 @@ def _scenario_flags(
         action=_List,
         default=[defaults.PROTOCOL],
         metavar="NAME",
-        help=f"{_PROTOCOLS}{'' if ranks else ' or file.py:Class'} (default: {defaults.PROTOCOL})",
+        help=f"{_PROTOCOLS} or file.py:Class (default: {defaults.PROTOCOL})",
     )
 
     add = parser.add_argument_group("model and traffic").add_argument

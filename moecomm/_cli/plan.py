@@ -2,6 +2,7 @@
 
 import sys
 from argparse import Namespace
+from contextlib import ExitStack
 from functools import partial
 
 from moecomm._api.keywords import files_of, for_a_plan
@@ -9,8 +10,10 @@ from moecomm._api.plans import plan_all
 from moecomm._cli.lists import scenarios
 from moecomm._cli.output import console, print_json, progress
 from moecomm._cli.status import FINE
+from moecomm._cli.user_code import interruptible, output_to
 from moecomm._errors import InputError
 from moecomm._io.rank_zero import only_on_rank_zero
+from moecomm._io.targets import names_a_file
 from moecomm._plan.plan import Plan
 from moecomm._report.plan import print_plan
 from moecomm._report.plan_csv import as_csv
@@ -30,7 +33,12 @@ def _plan(options: Namespace) -> int:
         raise InputError("--csv - and --json both need standard output: give --csv a file")
     files = files_of(vars(options) | {"csv": None if prints_csv else options.csv})
     of_scenarios, settings = for_a_plan(vars(options))
-    plans = plan_all(scenarios(of_scenarios), settings, options.topology, files, progress, sys.argv)
+    points = scenarios(of_scenarios)
+    with ExitStack() as stack:
+        if any(map(names_a_file, options.protocol)):  # a user's code runs in this process
+            stack.enter_context(interruptible())
+            stack.enter_context(output_to(sys.stderr, 2))
+        plans = plan_all(points, settings, options.topology, files, progress, sys.argv)
     lone = plans[0] if len(plans) == 1 and isinstance(plans[0], Plan) else None
     if prints_csv:
         _print_utf8(as_csv(plans))

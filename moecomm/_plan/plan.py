@@ -1,7 +1,7 @@
 """What `moecomm.plan` returns, and what every report of a plan is drawn from."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from moecomm._errors import InputError
@@ -16,8 +16,9 @@ from moecomm._plan.roofline import ExpertsTime
 from moecomm._plan.round import TimedTraffic
 from moecomm._plan.settings import PlanSettings
 from moecomm._plan.step import LayerFigures, Step
+from moecomm._plan.timeline import Timeline
 from moecomm._plan.topology import Topology
-from moecomm._protocols.lookup import PROTOCOLS, protocol_name
+from moecomm._protocols.lookup import is_built_in, protocol_class, protocol_name
 from moecomm._scenario.figures import Result
 from moecomm._scenario.host_memory import host_bytes
 from moecomm._scenario.scenario import Scenario
@@ -40,6 +41,7 @@ class Plan(Result):
             `memory_gb_per_s`.
         step: One pass through all layers. Unless `layer` is "all", they count as alike.
         layers: With `layer="all"`, each MoE layer's own figures. Else None.
+        timeline: What the clock says, for a user's protocol or if it was asked for. Else None.
         window_bytes: What `library` needs on each rank, by the formula `window_formula`.
         hccl_buffsize_mib: The value to set for that, unless there are `operator_limits`. None for
             DeepEP.
@@ -63,6 +65,7 @@ class Plan(Result):
     experts: ExpertsTime | None
     step: Step
     layers: list[LayerFigures] | None = field(repr=False)
+    timeline: Timeline | None
     library: str
     window_bytes: int
     window_formula: str
@@ -78,12 +81,7 @@ class Plan(Result):
 
 
 def require_plannable(scenario: Scenario) -> None:
-    if scenario.protocol not in (*PROTOCOLS, *PROTOCOLS.values()):
-        raise InputError(
-            f"protocol is {protocol_name(scenario.protocol)!r}, but a plan knows the traffic of "
-            f"{', '.join(PROTOCOLS)} only: use one of those, or count your own protocol's with "
-            "moecomm run"
-        )
+    protocol_class(scenario.protocol)  # loads a user's file, or says what is wrong with it
     if scenario.ranks > _MOST_RANKS:
         raise InputError(f"-n is {scenario.ranks:,}, but a plan's limit is {_MOST_RANKS:,}")
 
@@ -96,7 +94,9 @@ def make_plan(layers: Layers, topology: Topology, settings: PlanSettings) -> Pla
     mib, at_a_time = hccl_buffsize_mib(window), round.traffic.spec.max_tokens
     layer = moe_layer(model, scenario.layer)
     memory = partial(host_bytes, model, spec, nodes, micro_batches=count)
-    host = memory(exchange_only=not format, expert_quant=format)
+    host, bare = memory(exchange_only=not format, expert_quant=format), memory(exchange_only=True)
+    if (own := round.own_window_bytes) is not None:
+        host, bare = replace(host, windows=own), replace(bare, windows=own)
     return Plan(
         ranks=scenario.ranks,
         nodes=len(set(nodes)),
@@ -119,6 +119,7 @@ def make_plan(layers: Layers, topology: Topology, settings: PlanSettings) -> Pla
         experts=round.experts,
         step=layers.step,
         layers=layers.figures if settings.all_layers else None,
+        timeline=round.timeline,
         library=window.library,
         window_bytes=window.bytes,
         window_formula=window.formula,
@@ -128,7 +129,7 @@ def make_plan(layers: Layers, topology: Topology, settings: PlanSettings) -> Pla
         operator_limits=window.limits,
         deepep=usual_buffer(layers.fullest) if topology.gpu and mib else None,
         host_bytes=host.total,
-        host_bytes_exchange_only=memory(exchange_only=True).total,
+        host_bytes_exchange_only=bare.total,
         host_window_bytes=host.windows,
         warnings=window.warnings,
         notes=[
@@ -164,6 +165,11 @@ def _own_notes(scenario: Scenario, topology: Topology, settings: PlanSettings) -
                 )
     if scenario.unserved:
         yield f"{scenario.unserved}, so this is the exchange without them"
+    if not is_built_in(scenario.protocol):
+        yield (
+            "your protocol's times and bytes are the clock's, with the topology's fixed costs; "
+            "the library's buffer is that of the nearest built-in protocol"
+        )
     if scenario.micro_batches > 1:
         yield (
             "each micro-batch needs a buffer of this size; the overlap is a best case, in which "

@@ -12,6 +12,7 @@ from moecomm._layer.experts import require_packable
 from moecomm._plan.counting import count_batches
 from moecomm._plan.roofline import ExpertsTime, Roofline
 from moecomm._plan.settings import PlanSettings
+from moecomm._plan.timeline import Timeline
 from moecomm._plan.timing import Link, Phase, PhaseTime, time_phase
 from moecomm._plan.topology import Topology
 from moecomm._protocols.lookup import traffic_of
@@ -25,7 +26,8 @@ class TimedTraffic(Traffic):
     """One phase's bytes, and an estimate of its time on a device.
 
     Attributes:
-        time_us: `fixed_us` and `rows_us`, plus the time of each hop.
+        time_us: `fixed_us` and `rows_us`, plus the time of each hop. For a user's protocol it is
+            the clock's, which also has its latencies and waits.
         time_is_estimate: Always true: nothing was measured.
         fixed_us: What does not grow with the rows, the latency included.
         rows_us: The topology's `row_us` for each row on the busiest rank.
@@ -51,6 +53,8 @@ class Round:
         times: For each phase, the estimate of each micro-batch, which pays its own fixed cost.
         expert_format: None if the model's experts are not understood.
         experts: None then too, or if the topology has no rates for them.
+        timeline: None unless the round has been on the clock.
+        own_window_bytes: What a user's protocol allocated there, on all ranks.
     """
 
     traffic: DirectTraffic
@@ -60,6 +64,8 @@ class Round:
     expert_load: Load
     expert_format: str | None
     experts: ExpertsTime | None
+    timeline: Timeline | None = None
+    own_window_bytes: int | None = None
 
     # Their matrices are slow to make into lists, and a plan keeps those of only one layer.
     @cached_property

@@ -16,6 +16,7 @@ class PlanSettings:
 
     Attributes:
         all_layers: Whether `layer` is "all".
+        timeline: Whether `timeline` or `trace` asks for one.
     """
 
     library: str
@@ -23,6 +24,7 @@ class PlanSettings:
     memory_efficiency: float
     attention_us: float
     all_layers: bool
+    timeline: bool
 
     def __post_init__(self) -> None:
         require_choice("--library", self.library, LIBRARIES)

@@ -48,6 +48,7 @@ class _CountingRank:
         *,
         fill: ArrayLike | None = None,
         atomic_bytes: int | None = None,
+        opaque: ArrayLike = False,
     ) -> None:
         extents = shape if isinstance(shape, Sequence) else (shape,)
         elements = math.prod(map(int, extents))

@@ -46,6 +46,10 @@ def protocol_for(spec: ExchangeSpec) -> type[Protocol]:
     return protocol
 
 
+def is_built_in(protocol: str | type[Protocol]) -> bool:
+    return protocol in (*PROTOCOLS, *PROTOCOLS.values())
+
+
 def protocol_name(protocol: str | type[Protocol]) -> str:
     """What results call it: the text that was given, a built-in name, or else the class's."""
     if isinstance(protocol, str):

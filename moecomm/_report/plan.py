@@ -7,6 +7,7 @@ from moecomm._plan.plan import Plan
 from moecomm._plan.timing import Link
 from moecomm._report import plan_words as words
 from moecomm._report.charts import Charts
+from moecomm._report.plan_timeline import print_timeline
 from moecomm._report.screen import (
     bytes_a_round,
     plain_table,
@@ -33,6 +34,8 @@ def print_plan(console: Console, plan: Plan) -> None:
         _print_slowest(console, plan)
     facts = Text("\n").join([_memory(plan), _loads(plan, charts), bytes_a_round(plan)])
     print_columns(console, facts, heat_map)
+    if plan.timeline:
+        print_timeline(console, plan.timeline)
     print_balances(console, [plan])
     print_remarks(console, [plan])
 
@@ -57,7 +60,10 @@ def _times(plan: Plan) -> Text:
     for name, phase in (("dispatch", plan.dispatch), ("combine", plan.combine)):
         lead = _line(name, words.in_us(phase.time_us), f" = {phase.fixed_us:.0f} fixed")
         lead.append(f" + {phase.rows_us:,.0f} for rows" if phase.rows_us else "")
-        hops = f"\n{' ' * len(lead)}".join(map(_hop, phase.hops))
+        parts = list(map(_hop, phase.hops))
+        if rest := words.beyond_the_link(phase):
+            parts.append(f" + {rest:>3,.0f}  more on the clock")
+        hops = f"\n{' ' * len(lead)}".join(parts)
         lines.append(lead.append(hops or ", and nothing leaves the rank"))
     if experts := plan.experts:
         why = f" on rank {experts.rank}, bound by {_BOUNDS[experts.bound]}"

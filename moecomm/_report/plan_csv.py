@@ -36,6 +36,7 @@ def _row(plan: Plan) -> dict[str, object]:
         "topology": _as_text(plan.topology.name),
         "routing": _as_text(plan.routing),
         **{key: getattr(plan, key) for key in (*_COPIED, *_SIZES)},
+        "protocol": _as_text(plan.protocol),
         "hottest_rank": plan.rank_load.hottest,
         "rank_imbalance": round(plan.rank_load.imbalance, 4),
     }

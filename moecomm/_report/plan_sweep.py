@@ -10,6 +10,7 @@ from moecomm._plan.refused import Refused
 from moecomm._report import plan_words as words
 from moecomm._report.lists import name_of, varied_in
 from moecomm._report.plan import OUTSIDE, heading, print_remarks
+from moecomm._report.plan_timeline import print_timeline
 from moecomm._report.screen import plain_table, print_trimmed
 from moecomm._units import in_bytes
 
@@ -38,6 +39,9 @@ def print_sweep(console: Console, points: Sequence[Plan | Refused]) -> None:
     console.print()
     console.print(Text("Each rank's experts and buffers", "bold"))
     _print_table(console, plans, varied, _rank_columns(plans, varied))
+    for plan in plans:
+        if plan.timeline:
+            print_timeline(console, plan.timeline, name_of(plan, varied, ", "))
     for point in points:
         if isinstance(point, Refused):
             why = f" at {name_of(point, varied, ', ')}: {point.error}"

@@ -4,6 +4,7 @@ from collections.abc import Collection
 
 from moecomm._plan.libraries.buffer import Buffer
 from moecomm._plan.plan import Plan
+from moecomm._plan.round import TimedTraffic
 from moecomm._plan.step import LayerFigures
 from moecomm._report.screen import experts_in_words
 from moecomm._report.verdict import arrangement
@@ -81,6 +82,12 @@ def overlap_verdict(plan: Plan) -> str | None:
         return None
     effect = "saves" if saved >= 0 else "costs"
     return f"{effect} {in_ms(abs(saved))} ({abs(saved) / whole:.0%}) against one batch"
+
+
+def beyond_the_link(phase: TimedTraffic) -> float:
+    """What the clock adds for a user's protocol, such as latencies and waits. Else 0."""
+    rest = phase.time_us - phase.fixed_us - phase.rows_us - sum(hop.time_us for hop in phase.hops)
+    return max(round(rest, 3), 0.0)
 
 
 def slowest_layers(plan: Plan, count: int) -> list[LayerFigures]:

@@ -5,7 +5,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from moecomm._arrays import Array, Ints
+from moecomm._arrays import Array
+from moecomm._exchange.moved_bytes import moved_bytes
 from moecomm._protocols.lookup import protocol_name
 from moecomm._run.experiment import Experiment
 from moecomm._run.program import RankResult
@@ -67,6 +68,7 @@ class RunResult(Result):
 def summarize(experiment: Experiment, results: list[RankResult], verdict: Verdict) -> RunResult:
     spec, nodes, workload = experiment.spec, results[0].nodes, experiment.workload
     norm = experiment.fused_norm
+    profiles = [result.profile for result in results]
     return RunResult(
         verified=verdict.mismatch is None,
         mismatch=verdict.mismatch,
@@ -102,25 +104,11 @@ def summarize(experiment: Experiment, results: list[RankResult], verdict: Verdic
         gross_error=verdict.gross_error,
         host_seconds=Figures(_seconds(results, experiment.rounds)),
         dispatch_row_bytes=dispatch_wire(spec).row_bytes,
-        dispatch=Traffic._of(_bytes(results, "dispatch") // experiment.rounds, nodes),
-        combine=Traffic._of(_bytes(results, "combine") // experiment.rounds, nodes),
+        dispatch=Traffic._of(moved_bytes(profiles, "dispatch") // experiment.rounds, nodes),
+        combine=Traffic._of(moved_bytes(profiles, "combine") // experiment.rounds, nodes),
         rank_load=load(np.array([result.counts.sum() for result in results])),
         expert_load=expert_load(verdict.expert_ids, spec.num_experts),
     )
-
-
-def _bytes(results: list[RankResult], phase: str) -> Ints:
-    matrix = np.zeros((len(results), len(results)), np.int64)
-    for rank, result in enumerate(results):
-        for name, profile in result.profile.items():
-            if name.partition("/")[0] == phase:
-                matrix[rank, list(profile.bytes_put)] += np.fromiter(
-                    profile.bytes_put.values(), int
-                )
-                matrix[list(profile.bytes_got), rank] += np.fromiter(
-                    profile.bytes_got.values(), int
-                )
-    return matrix
 
 
 def _seconds(results: list[RankResult], rounds: int) -> dict[str, list[float]]:

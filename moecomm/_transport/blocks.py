@@ -42,6 +42,16 @@ def blocks_a_row(spec: ExchangeSpec) -> int:
     return record_type(spec).itemsize // _DATA_BYTES
 
 
+def _carried_words(spec: ExchangeSpec) -> Array:
+    """[blocks, words], true for all of a row but its flags and its origin."""
+    carried = np.ones((blocks_a_row(spec), _DATA_WORDS + 1), bool)
+    fields = record_type(spec).fields
+    assert fields
+    carried[divmod(fields["origin"][1] // _WORD.itemsize, _DATA_WORDS)] = False
+    carried[:, _DATA_WORDS] = False
+    return carried
+
+
 class BlockMailbox:
     """As `Mailbox`, but each block of a row and each count's cell holds a flag, which `put` sets.
 
@@ -61,7 +71,12 @@ class BlockMailbox:
         blocks = regions * self._capacity, blocks_a_row(spec), _DATA_WORDS + 1
         cells = regions, slots.per_rank, CELL_BYTES // INDEX.itemsize
         self.blocks = rank.window(
-            f"{name}.blocks", blocks, _WORD, fill=BLOCK_CLEAR, atomic_bytes=BLOCK_BYTES
+            f"{name}.blocks",
+            blocks,
+            _WORD,
+            fill=BLOCK_CLEAR,
+            atomic_bytes=BLOCK_BYTES,
+            opaque=_carried_words(spec),
         )
         self.cells = rank.window(f"{name}.cells", cells, INDEX, fill=0, atomic_bytes=BLOCK_BYTES)
 

@@ -85,7 +85,7 @@ class Mailbox:
         self._capacity = region_rows(spec, slots)
         regions = 2 * rank.size
         rows, tag_bytes = regions * self._capacity, INDEX.itemsize + wire.scale_bytes
-        self._codes = rank.window(f"{name}.rows", (rows, wire.code_bytes), np.uint8)
+        self._codes = rank.window(f"{name}.rows", (rows, wire.code_bytes), np.uint8, opaque=True)
         # A row's origin and scales lie apart from it, so that rows are copied as whole blocks.
         self._tags = rank.window(f"{name}.origins", (rows, tag_bytes), np.uint8)
         self._counts = rank.window(f"{name}.counts", (regions, slots.per_rank), INDEX)
@@ -123,7 +123,7 @@ class Mailbox:
 def result_window(rank: ranks.Rank, wire: Wire, name: str, rows: int) -> ranks.Window:
     """A window for rows as `wire.pack` makes them."""
     blank = wire.pack(np.empty((0, wire.hidden), wire.dtype))
-    return rank.window(name, (rows, blank.shape[1]), blank.dtype)
+    return rank.window(name, (rows, blank.shape[1]), blank.dtype, opaque=True)
 
 
 class Results:

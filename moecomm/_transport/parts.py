@@ -60,7 +60,7 @@ class TokenMailbox:
         self._label = label_type(spec)
         regions = 2 * rank.size
         rows, wire = regions * self._capacity, dispatch_wire(spec)
-        self._codes = rank.window(f"{name}.tokens", (rows, wire.code_bytes), np.uint8)
+        self._codes = rank.window(f"{name}.tokens", (rows, wire.code_bytes), np.uint8, opaque=True)
         self._labels = rank.window(f"{name}.labels", (rows, self._label.itemsize), np.uint8)
         self._counts = rank.window(f"{name}.counts", regions, INDEX)
 
@@ -96,7 +96,7 @@ class TokenMailbox:
         order = np.argsort(slot, kind="stable")
         parts, ks = parts[order], ks[order]
         incoming = Incoming(
-            codes=self._codes.read(filled)[parts],
+            codes=self._codes.read(filled[parts]),
             scales=labels["scales"][parts],
             sources=sources[parts],
             pairs=tokens[parts] * experts.shape[1] + ks,

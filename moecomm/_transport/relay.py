@@ -58,7 +58,7 @@ class Crossing:
         self._label = label_type(spec)
         regions = 2 * relays.most_served
         rows, wire = regions * spec.max_tokens, dispatch_wire(spec)
-        self._codes = rank.window(f"{name}.tokens", (rows, wire.code_bytes), np.uint8)
+        self._codes = rank.window(f"{name}.tokens", (rows, wire.code_bytes), np.uint8, opaque=True)
         self._labels = rank.window(f"{name}.labels", (rows, self._label.itemsize), np.uint8)
         self._counts = rank.window(f"{name}.token_counts", regions, INDEX)
 

@@ -16,10 +16,11 @@ from moecomm._io.atomic import replacing
 from moecomm._io.reading import PathLike
 from moecomm._plan.plan import Plan
 from moecomm._plan.refused import Refused
-from moecomm._report import plan_words
+from moecomm._report import critical_path, plan_words
 from moecomm._report.html import plots
 from moecomm._report.html.heat import heat_map
 from moecomm._report.html.timeline import timeline
+from moecomm._report.lanes import lanes
 from moecomm._report.lists import name_of, varied_in
 from moecomm._report.verdict import (
     arrangement,
@@ -105,6 +106,10 @@ def _environment() -> jinja2.Environment:
         heat_map=heat_map,
         columns=plots.columns,
         curves=plots.curves,
+        round_ticks=plots.round_ticks,
+        plan_lanes=lanes,
+        legs=critical_path.legs,
+        clock_caveat=critical_path.CAVEAT,
         name_of=name_of,
         words=plan_words,
         by_verdict=_by_verdict,
