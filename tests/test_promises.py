@@ -30,6 +30,7 @@ COMMANDS = {
     "run": ("run", "--backend", "sim", "--exchange-only", *SMALL),
     "run with lists": ("run", "--backend", "sim", "--exchange-only", *SMALL, "--quant", "none,fp8"),
     "plan": ("plan", *SMALL),
+    "plan with a timeline": ("plan", *SMALL, "--timeline"),
     "plan with lists": ("plan", *SMALL, "--quant", "none,fp8"),
     "check": ("check", f"{GALLERY / 'missing_fence.py'}:broken", "--schedules", "1"),
     "matmul": ("matmul", "all-gather", "--backend", "sim", "-n", "2", "--rows", "2"),

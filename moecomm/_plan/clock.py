@@ -65,8 +65,8 @@ def on_the_clock(
     if not windows:
         return replace(round, timeline=timeline)
     counted = {field.name: getattr(round, field.name) for field in fields(round)}
-    clocked = {"timeline": timeline, "own_window_bytes": windows.allocated_bytes}
-    return _OwnRound(**counted | clocked, moved=moved, topology=topology)
+    counted.update(timeline=timeline, own_window_bytes=windows.allocated_bytes)
+    return _OwnRound(**counted, moved=moved, topology=topology)
 
 
 def _links(topology: Topology, nodes: Sequence[int], times: Sequence[PhaseTime]) -> ranks.Links:

@@ -6,16 +6,17 @@ from moecomm._plan.round import Round
 from moecomm._plan.settings import PlanSettings
 from moecomm._protocols.lookup import is_built_in, protocol_name
 from moecomm._scenario.scenario import Scenario
+from moecomm._transport.wire import dispatch_wire, plain_wire
 from moecomm._units import in_bytes
 
 _MOST_RANKS = 512
 _MOST_ROWS = 1 << 20
 
 # Measured, and held to real runs by tests/moecomm/plan/test_timeline_memory.py.
-_BYTES_A_PAIR_OF_RANKS = 12_000  # their puts and signals in flight, and the pages that those touch
-_BYTES_A_ROW = 1_500  # its signal
-_BYTES_A_BLOCK = 200  # its flag, and the wait for it
-_COPIES_OF_A_RANKS_ROWS = 3  # while the busiest rank packs or sums them
+_BYTES_A_PAIR_OF_RANKS = 6_000  # their puts and signals in flight, and the pages that those touch
+_BYTES_A_ROW = 1_300  # its signal
+_COPIES_OF_BLOCKS = 1.4  # rows that arrive in blocks are copied out of them
+_SUMMING_COPIES, _MOST_SUMMING_BYTES = 4, 7 << 20  # of a rank's results, a part at a time
 
 
 def require_timeable(scenario: Scenario, settings: PlanSettings) -> None:
@@ -54,10 +55,18 @@ def require_memory(round: Round, own_kept_bytes: int) -> None:
 def timed_run_bytes(round: Round, own_kept_bytes: int) -> int:
     """`own_kept_bytes` is what is not opaque in the windows of a user's protocol, or else 0."""
     traffic, rows = round.traffic, round.rank_load.rows
-    spec, pairs = traffic.spec, len(round.batches) * traffic.size**2
-    records = _BYTES_A_PAIR_OF_RANKS * pairs + _BYTES_A_ROW * sum(rows)
-    records += _BYTES_A_BLOCK * traffic.blocks_a_row * sum(rows)
-    busiest = max(*rows, spec.max_tokens * spec.terms) * spec.hidden * spec.dtype.itemsize
+    spec, senders = traffic.spec, len(round.batches) * traffic.size
+    tokens, row_bytes = senders * spec.max_tokens, plain_wire(spec).row_bytes
+    needed: float = _BYTES_A_PAIR_OF_RANKS * senders * traffic.size + _BYTES_A_ROW * sum(rows)
+    if spec.quant != "none":
+        needed += tokens * dispatch_wire(spec).row_bytes
+    if traffic.blocks_a_row:
+        needed += _COPIES_OF_BLOCKS * round.dispatch.bytes
+    is_plain = traffic.once_per == "expert" and spec.combine_quant == "none"
+    if not (is_plain and sum(rows) == tokens * spec.terms):
+        # Results are then read and not borrowed, so all ranks are summing at the same time.
+        summing = _SUMMING_COPIES * spec.max_tokens * spec.terms * row_bytes
+        needed += traffic.size * min(summing, _MOST_SUMMING_BYTES)
+        needed += (tokens + max(rows)) * row_bytes
     # Only the pages that are written count. Rows may be in flight and in a window at once.
-    written = 2 * min(own_kept_bytes, round.dispatch.bytes + round.combine.bytes)
-    return int(records + _COPIES_OF_A_RANKS_ROWS * busiest + written)
+    return int(needed + 2 * min(own_kept_bytes, round.dispatch.bytes + round.combine.bytes))

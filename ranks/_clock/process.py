@@ -18,6 +18,7 @@ class TimedProcess(Process):
     def __init__(self, machine: Machine, rank: int, clock: Clock) -> None:
         super().__init__(machine, rank)
         self.clock = clock
+        self._last_update: tuple[object, Event] | None = None
 
     def call(self, name: str, site: Site, peer: int | None = None, size: int = 0) -> Call:
         """What stays on this rank has no peer, and carries no bytes."""
@@ -70,9 +71,19 @@ class TimedProcess(Process):
     ) -> None:
         # The signal of a `put_signal` travels with its data, and lands right after it.
         if operation.does.on == "signal" and not after:
-            call = self.call(name_of(operation), operation.site, operation.peer)
-            self.transfer(operation, queue, call, fetches=False)
+            self._update(operation, queue)
         super().issue(operation, queue, after, own)
+
+    def _update(self, operation: Operation, queue: Queue) -> None:
+        """The updates that one call sends to a peer have no bytes, so they arrive together."""
+        clock, key = self.clock, (self.machine.calls, self.clock.now, operation.peer)
+        if self._last_update and self._last_update[0] == key:
+            clock.hold(operation, self._last_update[1])
+            return
+        call = self.call(name_of(operation), operation.site, operation.peer)
+        self.transfer(operation, queue, call, fetches=False)
+        arrival = clock.due(operation)  # None if it stays on this rank, or flags hold it back
+        self._last_update = (key, arrival) if arrival else None
 
     def _once_flags_fire(self, operation: Operation, queue: Queue, go: Callable[[], None]) -> None:
         lanes, agenda = self.actor.queues.get(queue), self.machine.agenda

@@ -55,6 +55,9 @@ class Clock(Scheduler, Listener):
     def hold(self, operation: Operation, until: Event) -> None:
         self._due[operation] = until
 
+    def due(self, operation: Operation) -> Event | None:
+        return self._due.get(operation)
+
     def depart(self, operation: Operation, call: Call, *, fetches: bool = False) -> None:
         """Sets a transfer on its way now. One that `fetches` sends a request first."""
         if call.peer is None:

@@ -67,8 +67,7 @@ def test_a_protocol_is_a_class(backend):
     )
     assert (result.verified, result.protocol, result.backend) == (True, "Pull", backend)
     assert result.combine == named.combine
-    with pytest.raises(moecomm.InputError, match="protocol is 'Pull', but a plan knows"):
-        call("plan", protocol=pull)
+    assert call("plan", protocol=pull).protocol == "Pull"
 
 
 @both_backends

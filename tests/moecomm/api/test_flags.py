@@ -57,6 +57,7 @@ CASES = {
     "flops_efficiency": {"flops_efficiency": 0.001},
     "memory_efficiency": {"memory_efficiency": 0.5},
     "attention_us": {"attention_us": 12.5},
+    "timeline": {"timeline": True},
     "csv": {"csv": "plan.csv"},
 }
 # For each flag, a value that is refused. A switch has none, so it gets what it cannot go with.
@@ -100,6 +101,7 @@ REFUSED = {
     "flops_efficiency": {"flops_efficiency": 60},
     "memory_efficiency": {"memory_efficiency": "80%"},
     "attention_us": {"attention_us": -0.5},
+    "timeline": {"timeline": True, "ranks": 513},
     "csv": {"csv": "../config.json"},
 }
 EVERY_FILE = {

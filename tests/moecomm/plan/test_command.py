@@ -170,7 +170,7 @@ def test_a_saved_placement_gives_the_same_traffic(plan, tmp_path):
         (("-n", "4096,4095,4094"), "compare fewer"),
         (("--tokens", 10**12), "limit"),
         (("--quant", "fp8,fp7"), "'fp7'"),
-        (("--protocol", "mine.py:Mine"), "with moecomm run"),
+        (("--protocol", "mine.py:Mine"), "cannot read 'mine.py'"),
         (("--topology", "h900"), "h800-cx7, ascend-a3"),
         (("--csv", "-", "--json"), "give --csv a file"),
         (("--csv", "no/such/folder.csv"), "cannot write"),

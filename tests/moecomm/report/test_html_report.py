@@ -13,6 +13,7 @@ import pytest
 from PIL import Image
 
 import moecomm
+from examples.pull_protocol import Pull
 from moecomm._report.html import write_report
 from moecomm._report.html.heat import heat_map
 from moecomm._report.html.plots import columns
@@ -167,7 +168,7 @@ def test_a_plan_for_1024_ranks_is_small_and_labelled_as_an_estimate(capsys, show
     assert report.stat().st_size < 1_000_000
     page = show()
     assert page.locator(".banner").first.inner_text().startswith("Estimate")
-    assert page.locator(".curves h3").first.inner_text() == "Estimated dispatch time"
+    assert page.locator(".curves h3").first.inner_text() == "Estimated step time"
     assert "Host time" not in page.locator("body").text_content()
     assert page.locator(".heat image").count() == 2
 
@@ -180,7 +181,7 @@ def test_no_text_is_cut_off_at_any_width(run, plan, show, kind, lists):
     if kind == "run":
         run("--backend", "sim", "-n", "2,4" if lists else 4, "--spare", 2, *options)
     else:
-        plan("-n", "16,48" if lists else 16, "--tokens", 8, *options)
+        plan("-n", "16,48" if lists else 16, "--tokens", 8, "--timeline", *options)
     page = show()
     page.locator("details").evaluate_all("all => all.forEach(each => each.open = true)")
     for width in (320, 375, 768, 901, 1061, 1280):
@@ -193,6 +194,25 @@ def test_no_text_is_cut_off_at_any_width(run, plan, show, kind, lists):
     )
     assert headings == page.locator("tr:first-child th").all_text_contents()[1:]
     assert bool(headings) == lists
+
+
+def test_a_timeline_is_drawn_to_scale_and_its_names_stay_text(show, report):
+    class Marked(Pull):
+        def __init__(self, rank, spec, name):
+            super().__init__(rank, spec, MARKUP)
+
+    timeline = moecomm.plan(protocol=Marked, ranks=3, tokens=512, report=report).timeline
+    page = show()
+    assert page.locator("#leak").count() == 0
+    assert f"get {MARKUP}.shelf" in page.locator(".path").inner_text()
+    assert "proves nothing about races" in page.locator(".clock").inner_text()
+    lane = page.locator(".clock .lane").first.bounding_box()
+    boxes = [bar.bounding_box() for bar in page.locator(".clock rect.combine").all()]
+    ends = [(box["x"] + box["width"] - lane["x"]) / lane["width"] for box in boxes]
+    expected = np.array(timeline.stages[1].rank_end_us) / timeline.total_us
+    assert ends == pytest.approx(expected, abs=0.002)
+    page.set_viewport_size({"width": 320, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 320
 
 
 def test_the_window_is_always_the_value_to_set(plan, show):
