@@ -10,19 +10,17 @@ from numpy.typing import ArrayLike
 
 import quant
 import ranks
-from moecomm._arrays import Array, Bytes, Floats, Ints
+from moecomm._arrays import Array, Floats, Ints
 from moecomm._exchange.agreement import require_same_spec
 from moecomm._exchange.arguments import Arguments
+from moecomm._exchange.packing import Packer
 from moecomm._exchange.pending import Pending
 from moecomm._protocols.lookup import PROTOCOLS, protocol_for
 from moecomm._transport.mailbox import Incoming, Outgoing
-from moecomm._transport.routing import Route, Slots, sent_ids
-from moecomm._transport.spec import ExchangeSpec, id_count
-from moecomm._transport.summing import Copies
-from moecomm._transport.wire import Rows, dispatch_wire, narrowed, quantize
+from moecomm._transport.spec import ExchangeSpec
+from moecomm._transport.wire import Rows, narrowed
 
 Result = TypeVar("Result")
-_SMOOTHED_AT_A_TIME = 1024  # experts: the most groups that `dynamic_quant` takes
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,8 +74,7 @@ class Exchange:
     def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, *, name: str = "moe") -> None:
         self.spec = spec
         self._rank = rank
-        self._slots = Slots(spec, rank.size)
-        self._wire = dispatch_wire(spec)
+        self._packer = Packer(spec, rank.size, rank.id)
         protocol = protocol_for(spec)
         self._arguments = Arguments(rank.id, spec)
         require_same_spec(rank, spec, protocol, name)
@@ -86,7 +83,7 @@ class Exchange:
         self._may_read_late = protocol not in PROTOCOLS.values()
         self._open: _OpenRound | None = None
         self._unfinished: str | None = None  # the start whose finish is still to come
-        self.experts = self._slots.experts_of(rank.id)
+        self.experts = self._packer.slots.experts_of(rank.id)
 
     def dispatch(
         self,
@@ -194,7 +191,7 @@ class Exchange:
             self.experts.copy(),
             incoming.counts[: len(self.experts)].copy(),
             np.column_stack([incoming.sources, *np.divmod(incoming.pairs, self.spec.terms)]),
-            self._wire.decode(incoming.codes, incoming.scales),
+            self._packer.wire.decode(incoming.codes, incoming.scales),
             self.spec.dtype,
         )
         self._open = _OpenRound(outgoing, incoming, dispatched)
@@ -250,52 +247,10 @@ class Exchange:
         if outgoing.weights is not None:
             return self._open, outgoing.weights
         assert weights is not None
-        return self._open, self._with_shared(self._arguments.weights(weights, tokens), 1)
+        return self._open, self._packer.with_shared(self._arguments.weights(weights, tokens), 1)
 
     def _prepare(
         self, x: Rows, expert_ids: ArrayLike, weights: ArrayLike | None, smooth: Floats | None
     ) -> Outgoing:
         chosen, factors = self._arguments.of_dispatch(x, expert_ids, weights, smooth)
-        if factors is not None:
-            factors = self._with_shared(factors, 1)
-        ids = sent_ids(chosen, self.spec)
-        route = self._slots.route(ids, self._rank.id)
-        rows = route.pairs // self.spec.terms
-        if isinstance(x, quant.Quantized):
-            encoded = self._wire.encode(x)
-        elif smooth is None:
-            encoded = self._wire.encode(quantize(x, self.spec.quant))
-        else:
-            encoded, rows = self._smoothed(x[rows], route, smooth), np.arange(len(rows))
-        return Outgoing(route, *encoded, rows, ids, factors, self._copies(x, chosen))
-
-    def _copies(self, x: Rows, expert_ids: Ints) -> Copies | None:
-        spec = self.spec
-        if not spec.copy_experts:
-            return None
-        chosen = self._with_shared(expert_ids >= spec.num_experts + spec.zero_experts, False)
-        return Copies(chosen, narrowed(x, spec.dtype).copy())  # x may change before combine
-
-    def _with_shared(self, per_choice: Array, value: float) -> Array:
-        """From [tokens, top_k] to [tokens, terms]."""
-        if not self.spec.shared_experts:
-            return per_choice
-        return np.pad(per_choice, ((0, 0), (0, self.spec.shared_experts)), constant_values=value)
-
-    def _smoothed(self, rows: Array, route: Route, smooth: Floats) -> tuple[Bytes, Bytes]:
-        """The codes and scales of `rows`, which are in the order of `route.pairs`."""
-        spec = self.spec
-        used = np.flatnonzero(route.counts)
-        if not len(used):
-            return self._wire.encode(quantize(rows, spec.quant))
-        experts, counts = self._slots.experts.flat[used], route.counts.flat[used]
-        offsets = np.where(experts < spec.num_experts, spec.shared_experts, -id_count(spec))
-        parts = []
-        for first in range(0, len(used), _SMOOTHED_AT_A_TIME):
-            some = slice(first, first + _SMOOTHED_AT_A_TIME)
-            table, ends = smooth[experts[some] + offsets[some]], np.cumsum(counts[some])
-            part, rows = rows[: ends[-1]], rows[ends[-1] :]
-            quantized = quantize(part, spec.quant, smooth=table, group_index=ends)
-            parts.append(self._wire.encode(quantized))
-        codes, scales = map(np.concatenate, zip(*parts, strict=True))
-        return codes, scales
+        return self._packer.pack(x, chosen, factors, smooth)
