@@ -1,12 +1,11 @@
 """Combine's arithmetic: a weighted sum in float32, in order, rounded once."""
 
 from contextlib import AbstractContextManager, nullcontext
-from typing import NamedTuple
+from typing import NamedTuple, Protocol
 
 import numpy as np
 
-import ranks
-from moecomm._arrays import Array, Floats
+from moecomm._arrays import Array, Floats, Ints
 from moecomm._transport.wire import Wire
 
 # Elements worked on at a time: few enough for the cache, and enough to repay NumPy's calls.
@@ -22,8 +21,16 @@ class Copies(NamedTuple):
     x: Array
 
 
+class Readable(Protocol):
+    """What the sum needs of a `ranks.Window`."""
+
+    def read(self, index: Ints) -> Array: ...
+
+    def borrow(self, index: slice) -> AbstractContextManager[Array]: ...
+
+
 def sum_rows(
-    window: ranks.Window,
+    window: Readable,
     wire: Wire,
     active: Array,
     *,
@@ -61,7 +68,7 @@ def _blocks(count: int, most: int) -> list[slice]:
 
 
 def _rows(
-    window: ranks.Window, wire: Wire, first_row: int, active: Array
+    window: Readable, wire: Wire, first_row: int, active: Array
 ) -> AbstractContextManager[Array]:
     """Rows that nobody sent read as zeros."""
     if active.all() and wire.format.quantizer is None:

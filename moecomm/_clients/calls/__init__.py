@@ -1,0 +1,1 @@
+"""Collective calls between processes that a client started, on NumPy arrays."""

@@ -1,0 +1,175 @@
+"""Dispatch and combine as separate calls, with an `Exchange`'s routing, formats and sums.
+
+Clients dispatch with no combine, combine twice, and change sizes between calls. So nothing is
+kept from one call to the next: a combine is told which rows it answers.
+"""
+
+from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager, nullcontext
+from typing import NamedTuple
+
+import numpy as np
+
+from moecomm._arrays import Array, Bytes, Floats, Ints, joined_ranges, starts_of
+from moecomm._clients.calls.lanes import Lane, Term
+from moecomm._clients.misuse import client_line, misuse
+from moecomm._exchange.packing import Packer
+from moecomm._transport.routing import Route, sent_ids
+from moecomm._transport.spec import ExchangeSpec
+from moecomm._transport.summing import sum_rows
+from moecomm._transport.wire import Rows, combine_wire
+
+
+class Received(NamedTuple):
+    """The rows that reached this rank, sorted by (slot, source, token).
+
+    Attributes:
+        origins: [rows, 3], the source, token and k of each.
+        cells: [slots, ranks], how many came from each source for each of this rank's experts.
+    """
+
+    rows: Rows
+    origins: Ints
+    cells: Ints
+
+
+class _Tokens(NamedTuple):
+    codes: Bytes
+    scales: Bytes
+    pairs: Ints
+    counts: Ints
+
+
+class _Results(NamedTuple):
+    rows: Array
+    origins: Ints | None
+    counts: Ints
+
+
+class HeldRows:
+    """Lets `sum_rows` read an array."""
+
+    def __init__(self, rows: Array) -> None:
+        self._rows = rows
+
+    def read(self, index: Ints) -> Array:
+        return self._rows[index]
+
+    def borrow(self, index: slice) -> AbstractContextManager[Array]:
+        return nullcontext(self._rows[index])
+
+
+class Routed:
+    """Arguments must have been checked. Each start returns its second half, as `Lane.start`."""
+
+    def __init__(self, lane: Lane, spec: ExchangeSpec) -> None:
+        self._lane = lane
+        self._spec = spec
+        self._packer = Packer(spec, lane.size, lane.id)
+
+    def start_dispatch(
+        self,
+        operation: str,
+        x: Rows,
+        expert_ids: Ints,
+        *,
+        smooth: Floats | None = None,
+        terms: Mapping[str, Term],
+    ) -> Callable[[], Received]:
+        outgoing = self._packer.pack(x, expert_ids, None, smooth)
+        route, parcels = outgoing.route, []
+        for peer in range(self._lane.size):
+            rows, pairs = outgoing.rows[route.to(peer)], route.pairs[route.to(peer)]
+            codes, scales = outgoing.codes[rows], outgoing.scales[rows]
+            parcels.append(_Tokens(codes, scales, pairs, route.counts[peer]))
+        finish = self._lane.start(operation, parcels, terms)
+        return lambda: self._sorted(finish())
+
+    def start_combine(
+        self,
+        operation: str,
+        y: Array,
+        cells: Ints,
+        expert_ids: Ints,
+        weights: Floats,
+        *,
+        origins: Ints | None,
+        x: Array | None = None,
+        shared: Array | None = None,
+        terms: Mapping[str, Term],
+    ) -> Callable[[], Array]:
+        """Returns each row of `y` to its source, and sums this rank's tokens.
+
+        Args:
+            y, cells: As in `Received`. Slots that this rank lacks may be left out.
+            origins: The token, or the token and k, of each row: [rows, 1] or [rows, 2]. The source
+                holds them against its `expert_ids`. Without them it can only count the rows.
+            x: The tokens, which copy experts need.
+        """
+        packer, wire, line = self._packer, combine_wire(self._spec), client_line()
+        cells = np.pad(cells, ((0, packer.slots.per_rank - len(cells)), (0, 0)))
+        packed, starts = wire.pack(y), starts_of(cells.ravel()).reshape(cells.shape)
+        parcels = []
+        for source, counts in enumerate(cells.T):
+            rows = joined_ranges(starts[:, source], counts)
+            parcels.append(
+                _Results(packed[rows], None if origins is None else origins[rows], counts)
+            )
+        route = packer.slots.route(sent_ids(expert_ids, self._spec), self._lane.id)
+        factors = packer.with_shared(weights.copy(), 1)
+        copies = None if x is None else packer.copies(x, expert_ids)
+        finish = self._lane.start(operation, parcels, terms)
+
+        def add_up() -> Array:
+            returned = np.empty((route.active.size, packed.shape[1]), packed.dtype)
+            for peer, results in enumerate(finish()):
+                self._require_answer(results, route, peer, f"{operation} ({line})")
+                returned[route.pairs[route.to(peer)]] = results.rows
+            return sum_rows(
+                HeldRows(returned),
+                wire,
+                route.active,
+                weights=factors,
+                copies=copies,
+                shared=shared,
+                rounding=self._spec.rounding,
+            )
+
+        return add_up
+
+    def _sorted(self, parcels: list[_Tokens]) -> Received:
+        codes, scales, pairs, counts = map(np.concatenate, zip(*parcels, strict=True))
+        by_source = counts.reshape(self._lane.size, -1)
+        starts = starts_of(counts).reshape(by_source.shape)
+        order = joined_ranges(starts.T.ravel(), by_source.T.ravel())
+        sources = np.repeat(np.arange(self._lane.size), by_source.sum(axis=1))
+        origins = np.column_stack([sources, *np.divmod(pairs, self._spec.terms)])
+        slots = len(self._packer.slots.experts_of(self._lane.id))
+        rows = self._packer.wire.decode(codes[order], scales[order])
+        return Received(rows, origins[order], by_source.T[:slots])
+
+    def _require_answer(self, results: _Results, route: Route, peer: int, call: str) -> None:
+        """The peer's rows must be those that this rank's expert ids ask for."""
+        asked, got = route.counts[peer], results.counts
+        if (slots := np.flatnonzero(asked != got)).size:
+            slot = slots[0]
+            what = f"{asked[slot]} of its tokens", f"{got[slot]} rows"
+        elif results.origins is None:
+            return
+        else:
+            pairs = np.column_stack(np.divmod(route.pairs[route.to(peer)], self._spec.terms))
+            pairs = pairs[:, : results.origins.shape[1]]
+            if not (rows := np.flatnonzero((pairs != results.origins).any(axis=1))).size:
+                return
+            slot = np.searchsorted(np.cumsum(asked), rows[0], side="right")
+            what = _pair(pairs[rows[0]]), f"a row for {_pair(results.origins[rows[0]])}"
+        members, expert = self._lane.members, self._packer.slots.experts[peer, slot]
+        raise misuse(
+            f"mismatch: in {call}, rank {members[self._lane.id]}'s ids name expert {expert} for "
+            f"{what[0]}, but rank {members[peer]} returns {what[1]} from that expert\n"
+            "  fix: give combine the same ids and mask as the dispatch that it answers"
+        )
+
+
+def _pair(origin: Ints) -> str:
+    return f"token {origin[0]}" + "".join(f", choice {k}" for k in origin[1:])
