@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TypeAlias, TypeVar
 
 import torch
 
@@ -12,7 +12,7 @@ Arguments = ParamSpec("Arguments")
 Value = TypeVar("Value")
 
 # What a `dst_type` or `*_dtype` argument may hold, and the name of each number.
-TypeCode = int | torch.dtype
+TypeCode: TypeAlias = int | torch.dtype
 _TYPE_NAMES = {
     **dict(enumerate(("uint8", "int8", "int16", "int32", "int64", "float16", "float32"))),
     15: "bfloat16",
