@@ -1,3 +1,4 @@
+from ._attach.attachment import attach as attach
 from ._clock.links import Links as Links
 from ._clock.result import Estimate as Estimate
 from ._clock.result import PathStep as PathStep

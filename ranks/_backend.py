@@ -8,7 +8,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -58,10 +58,8 @@ class Allocation:
     def nbytes(self) -> int:
         return math.prod(self.shape) * self.dtype.itemsize
 
-    def same_as(self, other: "Allocation") -> bool:
-        return self._identity() == other._identity()
-
-    def _identity(self) -> tuple[object, ...]:
+    @property
+    def identity(self) -> tuple[object, ...]:
         fill = None if self.fill is None else (self.fill.shape, self.fill.tobytes())
         opaque = None if self.opaque is None else (self.opaque.shape, self.opaque.tobytes())
         return self.kind, self.name, self.shape, self.dtype, fill, self.unit_bytes, opaque
@@ -82,10 +80,20 @@ class Allocation:
         return f"{self.kind}({', '.join(arguments)})"
 
 
-def require_agreement(team: Team, requests: list[Allocation]) -> None:
+class Request(Protocol):
+    """An allocation, or as much of one as another process has told. Its `str` is the call."""
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def identity(self) -> object: ...
+
+
+def require_agreement(team: Team, requests: Sequence[Request]) -> None:
     """Raises unless every member, in order, asked for the same thing."""
     for rank, request in zip(team.members, requests, strict=True):
-        if not request.same_as(requests[0]):
+        if request.identity != requests[0].identity:
             raise MismatchError(
                 f"rank {team.members[0]} calls {requests[0]} but rank {rank} calls {request}: "
                 "every rank must make the same allocations, in the same order",

@@ -77,7 +77,8 @@ class Stuck(NamedTuple):
     """Where one rank is stuck, or one of its cores. A rank in `launch` has no record of its own.
 
     Attributes:
-        verb: "wait", "wait_any", "poll", "idle", "sync", "allocate", "team" or "sync_cores".
+        verb: "wait", "wait_any", "poll", "idle", "sync", "allocate", "team", "sync_cores" or
+            "attach".
         window: The name of the window that it polls or waits on, if it does.
         core: Its index in a launch of `cores` cores.
         team: The members of a collective call, or None if that is the whole job's.
@@ -120,10 +121,13 @@ def in_telling_order(stuck: Sequence[Stuck]) -> list[Stuck]:
     )
 
 
-def describe(stuck: Sequence[Stuck], size: int) -> str:
-    """Each stuck rank, beginning with those whose waits say the most. The rest have finished."""
-    stuck = in_telling_order(stuck)
-    finished = set(range(size)) - {each.rank for each in stuck}
+def describe(stuck: Sequence[Stuck], size: int, elsewhere: dict[int, str] | None = None) -> str:
+    """Each stuck rank, beginning with those whose waits say the most.
+
+    The rest have finished, except those for which `elsewhere` has a line.
+    """
+    stuck, elsewhere = in_telling_order(stuck), elsewhere or {}
+    finished = set(range(size)) - {each.rank for each in stuck} - set(elsewhere)
     lines: list[str] = []
     fixes: dict[str, None] = {}
     for each in stuck[:MOST_RANKS]:
@@ -140,11 +144,12 @@ def describe(stuck: Sequence[Stuck], size: int) -> str:
                 fixes["every rank must join each collective, even with nothing to send"] = None
         else:
             silent = _silent_ranks(each, stuck, finished)
-            lines += _on_a_slot(each, silent, finished)
+            lines += _on_a_slot(each, silent, {other.rank for other in stuck})
             if silent:
                 fixes["a rank with nothing to send must still signal"] = None
     if rest := stuck[MOST_RANKS:]:
         lines.append(f"also stuck: {numbered('rank', (each.rank for each in rest))}")
+    lines += dict.fromkeys(elsewhere.values())
     if finished:
         lines.append(f"{numbered('rank', finished)} finished")
     if fixes and not stuck[0].knows_why:
@@ -163,6 +168,7 @@ def _in_a_collective(waiter: Stuck, absent: Set[int]) -> str:
         "sync": "sync or barrier",
         "allocate": "a window or signal allocation",
         "team": "the making",
+        "attach": "attach()",
     }[waiter.verb]
     if waiter.team:
         what += f" of the team of {numbered('rank', waiter.team)}{',' if absent else ''}"
@@ -195,7 +201,7 @@ def _polls(waiter: Stuck) -> str:
     return "is idle after polling" if waiter.verb == "idle" else "polls"
 
 
-def _on_a_slot(waiter: Stuck, silent: Set[int], finished: Set[int]) -> list[str]:
+def _on_a_slot(waiter: Stuck, silent: Set[int], stuck: Set[int]) -> list[str]:
     awaited = waiter.most_telling
     history, slot = awaited.history, f"{awaited.signal}[{awaited.slot}]"
     if awaited.cmp:
@@ -216,7 +222,7 @@ def _on_a_slot(waiter: Stuck, silent: Set[int], finished: Set[int]) -> list[str]
         remark = ""
         if silent:
             remark = f"; {numbered('rank', silent)} finished without signalling"
-        elif writers and writers.isdisjoint(finished):
+        elif writers and writers <= stuck:
             remark = (
                 f"; {numbered('rank', writers)} {'is' if len(writers) == 1 else 'are'} stuck too"
             )

@@ -12,8 +12,8 @@ from mpi4py import MPI
 from ranks._backend import Allocation, Array, Slots
 from ranks._host.launcher import OPEN_MPI
 from ranks._mpi.group import Group
-from ranks._mpi.link import Link
-from ranks._mpi.segments import as_array, padded
+from ranks._mpi.link import MpiLink
+from ranks._process.segments import as_array, padded
 
 # MPICH 5.0 leaks 128 bytes in each Accumulate to another rank, and none in Fetch_and_op. A call
 # for each slot costs little for a few, and more slots come with rows that dwarf the leak.
@@ -41,13 +41,10 @@ _DATATYPES = {
 }
 
 
-class Atomics:
-    """Creation is collective, and a barrier must follow it. No method lets another core run.
+class MpiAtomics:
+    """Creation is collective, and a barrier must follow it."""
 
-    Peers are the job's rank numbers, and values have the dtype of the request.
-    """
-
-    def __init__(self, link: Link, group: Group, request: Allocation) -> None:
+    def __init__(self, link: MpiLink, group: Group, request: Allocation) -> None:
         self._link = link
         self._targets = group.positions
         self._own = group.comm.rank
@@ -64,12 +61,11 @@ class Atomics:
         window.Sync()
 
     @classmethod
-    def zeros(cls, link: Link, group: Group, slots: int) -> "Atomics":
+    def zeros(cls, link: MpiLink, group: Group, slots: int) -> "MpiAtomics":
         """Counters of int64 for the backend's own use."""
         return cls(link, group, Allocation("signal", "", (slots,), np.dtype(np.int64), None))
 
     def send(self, peer: int, op: str, slots: Slots, values: Array) -> None:
-        """Issues an "add" or a "set" of values that must not change."""
         self._link.release()
         target = self._targets[peer]
         if len(slots) > 1 and not (slots[1:] > slots[:-1]).all():
@@ -88,7 +84,6 @@ class Atomics:
             self._accumulate(target, slots, values, MPI.SUM)
 
     def store(self, slots: Slots, values: Array) -> None:
-        """Sets this rank's own slots, at once."""
         self.send(self._link.rank, "set", slots, values)
         self._window.Flush(self._own)
 

@@ -11,45 +11,24 @@ import math
 import os
 import time
 from collections.abc import Callable
-from typing import NoReturn, Protocol
 
 import numpy as np
 from mpi4py import MPI
 
-from ranks._mpi.sightings import Sightings
-from ranks._mpi.stuck import Wait
+from ranks._process.link import Link, Stopped
+from ranks._process.stuck import Wait
 
 _YIELD_SECONDS = 1e-3  # a wait yields for this long, then sleeps
 _LONGEST_SLEEP_SECONDS = 1e-3
 _GRACE_SECONDS = 0.1  # after another rank's error, time to reach one's own
-_POLLS_BEFORE_YIELDING = 8
-_READS_FOR_A_POLL = 64  # few plain reads belong to a polling loop, so most stay cheap
 _MOST_BYTES_IN_FLIGHT = 1 << 26
 _BYTES_PER_OPERATION = 1 << 16  # charged on top, which bounds their number too
 
 
-class Stopped(BaseException):
-    """Unwinds a program that cannot go on."""
-
-
-class Siblings(Protocol):
-    """The cores of a launch, as the one that is running sees them."""
-
-    def give_way(self) -> None:
-        """Returns after each of the others has had a turn."""
-
-    def block(self, ready: Callable[[], bool], deadline: float) -> bool:
-        """Gives way until `ready()`, or returns False at the deadline."""
-
-
-class Link:
+class MpiLink(Link):
     def __init__(self, comm: MPI.Intracomm, on_stuck: Callable[[Wait], None]) -> None:
-        """Once all ranks are at rest, each thread that waits calls `on_stuck`."""
+        super().__init__(comm.rank, on_stuck)
         self.comm = comm
-        self.rank = comm.rank
-        self.siblings: Siblings | None = None  # during a launch
-        self.sightings = Sightings()  # the running thread's
-        self._on_stuck = on_stuck
         # Ranks join a round at different points among their other collectives, and MPI
         # requires one order on each communicator.
         self._rounds_comm = comm.Dup()
@@ -57,16 +36,12 @@ class Link:
         self.data_windows: list[MPI.Win] = []
         self.touched: list[MPI.Win] = []  # data windows read or written since the last release
         self.lent: list[MPI.Win] = []  # those of which the program may be reading a view
-        self.stopped: Stopped | None = None
         self._unflushed: list[MPI.Win] = []
         self._buffers: list[object] = []
         self._bytes_in_flight = 0
-        self._polls = 0
-        self._reads = 0
         self._round: MPI.Request | None = None
         self._moved = np.zeros(1, np.intc)
         self._anyone_moved = np.zeros(1, np.intc)
-        self._at_rest = False
         self._alarms: list[MPI.Request] = []
         self._alarmed_at: float | None = None
 
@@ -76,11 +51,6 @@ class Link:
         if data:
             self.data_windows.append(window)
         return window
-
-    def require_running(self) -> None:
-        """A stopped rank's `finally` blocks must not wake others, or touch freed memory."""
-        if self.stopped:
-            raise self.stopped
 
     def issued(self, window: MPI.Win, buffer: object, nbytes: int) -> None:
         """Keeps an operation's buffer alive until it has landed."""
@@ -104,73 +74,19 @@ class Link:
             window.Sync()
 
     def acquire(self) -> None:
-        """Makes visible the data behind a signal that was just observed."""
         for window in self.data_windows:
             window.Sync()
 
     def complete(self) -> None:
-        """Returns once everything issued has landed."""
         self.release()
         self._flush()
 
-    def poll(self) -> None:
-        """Comes before every load that a program might spin on. Also keeps MPI progressing."""
-        self.complete()
-        if self.siblings:
-            self.siblings.give_way()
-        else:
-            self.let_ranks_run()
-
-    def poll_seldom(self) -> None:
-        """Comes before a plain read of this rank's own memory."""
-        self._reads += 1
-        if self.stopped or self._reads >= _READS_FOR_A_POLL:
-            self._reads = 0
-            self.poll()
-        elif self.comm.Iprobe():
-            self.heed_alarm()
-
-    def let_ranks_run(self) -> None:
-        self.heed_alarm()
-        self._polls += 1
-        if self._polls > _POLLS_BEFORE_YIELDING:
-            os.sched_yield()
-
     def heed_alarm(self) -> None:
+        """Also keeps MPI progressing."""
         if self.comm.Iprobe() and self._grace_is_over():
             self._stop("was stopped by another rank's error")
 
-    def wait(
-        self,
-        ready: Callable[[], bool],
-        describe: Callable[[], Wait],
-        timeout: float | None = None,
-        *,
-        may_leave: bool = True,
-    ) -> bool:
-        """Blocks the running thread until `ready()`. It gives False on timeout, or raises Stopped.
-
-        Unless it `may_leave`, the rank stays in spite of another's error, until all are at rest.
-        """
-        deadline = math.inf if timeout is None else time.perf_counter() + timeout
-        self.complete()
-        self._polls = self._reads = 0
-        if may_leave:
-            self.heed_alarm()
-        try:
-            if self.siblings:
-                passed = self.siblings.block(ready, deadline)
-            else:
-                passed = ready() or self.block(ready, deadline, may_leave=may_leave)
-        except Stopped:
-            if self._at_rest:
-                self._on_stuck(describe())
-            raise
-        self.acquire()
-        return passed
-
     def block(self, ready: Callable[[], bool], deadline: float, *, may_leave: bool = True) -> bool:
-        """As `wait`, for the whole rank, which must have nothing in flight."""
         start = time.perf_counter()
         moved = True
         while True:
@@ -233,10 +149,6 @@ class Link:
         if self._alarmed_at is None:
             self._alarmed_at = time.perf_counter()
         return time.perf_counter() - self._alarmed_at > _GRACE_SECONDS
-
-    def _stop(self, reason: str) -> NoReturn:
-        self.stopped = Stopped(reason)
-        raise self.stopped
 
 
 def _pause(waited: float) -> None:

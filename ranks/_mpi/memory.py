@@ -10,9 +10,9 @@ from numpy.lib.stride_tricks import as_strided
 from ranks._backend import Allocation, Array, Slots, Update
 from ranks._findings import SetupError
 from ranks._mpi.group import Group
-from ranks._mpi.link import Link
-from ranks._mpi.plain import PlainMemory
-from ranks._mpi.segments import as_array, padded
+from ranks._mpi.link import MpiLink
+from ranks._process.plain import PlainMemory
+from ranks._process.segments import as_array, padded
 from ranks._region import Payload, Region
 from ranks._threads import Queue
 
@@ -22,7 +22,9 @@ _MOST_BYTES_A_CALL = 1 << 30  # MPI counts in ints, which end at 2 GiB
 class SharedMemory(PlainMemory):
     """Creation is collective, and a barrier must follow it."""
 
-    def __init__(self, link: Link, group: Group, request: Allocation) -> None:
+    _link: MpiLink
+
+    def __init__(self, link: MpiLink, group: Group, request: Allocation) -> None:
         shared = MPI.Win.Allocate_shared(padded(request.nbytes), comm=group.node)
         self._shared = link.open(shared, data=True)
         self._views: dict[int, Array] = {

@@ -5,9 +5,9 @@ import mmap
 from ranks._backend import Allocation
 from ranks._findings import SetupError
 from ranks._host import shared_memory
-from ranks._mpi.atomics import Atomics
+from ranks._mpi.atomics import MpiAtomics
 from ranks._mpi.group import Group
-from ranks._mpi.segments import padded
+from ranks._process.segments import padded
 
 _MOST_COUNTED = 1 << 50  # more than any machine has, so that no request overflows the count
 
@@ -15,7 +15,7 @@ _MOST_COUNTED = 1 << 50  # more than any machine has, so that no request overflo
 class SharedBudget:
     """The count is one of the job's atomics, on the machine's first rank."""
 
-    def __init__(self, rank: int, job: Group, atomics: Atomics, slot: int) -> None:
+    def __init__(self, rank: int, job: Group, atomics: MpiAtomics, slot: int) -> None:
         self._rank = rank
         self._keeper = job.on_machine[0]
         self._atomics = atomics

@@ -7,13 +7,14 @@ from collections import Counter
 
 from mpi4py import MPI
 
-from ranks._backend import Allocation, Team, require_agreement, require_one_order, syncs_overlap
-from ranks._mpi.atomics import Atomics
-from ranks._mpi.gates import Gate, MeetingPoint
+from ranks._backend import Allocation, Team, require_agreement, require_one_order
+from ranks._mpi.atomics import MpiAtomics
 from ranks._mpi.group import Group, Placement
-from ranks._mpi.link import Link
+from ranks._mpi.link import MpiLink
+from ranks._mpi.meeting import MeetingPoint
 from ranks._mpi.shared_budget import SharedBudget
-from ranks._mpi.stuck import Wait
+from ranks._process.gates import Gate, SyncGate, waiting_in
+from ranks._process.stuck import Wait
 from ranks._threads import Thread
 
 # Slots of a team's own atomics. Only the job's have the last two, and more for the meeting point.
@@ -23,19 +24,18 @@ _SYNCS, _ALLOCATIONS, _RESERVED_BYTES, _MEETINGS = range(4)
 class _Membership:
     """Creation is collective, and a barrier must follow it."""
 
-    def __init__(self, link: Link, group: Group, slots: int) -> None:
+    def __init__(self, link: MpiLink, group: Group, slots: int) -> None:
         self.group = group
-        self.atomics = Atomics.zeros(link, group, slots)
+        self.atomics = MpiAtomics.zeros(link, group, slots)
         members = list(group.positions)
-        self.syncs = Gate(link, self.atomics, _SYNCS, members)
+        self.syncs = SyncGate(link, self.atomics, _SYNCS, members)
         self.allocations = Gate(link, self.atomics, _ALLOCATIONS, members)
-        self.in_sync: Thread | None = None
 
 
 class Teams:
     """Those that this rank is in. Creation is collective."""
 
-    def __init__(self, link: Link, placements: list[Placement]) -> None:
+    def __init__(self, link: MpiLink, placements: list[Placement]) -> None:
         self._link = link
         self._placements = placements
         # Making a team's communicator may send messages, which the link would take for alarms.
@@ -65,19 +65,12 @@ class Teams:
         return team
 
     def sync(self, team: Team, thread: Thread) -> None:
-        membership = self._memberships[team]
-        if membership.in_sync:
-            raise syncs_overlap(self._link.rank, membership.in_sync.core, thread.core)
-        membership.in_sync = thread
-        try:
-            membership.syncs.go_through(lambda: _waiting_in("sync", team))
-        finally:
-            membership.in_sync = None
+        self._memberships[team].syncs.sync(team, thread)
 
     def agree_on(self, team: Team, request: Allocation) -> Group:
         """Returns once all members are known to make this allocation, and to have memory for it."""
         membership = self._memberships[team]
-        membership.allocations.go_through(lambda: _waiting_in("allocate", team), may_leave=False)
+        membership.allocations.go_through(lambda: waiting_in("allocate", team), may_leave=False)
         group = membership.group
         asked = group.comm.allgather((request, self._budget.reserve(group, request)))
         try:
@@ -103,7 +96,3 @@ class Teams:
         chosen.Free()
         everyone.Free()
         return comm
-
-
-def _waiting_in(verb: str, team: Team) -> Wait:
-    return Wait(verb, team=team.members if team.number else None)

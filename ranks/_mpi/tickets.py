@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 
 from ranks._backend import Array
-from ranks._mpi.atomics import Atomics
+from ranks._mpi.atomics import MpiAtomics
 from ranks._mpi.group import Group
-from ranks._mpi.link import Link
+from ranks._mpi.link import MpiLink
 
 _DRAWN, _SERVED = 0, 1
 
@@ -19,9 +19,9 @@ class TicketLock:
     A holder never waits for a program, gives way or stops, so every ticket is served soon.
     """
 
-    def __init__(self, link: Link, group: Group) -> None:
+    def __init__(self, link: MpiLink, group: Group) -> None:
         self._link = link
-        self._atomics = Atomics.zeros(link, group, 2)
+        self._atomics = MpiAtomics.zeros(link, group, 2)
         self._drawn = self._atomics.loader(link.rank, np.array([_DRAWN]))
         self._served = self._atomics.loader(link.rank, np.array([_SERVED]))
 

@@ -3,7 +3,7 @@
 import time
 from collections import deque
 from collections.abc import Callable, Collection
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -76,6 +76,21 @@ class Journal:
         self._calls.append(
             (time.perf_counter(), "wait", self._rank, slots.tobytes(), None, _NO_SITE)
         )
+
+    def export(self) -> list[Any]:
+        """The calls as plain data, for `restored` in another process."""
+        return [
+            (when, verb, peer, slots.hex(), None if values is None else values.tolist(), site[:3])
+            for when, verb, peer, slots, values, site in self._calls
+        ]
+
+    @classmethod
+    def restored(cls, signal: SignalName, rank: int, calls: list[Any]) -> "Journal":
+        journal = cls(signal, rank, lambda: "")
+        for when, verb, peer, slots, values, site in calls:
+            exact = None if values is None else np.array(values, object)
+            journal._calls.append((when, verb, peer, bytes.fromhex(slots), exact, Site(*site)))
+        return journal
 
     def recall(self, addresses: Collection[Address], offset: float, into: Recollection) -> None:
         """Adds the entries about some slots, with `offset` added to their times."""

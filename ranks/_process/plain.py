@@ -3,8 +3,8 @@
 import numpy as np
 
 from ranks._backend import Array, Formula, Memory, Update
-from ranks._mpi import formulas
-from ranks._mpi.link import Link
+from ranks._process import formulas
+from ranks._process.link import Link
 from ranks._region import Payload, Region
 from ranks._threads import Queue
 

@@ -1,10 +1,10 @@
 """`idle`: a wait for a change in whatever the running thread has seen."""
 
-from ranks._mpi.counters import AtomicCounters
-from ranks._mpi.link import Link
-from ranks._mpi.polled import PolledMemory
-from ranks._mpi.sightings import Sighting
-from ranks._mpi.stuck import Unmet, Wait
+from ranks._process.counters import AtomicCounters
+from ranks._process.link import Link
+from ranks._process.polled import PolledMemory
+from ranks._process.sightings import Sighting
+from ranks._process.stuck import Unmet, Wait
 
 
 def idle(link: Link) -> None:

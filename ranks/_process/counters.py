@@ -6,25 +6,22 @@ import numpy as np
 
 from ranks._backend import Allocation, Array, Counters, Formula, Slots, Update, Values
 from ranks._comparisons import COMPARISONS
-from ranks._mpi import formulas
-from ranks._mpi.atomics import Atomics
-from ranks._mpi.group import Group
-from ranks._mpi.journal import Address, Journal
-from ranks._mpi.link import Link
-from ranks._mpi.stuck import Unmet, Wait
+from ranks._process import formulas
+from ranks._process.atomics import Atomics
+from ranks._process.journal import Address, Journal
+from ranks._process.link import Link
+from ranks._process.stuck import Unmet, Wait
 from ranks._threads import Queue
 
 
 class AtomicCounters(Counters):
-    """Creation is collective, and a barrier must follow it."""
-
-    def __init__(self, link: Link, group: Group, request: Allocation, journal: Journal) -> None:
+    def __init__(self, link: Link, atomics: Atomics, request: Allocation, journal: Journal) -> None:
         self._link = link
         self._journal = journal
         self._rank = link.rank
         self._dtype = request.dtype
         self._initial = np.broadcast_to(0 if request.fill is None else request.fill, request.shape)
-        self._atomics = Atomics(link, group, request)
+        self._atomics = atomics
 
     def update(self, peer: int, update: Update, queue: Queue) -> None:
         given = update.values

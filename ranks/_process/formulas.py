@@ -5,8 +5,8 @@ from typing import Protocol, cast
 import numpy as np
 
 from ranks._backend import Area, Array, Cells, Formula
-from ranks._mpi.link import Link
-from ranks._mpi.sightings import Watchable
+from ranks._process.link import Link
+from ranks._process.sightings import Watchable
 from ranks._region import Region
 from ranks._threads import Queue
 

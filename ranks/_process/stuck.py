@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from ranks import _deadlock as deadlock
 from ranks._deadlock import SlotChange, SlotHistory
-from ranks._mpi.journal import Address, Entry, Recollection
+from ranks._process.journal import Address, Entry, Recollection
 from ranks._site import Site
 
 
@@ -38,8 +38,12 @@ class Waiter(NamedTuple):
     wait: Wait
 
 
-def describe_deadlock(waiters: list[Waiter], recollections: list[Recollection]) -> str:
-    """`recollections` has each rank's."""
+def describe_deadlock(
+    waiters: list[Waiter],
+    recollections: list[Recollection],
+    elsewhere: dict[int, str] | None = None,
+) -> str:
+    """`recollections` has each rank's. `elsewhere` is as in `_deadlock.describe`."""
     entries: defaultdict[Address, list[Entry]] = defaultdict(list)
     for entry in sorted(entry for recollection in recollections for entry in recollection.entries):
         entries[entry.address].append(entry)
@@ -67,7 +71,7 @@ def describe_deadlock(waiters: list[Waiter], recollections: list[Recollection]) 
         )
         for rank, core, cores, site, wait in waiters
     ]
-    return deadlock.describe(stuck, len(recollections))
+    return deadlock.describe(stuck, len(recollections), elsewhere)
 
 
 def _history(unmet: Unmet, entries: list[Entry], horizon: float, senders: set[int]) -> SlotHistory:

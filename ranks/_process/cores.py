@@ -8,9 +8,9 @@ from typing import Any
 from greenlet import getcurrent, greenlet
 
 from ranks._backend import Backend
-from ranks._mpi.link import Link, Stopped
-from ranks._mpi.sightings import Sightings
-from ranks._mpi.stuck import Wait
+from ranks._process.link import Link, Stopped
+from ranks._process.sightings import Sightings
+from ranks._process.stuck import Wait
 from ranks._threads import Thread
 
 
