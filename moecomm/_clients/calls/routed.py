@@ -4,13 +4,13 @@ Clients dispatch with no combine, combine twice, and change sizes between calls.
 kept from one call to the next: a combine is told which rows it answers.
 """
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
 
-from moecomm._arrays import Array, Bytes, Floats, Ints, joined_ranges, starts_of
+from moecomm._arrays import Array, Floats, Ints, joined_ranges, starts_of
 from moecomm._clients.calls.lanes import Lane, Term
 from moecomm._clients.misuse import client_line, misuse
 from moecomm._exchange.packing import Packer
@@ -33,15 +33,16 @@ class Received(NamedTuple):
     cells: Ints
 
 
-class _Tokens(NamedTuple):
-    codes: Bytes
-    scales: Bytes
-    pairs: Ints
-    counts: Ints
+class Arrived(NamedTuple):
+    """As `Received`, with each array that was sent in place of the rows."""
+
+    arrays: list[Array]
+    origins: Ints
+    cells: Ints
 
 
 class _Results(NamedTuple):
-    rows: Array
+    arrays: list[Array]
     origins: Ints | None
     counts: Ints
 
@@ -77,13 +78,14 @@ class Routed:
         terms: Mapping[str, Term],
     ) -> Callable[[], Received]:
         outgoing = self._packer.pack(x, expert_ids, None, smooth)
-        route, parcels = outgoing.route, []
-        for peer in range(self._lane.size):
-            rows, pairs = outgoing.rows[route.to(peer)], route.pairs[route.to(peer)]
-            codes, scales = outgoing.codes[rows], outgoing.scales[rows]
-            parcels.append(_Tokens(codes, scales, pairs, route.counts[peer]))
-        finish = self._lane.start(operation, parcels, terms)
-        return lambda: self._sorted(finish())
+        arrays = outgoing.codes[outgoing.rows], outgoing.scales[outgoing.rows]
+        finish = self.start_sending(operation, outgoing.route, arrays, terms=terms)
+
+        def decode() -> Received:
+            (codes, scales), origins, cells = finish()
+            return Received(self._packer.wire.decode(codes, scales), origins, cells)
+
+        return decode
 
     def start_combine(
         self,
@@ -106,25 +108,15 @@ class Routed:
                 holds them against its `expert_ids`. Without them it can only count the rows.
             x: The tokens, which copy experts need.
         """
-        packer, wire, line = self._packer, combine_wire(self._spec), client_line()
-        cells = np.pad(cells, ((0, packer.slots.per_rank - len(cells)), (0, 0)))
-        packed, starts = wire.pack(y), starts_of(cells.ravel()).reshape(cells.shape)
-        parcels = []
-        for source, counts in enumerate(cells.T):
-            rows = joined_ranges(starts[:, source], counts)
-            parcels.append(
-                _Results(packed[rows], None if origins is None else origins[rows], counts)
-            )
-        route = packer.slots.route(sent_ids(expert_ids, self._spec), self._lane.id)
+        packer, wire, route = self._packer, combine_wire(self._spec), self.route(expert_ids)
         factors = packer.with_shared(weights.copy(), 1)
         copies = None if x is None else packer.copies(x, expert_ids)
-        finish = self._lane.start(operation, parcels, terms)
+        finish = self.start_returning(
+            operation, route, [wire.pack(y)], cells, origins=origins, terms=terms
+        )
 
         def add_up() -> Array:
-            returned = np.empty((route.active.size, packed.shape[1]), packed.dtype)
-            for peer, results in enumerate(finish()):
-                self._require_answer(results, route, peer, f"{operation} ({line})")
-                returned[route.pairs[route.to(peer)]] = results.rows
+            (returned,) = finish()
             return sum_rows(
                 HeldRows(returned),
                 wire,
@@ -137,16 +129,59 @@ class Routed:
 
         return add_up
 
-    def _sorted(self, parcels: list[_Tokens]) -> Received:
-        codes, scales, pairs, counts = map(np.concatenate, zip(*parcels, strict=True))
+    def route(self, expert_ids: Ints) -> Route:
+        return self._packer.slots.route(sent_ids(expert_ids, self._spec), self._lane.id)
+
+    def start_sending(
+        self, operation: str, route: Route, arrays: Sequence[Array], *, terms: Mapping[str, Term]
+    ) -> Callable[[], Arrived]:
+        """Dispatch's moves alone. Each array has a row for each of `route.pairs`."""
+        parcels = [
+            [counts, *(array[route.to(peer)] for array in (route.pairs, *arrays))]
+            for peer, counts in enumerate(route.counts)
+        ]
+        finish = self._lane.start(operation, parcels, terms)
+        return lambda: self._sorted(finish())
+
+    def start_returning(
+        self,
+        operation: str,
+        route: Route,
+        arrays: Sequence[Array],
+        cells: Ints,
+        *,
+        origins: Ints | None,
+        terms: Mapping[str, Term],
+    ) -> Callable[[], list[Array]]:
+        """Combine's moves alone. The arrays come back with a row for each token and term."""
+        call = f"{operation} ({client_line()})"
+        cells = np.pad(cells, ((0, self._packer.slots.per_rank - len(cells)), (0, 0)))
+        starts, parcels = starts_of(cells.ravel()).reshape(cells.shape), []
+        for source, counts in enumerate(cells.T):
+            rows = joined_ranges(starts[:, source], counts)
+            answered = None if origins is None else origins[rows]
+            parcels.append(_Results([array[rows] for array in arrays], answered, counts))
+        finish = self._lane.start(operation, parcels, terms)
+
+        def place() -> list[Array]:
+            placed = [np.zeros((route.active.size, *a.shape[1:]), a.dtype) for a in arrays]
+            for peer, results in enumerate(finish()):
+                self._require_answer(results, route, peer, call)
+                for target, rows in zip(placed, results.arrays, strict=True):
+                    target[route.pairs[route.to(peer)]] = rows
+            return placed
+
+        return place
+
+    def _sorted(self, parcels: list[list[Array]]) -> Arrived:
+        counts, pairs, *arrays = map(np.concatenate, zip(*parcels, strict=True))
         by_source = counts.reshape(self._lane.size, -1)
         starts = starts_of(counts).reshape(by_source.shape)
         order = joined_ranges(starts.T.ravel(), by_source.T.ravel())
         sources = np.repeat(np.arange(self._lane.size), by_source.sum(axis=1))
         origins = np.column_stack([sources, *np.divmod(pairs, self._spec.terms)])
         slots = len(self._packer.slots.experts_of(self._lane.id))
-        rows = self._packer.wire.decode(codes[order], scales[order])
-        return Received(rows, origins[order], by_source.T[:slots])
+        return Arrived([array[order] for array in arrays], origins[order], by_source.T[:slots])
 
     def _require_answer(self, results: _Results, route: Route, peer: int, call: str) -> None:
         """The peer's rows must be those that this rank's expert ids ask for."""
