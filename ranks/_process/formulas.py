@@ -12,7 +12,7 @@ from ranks._threads import Queue
 
 
 class _Readable(Protocol):
-    def fetch(self, peer: int, region: Region) -> Array:
+    def snapshot(self, peer: int, region: Region) -> Array:
         """A copy of the region, in the shape `region.block`. No other core runs meanwhile."""
 
 
@@ -35,7 +35,8 @@ def evaluate(link: Link, formula: Formula, queue: Queue) -> Array:
 
 
 def _fetch(area: Area) -> Array:
-    return cast(_Readable, area.memory).fetch(area.peer, area.region).reshape(area.region.shape)
+    block = cast(_Readable, area.memory).snapshot(area.peer, area.region)
+    return block.reshape(area.region.shape)
 
 
 def _load_together(link: Link, sources: list[Cells]) -> list[Array]:

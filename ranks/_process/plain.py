@@ -24,7 +24,7 @@ class PlainMemory(Memory):
             self._link.poll()
         self._read(peer, region, out)
 
-    def fetch(self, peer: int, region: Region) -> Array:
+    def snapshot(self, peer: int, region: Region) -> Array:
         out = np.empty(region.block, self._own.dtype)
         self._read(peer, region, out)
         return out
