@@ -111,6 +111,18 @@ def _fits(actual: Sequence[int], wanted: Sequence[int | str]) -> bool:
     )
 
 
+def check_dense(name: str, tensor: torch.Tensor) -> None:
+    """For the operators that take neither empty tensors nor strides."""
+    if not tensor.numel():
+        raise OperatorError(
+            f"{name} has shape {tuple(tensor.shape)}, but must not be empty; skip the call"
+        )
+    if not tensor.is_contiguous():
+        raise OperatorError(
+            f"{name} has strides {tensor.stride()}, but must be contiguous; pass .contiguous()"
+        )
+
+
 def check_chip(what: str, *chips: str) -> None:
     if current_chip() not in chips:
         raise OperatorError(
