@@ -32,10 +32,13 @@ def amount(what: str, value: Any, *, positive: bool = False) -> float:
     """A finite number that is not negative."""
     if isinstance(value, bool) or not isinstance(value, Real):
         raise TypeError(f"{what} is {value!r}, but it must be a number")
-    number: Any = value
-    if not (1 / _LARGEST_AMOUNT if positive else 0) <= number <= _LARGEST_AMOUNT:
+    # NumPy would cast the limits to a narrow float, in which they overflow.
+    number: Any = value.item() if isinstance(value, np.generic) else value
+    if not (number > 0 if positive else number >= 0) or number == math.inf:
         rule = "above 0" if positive else "at least 0"
         raise ValueError(f"{what} is {value}, but it must be a finite number that is {rule}")
+    if not (least := 1 / _LARGEST_AMOUNT if positive else 0) <= number <= _LARGEST_AMOUNT:
+        raise ValueError(f"{what} is {value}, but it must be from {least:g} to {_LARGEST_AMOUNT:g}")
     return float(value)
 
 

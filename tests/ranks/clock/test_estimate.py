@@ -109,6 +109,7 @@ def test_a_dropped_window_may_be_larger_than_any_memory():
         (lambda r: r.compute(us=-1), "us is -1, but it must be a finite number that is at least 0"),
         (lambda r: r.compute(flops=math.nan), "flops is nan"),
         (lambda r: r.compute(bytes=10**400), "bytes is 1000"),
+        (lambda r: r.compute(us=1e200), r"us is 1e\+200, but it must be from 0 to 1e\+100"),
         (lambda r: r.compute("5"), "us is '5', but it must be a number"),
         (lambda r: r.compute(1, queue=0), "queue is 0, but only a pipe can compute"),
         (lambda r: r.launch(lambda c: r.compute(1, queue=c.scalar), 1), "queue is core.scalar"),
@@ -167,3 +168,13 @@ def test_it_counts_what_is_allocated_and_what_is_kept():
 def test_fills_past_their_limit_are_refused():
     with pytest.raises(ranks.SetupError, match=r"'twos', fills would write 600 bytes.* for 599"):
         timed(filling, 2, drop_opaque=True, max_filled_bytes=599)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("kind", [np.float16, np.float32, np.uint8])
+def test_numpy_scalars_are_amounts(kind):
+    links = ranks.Links(memory_gb_per_s=kind(2), within_node_latency_us=kind(0))
+    estimate = ranks.estimate(lambda rank: rank.compute(us=kind(3), bytes=4000), 1, links=links)
+    assert estimate.total_us == 3 + 2
+    with pytest.raises(ValueError, match="above 0"):
+        ranks.Links(tflops=kind(0))
