@@ -25,6 +25,7 @@ from moecomm._workload.kinds import (
     refuse_text_above_json,
     text_of,
 )
+from moecomm._workload.route_log import csv_log_separator, is_json_log
 
 _KEY = "logical_count"  # SGLang's
 _SHAPES = "[layers, experts] or [steps, layers, experts]"
@@ -91,7 +92,20 @@ def read_counts(source: PathLike | Array, model: Model) -> Counts:
     head = head_of(file, "load", convert=_CONVERT)
     if head.startswith(NPY):
         return _of_array(file, mapped_npy(file, head, _SHAPES), model)
-    if _JSON.match(start := decoded(head).lstrip()):
+    start = decoded(head).lstrip()
+    try:
+        return _of_text(file, start, model)
+    except InputError:
+        if (is_json_log(start) and _KEY not in start) or csv_log_separator(decoded(head)):
+            raise InputError(
+                f"{str(file)!r} is a route log, which has each token's experts and no counts: "
+                "give it to --routing"
+            ) from None
+        raise
+
+
+def _of_text(file: Path, start: str, model: Model) -> Counts:
+    if _JSON.match(start):
         return _of_array(file, _from_json(file), model)
     refuse_text_above_json(file, start)
     rows, layers, notes = read_count_table(file, text_of(file, _MOST_TABLE_MIB, "counts"), model)

@@ -42,6 +42,11 @@ _SHAPE = "[tokens, layers, top_k]"
 _BASE64 = re.compile(r"k05VTVBZ|(?=[\w+/]{0,4}(AA|//))[A-Za-z0-9+/=]{8,}[ \t]*(\r|\n|$)")
 _JSON = re.compile(r'\{|\[\s*[\[\]{"]|"[A-Za-z0-9+/=\\]+"\s*$')
 _SAMPLED_TOKENS = 4096
+_OTHER_KINDS = {  # by a key of their JSON
+    "logical_count": "give counts to --load",
+    "physical_to_logical_map": "give a map to --placement",
+    "layer_list": "give a map to --placement",
+}
 
 
 class _Part(NamedTuple):
@@ -105,6 +110,9 @@ def _from_json(
     more = f" and {len(unread) - 1:,} more" if len(unread) > 1 else ""
     listing = f"{unread[0].lstrip('.')!r:.120}{more}" if unread else ""
     if not found:
+        for key, advice in _OTHER_KINDS.items():
+            if f'"{key}"' in text:
+                raise InputError(f"{str(file)!r} has {key}, and no token's experts: {advice}")
         fix = (
             f"move the ids at {listing} there"
             if unread
@@ -204,7 +212,7 @@ def _shaped(file: Path, place: str, data: bytes, model: Model) -> Array:
 
 def _one_layer(file: Path, place: str, array: Array, model: Model, layer: int) -> Recording:
     where = f"{str(file)!r}{place}"
-    _require_shape(where, array, model.top_k)
+    _require_shape(where, array, model)
     array = array.reshape(len(array), -1, model.top_k)
     numbers = layers_held(file, array.shape[1], model, layer)
     ids, layered = np.array(array[:, numbers.index(layer)]), len(numbers) > 1
@@ -224,15 +232,18 @@ def _one_layer(file: Path, place: str, array: Array, model: Model, layer: int) -
     return Recording(np.delete(ids, blank, 0).astype(np.int64), layer if layered else None, notes)
 
 
-def _require_shape(where: str, array: Array, top_k: int) -> None:
+def _require_shape(where: str, array: Array, model: Model) -> None:
+    top_k = model.top_k
     if array.dtype.kind not in "iuf":
         raise InputError(f"{where}: the values are not all numbers: save expert ids as integers")
     if array.size == 0:
         raise InputError(f"{where}: there are no tokens: record it again")
     if array.ndim not in (2, 3) or array.shape[-1] != top_k:
+        has_each_expert = array.shape[-1:] == (model.num_experts,)
         raise InputError(
             f"{where}: the shape is {list(array.shape)}, but the model needs "
             f"[tokens, layers, {top_k}] or [tokens, {top_k}]: check --model and the order of axes"
+            + (", or give counts to --load" if has_each_expert else "")
         )
     if len(array) * top_k > _MOST_IDS:
         raise InputError(
