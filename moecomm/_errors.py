@@ -19,10 +19,12 @@ def shown(value: object) -> str:
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
 
 
-def require_count(name: str, value: object, *, least: int = 1) -> int:
+def require_count(name: str, value: object, *, least: int = 1, other: str | None = None) -> int:
+    """`other` is what the caller takes besides numbers, for the message."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
         raise InputError(
             f"{name} is {shown(value)}, but it must be a whole number, at least {least}"
+            + (f", or {other}" if other else "")
         )
     return int(value)
 

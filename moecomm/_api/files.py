@@ -59,10 +59,7 @@ class Files:
             return
         maps: dict[str, list[Placement]] = {}
         for scenario, placements in placed:
-            if not (found := [each for each in placements if each is not None]):
-                raise InputError(
-                    "--save-placement has no placement to save: add --balance or --spare auto"
-                )
+            found = [each for each in placements if each is not None]
             if maps.setdefault(self._map_of(scenario), found) != found:
                 raise InputError(
                     "--save-placement holds one placement, but after --norm each format routes in "
@@ -72,9 +69,21 @@ class Files:
             write_expert_map(path, found)
 
     def _maps(self, scenarios: Sequence[Scenario]) -> list[str]:
+        unplaced = [each for each in scenarios if not each.balances and each.placement is None]
+        if unplaced:
+            where = " at --spare 0" if unplaced[0].spare == 0 else ""
+            raise InputError(
+                f"--save-placement has no placement to save{where}: add --balance or --spare auto"
+            )
         for name, flag in _PLACEHOLDERS.items():
             values = {getattr(scenario, name) for scenario in scenarios}
-            if len(values) > 1 and f"{{{name}}}" not in str(self.save_placement):
+            is_named = f"{{{name}}}" in str(self.save_placement)
+            if is_named and None in values:
+                raise InputError(
+                    f"--save-placement has {{{name}}} in its name, but no {flag} is given to "
+                    f"fill it in: add {flag}, or leave {{{name}}} out"
+                )
+            if len(values) > 1 and not is_named:
                 raise InputError(
                     f"--save-placement holds one result, but the lists ask for {len(values)}: "
                     f"give {flag} one number, or put {{{name}}} in the file's name"
@@ -84,8 +93,7 @@ class Files:
     def _map_of(self, scenario: Scenario) -> str:
         path = str(self.save_placement)
         for name in _PLACEHOLDERS:
-            if (value := getattr(scenario, name)) is not None:
-                path = path.replace(f"{{{name}}}", str(value))
+            path = path.replace(f"{{{name}}}", str(getattr(scenario, name)))
         return path
 
 

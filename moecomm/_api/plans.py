@@ -9,11 +9,12 @@ from moecomm._errors import InputError, require_path
 from moecomm._io.atomic import replacing
 from moecomm._io.reading import PathLike
 from moecomm._plan.layers import count_layers, layers_to_count
-from moecomm._plan.plan import Plan, make_plan, require_plannable
+from moecomm._plan.plan import MOST_RANKS, Plan, make_plan, require_plannable
 from moecomm._plan.refused import Refused
 from moecomm._plan.settings import PlanSettings
 from moecomm._plan.topology import TOPOLOGIES
 from moecomm._plan.topology_file import load_topology
+from moecomm._protocols.lookup import protocol_class
 from moecomm._report.plan_csv import as_csv
 from moecomm._run.trace_file import trace_file
 from moecomm._scenario.scenario import Scenario
@@ -34,8 +35,9 @@ def plan_all(
     A scenario that cannot work stops the others only if none of them works.
     """
     for scenario in scenarios:
-        require_plannable(scenario)
-    if (pairs := sum(scenario.ranks**2 for scenario in scenarios)) > _MOST_RANK_PAIRS:
+        protocol_class(scenario.protocol)  # loads a user's file, or says what is wrong with it
+    pairs = sum(each.ranks**2 for each in scenarios if each.ranks <= MOST_RANKS)
+    if pairs > _MOST_RANK_PAIRS:
         raise InputError(
             f"these plans have {pairs:,} pairs of ranks in all, but the limit is "
             f"{_MOST_RANK_PAIRS:,}: compare fewer at a time"
@@ -45,13 +47,15 @@ def plan_all(
     files.check(scenarios, ("--topology", None if source.lower() in TOPOLOGIES else source))
     links = load_topology(source)
     links = replace(links, ranks_per_node=scenarios[0].ranks_per_node or links.ranks_per_node)
-    scenarios = [each.variant(ranks_per_node=links.ranks_per_node) for each in scenarios]
+    # Each point stands alone here, so the advice for one need not suit the others.
+    scenarios = [each.variant(ranks_per_node=links.ranks_per_node, sweep=()) for each in scenarios]
     plans: list[Plan | Refused] = []
     placed, errors = [], []
     steps = len(scenarios) * len(layers_to_count(scenarios[0], settings))
     with stage("Planning", steps) as advance:
         for scenario in scenarios:
             try:
+                require_plannable(scenario)
                 with trace_file(files.trace) as trace, blaming_the_input():
                     layers = count_layers(scenario, links, settings, advance, trace)
                     plans.append(make_plan(layers, links, settings))

@@ -18,13 +18,13 @@ from moecomm._plan.settings import PlanSettings
 from moecomm._plan.step import LayerFigures, Step
 from moecomm._plan.timeline import Timeline
 from moecomm._plan.topology import Topology
-from moecomm._protocols.lookup import is_built_in, protocol_class, protocol_name
+from moecomm._protocols.lookup import is_built_in, protocol_name
 from moecomm._scenario.figures import Result
 from moecomm._scenario.host_memory import host_bytes
 from moecomm._scenario.scenario import Scenario
 from moecomm._transport.wire import dispatch_wire
 
-_MOST_RANKS = 4096
+MOST_RANKS = 4096
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -81,9 +81,8 @@ class Plan(Result):
 
 
 def require_plannable(scenario: Scenario) -> None:
-    protocol_class(scenario.protocol)  # loads a user's file, or says what is wrong with it
-    if scenario.ranks > _MOST_RANKS:
-        raise InputError(f"-n is {scenario.ranks:,}, but a plan's limit is {_MOST_RANKS:,}")
+    if scenario.ranks > MOST_RANKS:
+        raise InputError(f"-n is {scenario.ranks:,}, but a plan's limit is {MOST_RANKS:,}")
 
 
 def make_plan(layers: Layers, topology: Topology, settings: PlanSettings) -> Plan:

@@ -5,7 +5,7 @@ from rich.table import Table
 from rich.text import Text
 
 from moecomm._fit.fit import Fit
-from moecomm._report.screen import plain_table, print_trimmed
+from moecomm._report.screen import plain_table, print_once_each, print_trimmed
 from moecomm._units import counted
 
 
@@ -19,8 +19,7 @@ def print_fit(console: Console, fit: Fit, output: str | None) -> None:
         console.print()
         print_trimmed(console, table)
     console.print()
-    for note in fit.notes:
-        console.print(Text.assemble(("Note", "yellow"), f": {note}"), soft_wrap=True)
+    print_once_each(console, fit.notes)
     ending = (
         "Add --output FILE.toml to keep this as a topology for moecomm plan."
         if output is None

@@ -14,12 +14,11 @@ from moecomm._report.screen import (
     print_balances,
     print_columns,
     print_notes,
+    print_once_each,
     print_trimmed,
 )
 from moecomm._units import in_bytes
 
-_LINKS = {"within_node": "in its node", "between_nodes": "between nodes"}
-_BOUNDS = {"flops": "arithmetic", "memory": "memory"}
 _SLOWEST_SHOWN = 5
 _TALLEST_WITH_GAPS = 15  # lines of a heat map that leave room for blank ones, on a screen of 24
 OUTSIDE = "outside the operators' limits"
@@ -46,9 +45,10 @@ def heading(plan: Plan, *varied: str) -> Text:
 
 
 def print_remarks(console: Console, plans: list[Plan]) -> None:
-    for warning in dict.fromkeys(warning for plan in plans for warning in plan.warnings):
-        console.print(Text.assemble(("Warning", "bold red"), f": {warning}"), soft_wrap=True)
-    print_notes(console, plans, filter(None, map(words.prefill_note, plans)))
+    warnings = (warning for plan in plans for warning in plan.warnings)
+    print_once_each(console, warnings, ("Warning", "bold red"))
+    more = [*map(words.prefill_note, plans), words.missing_rates_note(plans[0])]
+    print_notes(console, plans, filter(None, more))
 
 
 def _times(plan: Plan) -> Text:
@@ -66,7 +66,7 @@ def _times(plan: Plan) -> Text:
         hops = f"\n{' ' * len(lead)}".join(parts)
         lines.append(lead.append(hops or ", and nothing leaves the rank"))
     if experts := plan.experts:
-        why = f" on rank {experts.rank}, bound by {_BOUNDS[experts.bound]}"
+        why = f" {words.describe_experts(experts)}"
         lines.insert(2, _line("experts", words.in_us(experts.time_us), why))
     lines.append(_line("step", words.in_ms(plan.step.time_us), f" for {words.step_scope(plan)}"))
     if verdict := words.overlap_verdict(plan):
@@ -79,20 +79,18 @@ def _line(name: str, time: str, more: str) -> Text:
 
 
 def _hop(link: Link) -> str:
-    return (
-        f" + {link.time_us:>3,.0f}  rank {link.rank} {link.direction}s "
-        f"{in_bytes(link.bytes)} {_LINKS[link.kind]}"
-    )
+    return f" + {link.time_us:>3,.0f}  {words.describe_link(link)}"
 
 
 def _print_slowest(console: Console, plan: Plan) -> None:
     step = plan.step
-    table = plain_table("slowest layers", "dispatch", "experts", "combine", "off node", "max/mean")
+    parts = words.step_parts(plan)
+    table = plain_table("slowest layers", *parts, "off node", "max/mean")
     for layer in words.slowest_layers(plan, _SLOWEST_SHOWN):
-        times = map(words.in_us, (layer.dispatch_us, layer.experts_us, layer.combine_us))
+        times = (words.in_us(getattr(layer, f"{part}_us")) for part in parts)
         off_node = in_bytes(layer.bytes_between_nodes)
         table.add_row(str(layer.layer), *times, off_node, f"{layer.imbalance:.2f}")
-    totals = map(words.in_ms, (step.dispatch_us, step.experts_us, step.combine_us))
+    totals = (words.in_ms(getattr(step, f"{part}_us")) for part in parts)
     name = f"all {len(plan.model.moe_layers)}"
     table.add_row(name, *totals, in_bytes(step.bytes_between_nodes), style="bold")
     print_trimmed(console, table)

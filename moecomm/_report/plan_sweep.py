@@ -20,7 +20,8 @@ _Columns = dict[str, Callable[[Plan], str]]
 
 
 def print_sweep(console: Console, points: Sequence[Plan | Refused]) -> None:
-    plans, varied = [each for each in points if isinstance(each, Plan)], varied_in(points)
+    plans = [each for each in points if isinstance(each, Plan)]
+    varied = varied_in(points) or ["spare"]  # only "auto" and its number can come to the same
     first = plans[0]
     unequal = ["max_tokens"] if len({plan.max_tokens for plan in plans}) > 1 else []
     console.print(heading(first, *varied, *unequal), end="\n\n", soft_wrap=True)
@@ -85,8 +86,7 @@ def _step_columns(plans: list[Plan]) -> _Columns:
         return lambda plan: words.in_ms(getattr(plan.step, name)).removesuffix(" ms")
 
     first = plans[0]
-    parts = ["dispatch", "experts", "combine"] if first.experts else ["dispatch", "combine"]
-    columns = {name: ms(f"{name}_us") for name in parts} | {"step": ms("time_us")}
+    columns = {name: ms(f"{name}_us") for name in words.step_parts(first)} | {"step": ms("time_us")}
     if first.micro_batches > 1:
         columns |= {"as one\nbatch": ms("whole_batch_us"), "overlap\nsaves": ms("overlap_saves_us")}
     if first.layers:
@@ -100,8 +100,9 @@ def _rank_columns(plans: list[Plan], varied: list[str]) -> _Columns:
     columns: _Columns = {}
     if "spare" not in varied and any(plan.spare for plan in plans):
         columns["spare"] = lambda plan: str(plan.spare)
-    if any(plan.balance for plan in plans):
-        columns["balancing\ntook max/mean"] = _balance_cell
+    if balances := [plan.balance for plan in plans if plan.balance]:
+        held_out = " took\nheld-out" if balances[0].held_out_tokens else "\ntook"
+        columns[f"balancing{held_out} max/mean"] = _balance_cell
     columns["most rows"] = lambda plan: f"{max(plan.rank_load.rows):,}"
     columns["worst case"] = words.worst_case
     if plans[0].deepep:

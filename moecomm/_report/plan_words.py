@@ -4,13 +4,17 @@ from collections.abc import Collection
 
 from moecomm._plan.libraries.buffer import Buffer
 from moecomm._plan.plan import Plan
+from moecomm._plan.roofline import ExpertsTime
 from moecomm._plan.round import TimedTraffic
 from moecomm._plan.step import LayerFigures
+from moecomm._plan.timing import Link
 from moecomm._report.screen import experts_in_words
 from moecomm._report.verdict import arrangement
-from moecomm._units import counted
+from moecomm._units import counted, in_bytes
 
 _MIB = 1 << 20
+_LINKS = {"within_node": "in its node", "between_nodes": "between nodes"}
+_BOUNDS = {"flops": "arithmetic", "memory": "memory"}
 _BUFFERS = {
     "cann-a3": "Ascend window",
     "cann-a2": "Ascend A2 window",
@@ -47,6 +51,14 @@ def describe_machine(plan: Plan) -> str:
     )
 
 
+def describe_link(link: Link) -> str:
+    return f"rank {link.rank} {link.direction}s {in_bytes(link.bytes)} {_LINKS[link.kind]}"
+
+
+def describe_experts(experts: ExpertsTime) -> str:
+    return f"on rank {experts.rank}, bound by {_BOUNDS[experts.bound]}"
+
+
 def buffer_name(of: Plan | Buffer) -> str:
     return _BUFFERS[of.library]
 
@@ -65,7 +77,21 @@ def prefill_note(plan: Plan) -> str | None:
     """What serves the batch, if the library's own operators do not take it whole."""
     if "prefill" not in plan.served_by:
         return None
-    return f"{counted(plan.max_tokens, 'token')} a rank are served by {plan.served_by}"
+    tokens = counted(-(-plan.max_tokens // plan.micro_batches), "token")
+    whose = "each micro-batch's " if plan.micro_batches > 1 else ""
+    return f"{whose}{tokens} a rank are served by {plan.served_by}"
+
+
+def missing_rates_note(plan: Plan) -> str | None:
+    """Why experts that are understood have no time."""
+    if plan.experts or not plan.expert_quant:
+        return None
+    return "the experts have no time: give the topology both tflops and memory_gb_per_s"
+
+
+def step_parts(plan: Plan) -> list[str]:
+    """Those of a MoE layer that have a time."""
+    return ["dispatch", "experts", "combine"] if plan.experts else ["dispatch", "combine"]
 
 
 def step_scope(plan: Plan) -> str:
@@ -80,8 +106,12 @@ def overlap_verdict(plan: Plan) -> str | None:
     saved, whole = plan.step.overlap_saves_us, plan.step.whole_batch_us
     if saved is None or not whole:
         return None
-    effect = "saves" if saved >= 0 else "costs"
-    return f"{effect} {in_ms(abs(saved))} ({abs(saved) / whole:.0%}) against one batch"
+    return f"{overlap_effect(plan)} ({abs(saved) / whole:.0%}) against one batch"
+
+
+def overlap_effect(plan: Plan) -> str:
+    saved = plan.step.overlap_saves_us or 0
+    return f"{'saves' if saved >= 0 else 'costs'} {in_ms(abs(saved))}"
 
 
 def beyond_the_link(phase: TimedTraffic) -> float:

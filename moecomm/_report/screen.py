@@ -7,6 +7,7 @@ from rich.table import Table
 from rich.text import Text
 
 from moecomm._model.model import Model
+from moecomm._report.remarks import after_a_label
 from moecomm._report.verdict import notes_beside_verdicts
 from moecomm._scenario.figures import Result
 from moecomm._units import counted, in_bytes
@@ -21,16 +22,19 @@ def print_balances(console: Console, runs: Sequence[Result]) -> None:
         for run in runs
         if (balance := run.balance)
     )
-    _print_once_each(console, notes)
+    print_once_each(console, notes)
 
 
 def print_notes(console: Console, runs: Sequence[Result], more: Iterable[str] = ()) -> None:
-    _print_once_each(console, [*notes_beside_verdicts(runs), *more])
+    print_once_each(console, [*notes_beside_verdicts(runs), *more])
 
 
-def _print_once_each(console: Console, notes: Iterable[str]) -> None:
-    for note in dict.fromkeys(notes):
-        console.print(Text.assemble(("Note", "yellow"), f": {note}"), soft_wrap=True)
+def print_once_each(
+    console: Console, remarks: Iterable[str], label: tuple[str, str] = ("Note", "yellow")
+) -> None:
+    """`label` is a word and its style."""
+    for remark in dict.fromkeys(remarks):
+        console.print(Text.assemble(label, f": {after_a_label(remark)}"), soft_wrap=True)
 
 
 def print_columns(console: Console, left: Text, right: Text) -> None:

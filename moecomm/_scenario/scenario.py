@@ -49,7 +49,12 @@ Value = TypeVar("Value")
 
 AUTO = "auto"  # for --spare
 _DTYPE_NAMES = {"bf16": "bfloat16", "fp16": "float16"}
-_LEAST_IF_GIVEN = {"layer": 0, "tokens": 0, "ranks_per_node": 1, "spare": 0}
+_IF_GIVEN = {  # the least number, and what else the flag takes
+    "layer": (0, "all in a plan"),
+    "tokens": (0, None),
+    "ranks_per_node": (1, None),
+    "spare": (0, AUTO),
+}
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -60,7 +65,7 @@ class Scenario:
 
     Attributes:
         source: What `--model` names, or the model itself.
-        sweep: Every number of ranks that its variants have.
+        sweep: Every number of ranks that must work with these flags, which advice must suit.
     """
 
     source: Any
@@ -97,11 +102,10 @@ class Scenario:
         self._set("seed", require_count("--seed", self.seed, least=0))
         self._set("shared_ranks", require_count("--shared-ranks", self.shared_ranks, least=0))
         self._set("micro_batches", require_micro_batches("--micro-batches", self.micro_batches))
-        for name, least in _LEAST_IF_GIVEN.items():
-            if (value := getattr(self, name)) is not None and not (
-                name == "spare" and self._is_auto
-            ):
-                self._set(name, require_count(f"--{name.replace('_', '-')}", value, least=least))
+        for name, (least, other) in _IF_GIVEN.items():
+            value, flag = getattr(self, name), f"--{name.replace('_', '-')}"
+            if value is not None and not (name == "spare" and self._is_auto):
+                self._set(name, require_count(flag, value, least=least, other=other))
         for name in ("balance", "norm", "group_limit"):
             self._set(name, require_flag(f"--{name}", getattr(self, name)))
         for name in ("placement", "input"):
@@ -242,6 +246,11 @@ class Scenario:
             names_a_recording(routing) or asks_for_the_router(routing)
         )
         return not is_made_up or self.placement is not None or self.load is not None
+
+    @property
+    def balances(self) -> bool:
+        """`--spare 0` alone leaves the experts where they are."""
+        return self.balance or bool(self.spare) or self.balancer is not None
 
     @property
     def _is_auto(self) -> bool:

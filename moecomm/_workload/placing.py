@@ -15,8 +15,8 @@ from moecomm._workload.balancer import Placement, balanced_placement, node_place
 
 BALANCERS = ("global", "node")
 _TWO_IMBALANCES = (
-    "The balancer is fitted on half of the tokens and judged on the held-out half. "
-    "Rows per rank count all tokens, so their max/mean differs."
+    "The balancer is fitted on half of the tokens and judged on the held-out half; "
+    "rows per rank count all tokens, so their max/mean differs."
 )
 _NONE_HELD_OUT = (
     "The balancer is judged on the counts that it is fitted on, so later load will be less even."

@@ -92,7 +92,7 @@ def _note_possible_layers(table: Table, ids: list[int]) -> None:
         if 1 < len(held) < len(table.rows) and held <= layers:
             name = table.quoted([column])
             table.notes += (
-                f"The column {name} is not read. If it gives the layer, name it layer.",
+                f"The column {name} is not read: if it gives the layer, name it layer.",
             )
 
 

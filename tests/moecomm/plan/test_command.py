@@ -62,10 +62,7 @@ def test_a_format_that_the_a3_cannot_send_gets_a_note(plan, quant):
         "-n 2 --spare 99",
         "-n 8 --spare 3 --save-placement map.json",
         "-n 6 --save-placement map.json --balance",
-        "-n 8,12 --spare 8",
-        "-n 6,8 --balance",
-        "-n 8,2 --spare 99",
-        "-n 40,48 --balance",
+        "-n 40 --balance",
     ],
 )
 def test_advice_on_spare_experts_works(plan, tmp_path, monkeypatch, flags):
@@ -77,6 +74,28 @@ def test_advice_on_spare_experts_works(plan, tmp_path, monkeypatch, flags):
     for spare in filter(None, chain(*advice)):
         done = plan(*flags, "--spare", spare)
         assert done.status == 0 and "--spare" not in done.out, done.err
+
+
+@pytest.mark.parametrize(
+    "flags", ["-n 4,6 --spare 4", "-n 6,4 --balance", "-n 4,2 --spare 99", "-n 4,8 --spare 3"]
+)
+def test_a_runs_advice_on_spare_experts_suits_all_of_its_ranks(run_tiny, flags):
+    flags = "--tokens", 2, "--exchange-only", *flags.split()
+    advice = re.findall(r"use --spare (\w+)(?: or (\d+))?", run_tiny(*flags).refusal())
+    assert advice
+    for spare in filter(None, chain(*advice)):
+        assert run_tiny(*flags, "--spare", spare).status == 0
+
+
+def test_notes_have_one_form_and_names_keep_their_spelling(plan, tmp_path):
+    flags = "-n", 16, "--tokens", 600, "--spare", 16, "--topology", "h100-deepep-ll"
+    out = plan(*flags, "--report", tmp_path / "page.html").out
+    notes = [line.removeprefix("Note: ") for line in out.splitlines() if line.startswith("Note")]
+    starts = {note.split()[0] for note in notes}
+    assert {"the", "h100-deepep-ll", "Ascend's"} <= starts
+    assert [word for word in starts if word[0].isupper()] == ["Ascend's"]
+    assert not any(note.endswith(".") for note in notes)
+    assert f"<b>Note</b> {notes[1]}</p>" in (tmp_path / "page.html").read_text()
 
 
 def test_a_note_names_idle_ranks(plan):
@@ -143,8 +162,8 @@ def test_csv_is_utf8_in_any_locale(tmp_path):
 @pytest.mark.parametrize("words", [("plan",), ("plan", "-n", "2,4"), ("run", "--backend", "sim")])
 def test_two_imbalances_come_with_the_reason(command, tiny_model, words):
     out = command(*words, "--model", tiny_model, "--tokens", 8, "--spare", 2).out
-    assert "held-out max/mean from" in out
-    assert out.count("judged on the held-out half. Rows per rank count all tokens") == 1
+    assert "held-out max/mean" in out
+    assert out.count("judged on the held-out half; rows per rank count all tokens") == 1
 
 
 def test_a_saved_placement_has_every_moe_layer(plan, tmp_path):

@@ -1,8 +1,10 @@
 """All layers at once, and lists in which a point may not work."""
 
 import csv
+import html
 import io
 import json
+import re
 from functools import partial
 
 import pytest
@@ -73,7 +75,7 @@ def test_a_point_that_cannot_work_is_marked_and_stops_no_other(plan, tmp_path):
     assert "do not divide over 6 ranks" in alone
     first, refused, last = plan(*flags, "--json").json["plans"]
     assert (first["ranks"], refused["ranks"], last["ranks"]) == (8, 6, 4)
-    assert "do not divide over 6 ranks" in refused["error"] and "error" not in last
+    assert alone == f"error: {refused['error']}" and "error" not in last
 
     done = plan(*flags, "--report", tmp_path / "page.html")
     assert ["6", "refused"] in [line.split() for line in done.out.splitlines()]
@@ -100,3 +102,58 @@ def test_a_sweep_saves_a_map_for_each_point(plan, tmp_path):
     for size in (4, 6):
         saved = json.loads((tmp_path / f"map-{size}.json").read_text())
         assert saved["layer_list"][0]["device_count"] == size
+
+
+def test_too_many_ranks_are_a_marked_row_too(plan):
+    first, refused = plan("-n", "2,100000", "--json").json["plans"]
+    assert "error" not in first and "limit is 4,096" in refused["error"]
+
+
+@pytest.mark.parametrize(
+    ("flags", "name", "words"),
+    [
+        ("--spare 0,8", "map-{spare}.json", "no placement to save at --spare 0: add --balance"),
+        ("--balance", "map-{spare}.json", "no --spare is given"),
+        ("--balance", "map-{tokens}.json", "no --tokens is given"),
+    ],
+)
+def test_a_map_that_cannot_be_saved_is_refused_before_any_work(plan, tmp_path, flags, name, words):
+    unread = "--load", tmp_path / "absent.npy"
+    assert words in plan(*flags.split(), *unread, "--save-placement", tmp_path / name).refusal()
+
+
+def test_points_that_come_to_the_same_spare_still_have_a_name(plan):
+    lines = [line.split() for line in plan("--spare", "0,auto").out.splitlines()]
+    assert ["spare", "dispatch", "experts", "combine", "step"] in lines
+
+
+@pytest.mark.parametrize(("flag", "word"), [("--spare", "auto"), ("--layer", "all")])
+def test_a_mistyped_word_gets_the_right_one(plan, flag, word):
+    assert f", or {word}" in plan(flag, word.upper()).refusal()
+
+
+def test_a_prefill_note_counts_the_calls_for_the_tokens_that_it_names(plan, tmp_path):
+    flags = "-n", 2, "--tokens", "2000,2048", "--micro-batches", 2
+    out = plan(*flags, "--report", tmp_path / "page.html").out
+    for text in (out, html.unescape((tmp_path / "page.html").read_text())):
+        found = re.findall(r"each micro-batch's (\S+) tokens a rank .* or (\d+) calls", text)
+        assert found == [("1,000", "2"), ("1,024", "2")]  # of at most 512 tokens
+
+
+def test_a_reports_table_says_whose_figures_it_has_and_what_overlap_saves(plan, tmp_path):
+    flags = "-n", "2,4", "--layer", "all", "--micro-batches", 2, "--json"
+    step = plan(*flags, "--report", tmp_path / "page.html").json["plans"][0]["step"]
+    page = html.unescape((tmp_path / "page.html").read_text())
+    assert "each plan's slowest layer.</caption>" in page
+    assert f'overlap">costs {-step["overlap_saves_us"] / 1000:.2f} ms' in page
+
+
+def test_experts_without_rates_get_a_note_and_no_time_of_zero(plan, tmp_path):
+    (topology := tmp_path / "lab.toml").write_text(
+        "version = 1\nranks_per_node = 4\nwithin_node_gb_per_s = 9\n"
+        "between_nodes_gb_per_s = 1\ndispatch_fixed_us = 1\ncombine_fixed_us = 1\n"
+    )
+    out = plan("--topology", topology, "--layer", "all", "--report", tmp_path / "page.html").out
+    assert " 0 us" not in out
+    for text in (out, (tmp_path / "page.html").read_text()):
+        assert "give the topology both tflops and memory_gb_per_s" in text
