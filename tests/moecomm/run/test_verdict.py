@@ -119,10 +119,10 @@ def test_the_verdict_names_what_ran_and_the_weights(run_tiny, tmp_path):
     assert what_ran(*stored, "--exchange-only") == "the exchange alone (checkpoint layer 1)"
 
 
-def test_a_w8a8_checkpoint_is_not_said_to_have_run(run_tiny, tmp_path):
+def test_a_checkpoint_with_a_scale_for_each_group_is_not_said_to_have_run(run_tiny, tmp_path):
     tensors = save_checkpoint(tmp_path)
     for name in [name for name in tensors if "linear" in name]:
-        tensors[f"{name}_scale"] = np.ones(tensors[name].shape[:2], np.float32)
+        tensors[f"{name}_scale"] = np.ones((*tensors[name].shape[:2], 2), np.float32)
         tensors[name] = tensors[name].astype(np.int8)
     save_file(tensors, tmp_path / "model.safetensors")
     alone = first_line(run_tiny("--model", tmp_path))
