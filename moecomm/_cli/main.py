@@ -47,6 +47,8 @@ def _run_command(argv: Sequence[str] | None) -> int:
     if not options.command:
         parser.print_help()
         return FINE
+    if options.command == "exec":  # it only watches, so it need not wait for NumPy
+        return int(import_module("moecomm._cli.exec").main(options))
 
     import ranks
     from moecomm._api.stages import blaming_the_input

@@ -8,6 +8,7 @@ from typing import Any, NoReturn
 from moecomm import __version__
 from moecomm import _defaults as defaults
 from moecomm._cli.matmul_flags import matmul_flags
+from moecomm._clients.chips import A3, CHIPS
 from moecomm._errors import InputError
 from moecomm._transport.formats import COMBINE_FORMATS, FORMATS
 from moecomm._transport.protocol_names import BUILT_IN_PROTOCOLS
@@ -45,7 +46,23 @@ def build_parser() -> argparse.ArgumentParser:
         if add_flags:
             add_flags(command)
         command.add_argument("--json", action="store_true", help="print one JSON object instead")
+    summary = "run a command's own torch_npu or DeepEP code on the CPU"
+    _exec_flags(commands.add_parser("exec", help=summary, description=summary, allow_abbrev=False))
     return parser
+
+
+def _exec_flags(parser: argparse.ArgumentParser) -> None:
+    parser.usage = "%(prog)s [-h] [--chip NAME] [--timeout SECONDS] COMMAND..."
+    add = parser.add_argument
+    add("words", nargs=argparse.REMAINDER, metavar="COMMAND", help="such as pytest or torchrun")
+    add("--chip", default=A3, metavar="NAME", help=f"{', '.join(CHIPS)} ({_DEFAULT})")
+    add(
+        "--timeout",
+        type=_real,
+        default=defaults.EXEC_TIMEOUT_SECONDS,
+        metavar="SECONDS",
+        help=f"how long a rank waits while no other makes a call ({_DEFAULT})",
+    )
 
 
 def _run_flags(parser: argparse.ArgumentParser) -> None:

@@ -8,9 +8,11 @@ from itertools import groupby
 from pathlib import Path
 from typing import TypeVar
 
-FOLDER_VARIABLE = "MOECOMM_EXEC_FOLDER"
+from moecomm._clients.settings import FOLDER_VARIABLE
+
 FINDING_SUFFIX = ".finding"
-_NOT_THE_CLIENT = ("moecomm", "ranks", "torch", "torch_npu", "deep_ep", "contextlib")
+_NOT_THE_CLIENT = ("moecomm", "ranks", "torch", "torch_npu", "deep_ep")
+_WRAPPERS = ("contextlib", "typing_extensions", "warnings", "_py_warnings")  # of torch's functions
 
 Value = TypeVar("Value", bound=Hashable)
 
@@ -26,6 +28,8 @@ def misuse(finding: str) -> MisuseError:
     """
     if not (folder := os.environ.get(FOLDER_VARIABLE)):
         return MisuseError(finding)
+    if test := os.environ.get("PYTEST_CURRENT_TEST"):
+        finding += f"\n  test: {test.rpartition(' ')[0]}"
     text = finding.encode(errors="backslashreplace")
     draft = Path(folder, f"{os.getpid()}.draft")
     draft.write_bytes(text)
@@ -33,10 +37,17 @@ def misuse(finding: str) -> MisuseError:
     return MisuseError("this call cannot go on: see the finding that moecomm exec prints")
 
 
+def reported_findings(folder: Path) -> list[str]:
+    """In the order of their reports."""
+    paths = sorted(folder.glob(f"*{FINDING_SUFFIX}"), key=lambda path: path.stat().st_mtime_ns)
+    return [path.read_text(encoding="utf-8") for path in paths]
+
+
 def client_line() -> str:
     """Such as "model.py:31": the innermost caller that is neither ours nor torch's."""
     frame = sys._getframe()
-    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in _NOT_THE_CLIENT:
+    skipped = _NOT_THE_CLIENT + _WRAPPERS
+    while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in skipped:
         frame = frame.f_back
     return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
 
