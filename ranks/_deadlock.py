@@ -1,4 +1,4 @@
-"""Says why ranks are stuck. Both backends fill in the same records, so their reports read alike.
+"""Says why ranks are stuck. All backends fill in the same records, so their reports read alike.
 
 A report states what is known. It blames a rank or an update, and gives a fix, only on evidence.
 """

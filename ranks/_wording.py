@@ -1,4 +1,4 @@
-"""Phrases that both backends use in findings, so that their reports read alike."""
+"""Phrases that all backends use in findings, so that their reports read alike."""
 
 from collections.abc import Iterable, Sequence
 

@@ -87,32 +87,34 @@ class Teams:
     def allocate(self, team: Team, request: Allocation) -> Array:
         """Every member's copy, in the team's order, once all are filled."""
         membership, wait = self._memberships[team], waiting_in("allocate", team)
+        fill = request.fill
+        if fill is not None and not fill.tobytes().strip(b"\0"):
+            fill = None  # zeros would only take space
+        # Touching a page that does not fit is SIGBUS. No member has begun to fill its copy yet.
+        free = shutil.disk_usage(self._files.folder).free
         asked = _Asked(request.name, str(request), _digest(request.identity))
         require_agreement(team, [_Asked(*each) for each in membership.exchange(asked, wait)])
         name, problem = f"{membership.key}.{request.kind}{membership.exchanges}", None
-        try:
-            copies = self._files.mapped(name, (len(team.members), *request.shape), request.dtype)
-            self._fill(copies, team.members.index(self._link.rank), request.fill)
-        except (OSError, OverflowError) as error:
-            problem = (
-                f"{request.kind} {request.name!r} needs {amount(request.nbytes)} on each rank, but "
-                f"{self._files.folder} cannot hold that ({error}): "
-                "use smaller windows, or a folder with more space"
-            )
+        if fill is not None and len(team.members) * request.nbytes > free:
+            problem = f"it has {amount(free)} free"
+        else:
+            try:
+                shape = len(team.members), *request.shape
+                copies = self._files.mapped(name, shape, request.dtype)
+                if fill is not None:
+                    copies[team.members.index(self._link.rank)] = fill
+            except (OSError, OverflowError) as error:
+                problem = str(error)
         problems = membership.exchange(problem, wait)
         # All have mapped it. Without a name it goes with the last of them, however that one ends.
         self._files.path(name).unlink(missing_ok=True)
         if problem := next(filter(None, problems), None):
-            raise SetupError(problem)
+            raise SetupError(
+                f"{request.kind} {request.name!r} needs {amount(request.nbytes)} on each rank, "
+                f"which {self._files.folder} cannot hold ({problem}): "
+                "use smaller windows, or a folder with more space"
+            )
         return copies
-
-    def _fill(self, copies: Array, own: int, fill: Array | None) -> None:
-        if fill is None or not fill.tobytes().strip(b"\0"):
-            return  # zeros would only take space
-        # Touching a page that does not fit is SIGBUS. Ranks count free space as others use it up.
-        if copies[own].nbytes > (free := shutil.disk_usage(self._files.folder).free):
-            raise OSError(f"{amount(free)} are free")
-        copies[own] = fill
 
 
 def _digest(value: object) -> str:

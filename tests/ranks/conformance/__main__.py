@@ -1,4 +1,4 @@
-"""Runs every case as one rank of a launcher's job: `SETUP FOLDER`. Logs a line for each."""
+"""Runs every case alone or as one rank of a launcher's job: `SETUP FOLDER`. Logs each one."""
 
 import json
 import sys
@@ -9,7 +9,8 @@ from ranks._host.launcher import launcher
 from tests.ranks.conformance import CASES
 from tests.ranks.conformance.setups import SETUPS
 
-with Path(sys.argv[2], f"{launcher().rank}.jsonl").open("w", buffering=1) as log:
+rank = job.rank if (job := launcher()) else 0
+with Path(sys.argv[2], f"{rank}.jsonl").open("w", buffering=1) as log:
     for name, case in CASES.items():
         try:
             case(SETUPS[sys.argv[1]])

@@ -1,6 +1,7 @@
 from dataclasses import dataclass
 
 import ranks
+from tests.ranks.conformance.attached import run_attached
 
 SIZE = 4
 
@@ -12,6 +13,8 @@ class Setup:
     nodes: tuple[int, ...]
 
     def run(self, program, *args):
+        if self.backend == "attach":
+            return run_attached(program, SIZE, args)
         return ranks.run(
             program, SIZE, args=args, backend=self.backend, ranks_per_node=self.ranks_per_node
         )
@@ -23,6 +26,7 @@ SETUPS = {
     "mpi": Setup("mpi", None, (0, 0, 0, 0)),
     "mpi-split": Setup("mpi", 3, (0, 0, 0, 1)),
     "mpi-two-hosts": Setup("mpi", None, (0, 1, 0, 1)),
+    "attach": Setup("attach", None, (0, 0, 0, 0)),
 }
 
 
