@@ -35,3 +35,11 @@ def unwritten(shape: Sequence[int], dtype: torch.dtype) -> torch.Tensor:
     tensor = torch.empty(tuple(shape), dtype=dtype, device="cpu")
     tensor.untyped_storage().fill_(0xFF)
     return tensor
+
+
+def partly_written(rows: Array, length: int) -> torch.Tensor:
+    """A tensor of `length` rows that begins with a copy of these. The others are `unwritten`."""
+    first = as_tensor(rows)
+    tensor = unwritten((length, *rows.shape[1:]), first.dtype)
+    tensor[: len(rows)] = first
+    return tensor

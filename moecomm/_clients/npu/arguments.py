@@ -36,10 +36,15 @@ class OperatorError(RuntimeError):
 
 
 def operator(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]:
-    """Names the operator in its errors, and makes the ValueErrors of `quant` RuntimeErrors too."""
+    """Names the operator in its errors, and makes the ValueErrors of `quant` RuntimeErrors too.
+
+    A keyword-only argument that is None gets its default, as in torch_npu.
+    """
+    defaults = function.__kwdefaults__ or {}
 
     @functools.wraps(function)
     def named(*arguments: Arguments.args, **keywords: Arguments.kwargs) -> Value:
+        keywords.update({n: d for n, d in defaults.items() if keywords.get(n) is None})
         try:
             return function(*arguments, **keywords)
         except (OperatorError, ValueError) as error:

@@ -53,6 +53,7 @@ _A2 = {
         hidden=range(32, 10240 + 1, 32),
     ),
 }
+MOST_SLOTS = max(accepted.slots[-1] for accepted in (*_A3.values(), *_A2.values()))
 
 
 def a3_window(traffic: DirectTraffic) -> Buffer:
