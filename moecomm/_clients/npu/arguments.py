@@ -48,7 +48,8 @@ def operator(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]
         try:
             return function(*arguments, **keywords)
         except (OperatorError, ValueError) as error:
-            raise OperatorError(f"{function.__name__}: {error}") from None
+            name = function.__qualname__.removesuffix(".__init__")
+            raise OperatorError(f"{name}: {error}") from None
 
     return named
 

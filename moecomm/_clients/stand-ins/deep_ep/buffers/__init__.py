@@ -1,0 +1,3 @@
+import _moecomm_exec
+
+_moecomm_exec.fall_through(__name__)

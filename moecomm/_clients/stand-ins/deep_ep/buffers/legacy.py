@@ -1,0 +1,3 @@
+from moecomm._clients.deepep.buffer import Buffer
+
+__all__ = ["Buffer"]

@@ -1,0 +1,3 @@
+from moecomm._clients.deepep.testing import bench, bench_kineto
+
+__all__ = ["bench", "bench_kineto"]
