@@ -4,7 +4,7 @@ import multiprocessing
 import os
 import signal
 
-import ranks
+from ranks import ProtocolError, attach  # lazy names, which each child would otherwise import anew
 
 SECONDS = 60
 FORK = multiprocessing.get_context("fork")
@@ -38,13 +38,13 @@ def job(folder, size, program, *, present=None, timeout=SECONDS, method="fork"):
 
 
 def attached(folder, number, size, program, timeout=SECONDS):
-    with ranks.attach(folder, number, size, timeout=timeout) as rank:
+    with attach(folder, number, size, timeout=timeout) as rank:
         return program(rank)
 
 
 def findings_of(*errors):
     """Those that all these ranks got, as text."""
-    assert all(isinstance(error, ranks.ProtocolError) for error in errors), errors
+    assert all(isinstance(error, ProtocolError) for error in errors), errors
     assert all(error.findings == errors[0].findings for error in errors)
     return [str(finding) for finding in errors[0].findings]
 

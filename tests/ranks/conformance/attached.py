@@ -4,7 +4,7 @@ import multiprocessing
 import tempfile
 from pathlib import Path
 
-import ranks
+from ranks import ProtocolError, attach  # lazy names, which each child would otherwise import anew
 from ranks._launch import outcome
 
 SECONDS = 60
@@ -33,9 +33,9 @@ def run_attached(program, size, args):
 
 def _outcome(folder, number, size, program, args):
     try:
-        with ranks.attach(folder, number, size, timeout=SECONDS) as rank:
+        with attach(folder, number, size, timeout=SECONDS) as rank:
             return outcome.of_result(number, program(rank, *args))
-    except ranks.ProtocolError as error:
+    except ProtocolError as error:
         return outcome.Blocked(number, "\n".join(each.message for each in error.findings))
     except BaseException as error:
         return outcome.of_error(number, error)
