@@ -49,7 +49,7 @@ def test_the_page_draws_the_floors_that_are_enforced(package):
 
 
 @pytest.mark.parametrize(
-    "words", [[], ["run"], ["plan"], ["fit"], ["check"], ["matmul"], ["doctor"]], ids=str
+    "words", [[], ["run"], ["plan"], ["fit"], ["check"], ["matmul"], ["doctor"], ["exec"]], ids=str
 )
 def test_help_imports_nothing_heavy(words):
     done = spawn(sys.executable, "-X", "importtime", "-m", "moecomm", *words, "--help")

@@ -125,7 +125,7 @@ def offered():
     found |= attributes()
     found |= {
         f"flags of {name}": flags_of(name)
-        for name in ("run", "plan", "fit", "check", "matmul", "doctor")
+        for name in ("run", "plan", "fit", "check", "matmul", "doctor", "exec")
     }
     for name, arguments in COMMANDS.items():
         with contextlib.redirect_stdout(io.StringIO()) as output:

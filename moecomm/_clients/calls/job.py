@@ -61,5 +61,6 @@ class Job:
 
     def _explain(self, error: ranks.ProtocolError) -> str:
         first, *others = describe_ranks(self._folder)
-        causes = [each.message.splitlines()[0] for each in error.findings if each.kind == "error"]
+        causes = [each.message for each in error.findings if each.kind == "error"]
+        causes = [cause.replace("its timeout", "moecomm exec's --timeout") for cause in causes]
         return "\n  ".join([f"deadlock: {first}", *others, *(causes or [f"fix: {SAME_CALLS}"])])

@@ -82,11 +82,6 @@ def enter_in_this_thread() -> None:
         _OnCpu().__enter__()
 
 
-def npu_format_cast(self: torch.Tensor, acl_format: int) -> torch.Tensor:
-    """A format changes how a device stores a tensor, and none of its values."""
-    return self
-
-
 def _on_cpu(function: Callable[..., Any]) -> Callable[..., Any]:
     @functools.wraps(function)
     def within_the_mode(*arguments: Any, **keywords: Any) -> Any:

@@ -5,7 +5,6 @@ import ctypes
 import os
 import signal
 import subprocess
-import sys
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -18,11 +17,11 @@ _CLEANERS = b"multiprocessing.resource_tracker", b"torch_shm_manager"
 
 
 class Descendants:
-    """Starts the command. Only Linux shows its descendants; elsewhere it stands alone."""
+    """Making one starts the command."""
 
     def __init__(self, command: Sequence[str], environment: Mapping[str, str]) -> None:
-        if sys.platform == "linux":  # orphans become our children, and so stay in sight
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+        # Orphans become our children, and so stay in sight.
+        ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
         self._not_the_commands = set(_children_by_parent().get(os.getpid(), ()))
         self.command = subprocess.Popen(command, env=environment, close_fds=False)
 

@@ -77,7 +77,7 @@ def _environment(folder: Path, chip: str, timeout: object) -> dict[str, str]:
         "TMPDIR": str(folder),  # torch's launchers leave files there, above all when they are ended
         "TORCH_DEVICE_BACKEND_AUTOLOAD": "1",
         "CUDA_VISIBLE_DEVICES": "",
-        "GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0",
+        "GLOO_SOCKET_IFNAME": "lo",
     }
 
 

@@ -16,14 +16,13 @@ _moecomm_exec.fall_through(__name__)
 import torch
 
 from moecomm._clients.device.accelerators import unsupported as _unsupported
-from moecomm._clients.device.placement import npu_format_cast as npu_format_cast
 from moecomm._clients.npu import operators as _operators
 from moecomm._clients.npu.operators import *  # noqa: F403
 
 npu = sys.modules["torch_npu.npu"] = torch.npu
 __version__ = torch.__version__.partition("+")[0]  # the real one's follows torch's too
 
-for _name in ("npu_format_cast", *_operators.__all__):
+for _name in _operators.__all__:
     setattr(torch.ops.npu, _name, globals()[_name])
 
 
