@@ -13,19 +13,22 @@ Value = TypeVar("Value")
 
 # What a `dst_type` or `*_dtype` argument may hold, and the name of each number.
 TypeCode: TypeAlias = int | torch.dtype
+TYPE_CODES = {
+    "int4": 285,
+    "hifloat8": 290,
+    "float8_e5m2": 291,
+    "float8_e4m3fn": 292,
+    "float8_e8m0fnu": 293,
+    "float4_e2m1fn_x2": 296,
+    "float4_e1m2fn_x2": 297,
+}
 _TYPE_NAMES = {
     **dict(enumerate(("uint8", "int8", "int16", "int32", "int64", "float16", "float32"))),
     15: "bfloat16",
     16: "int4",
     23: "float8_e5m2",
     24: "float8_e4m3fn",
-    285: "int4",
-    290: "hifloat8",
-    291: "float8_e5m2",
-    292: "float8_e4m3fn",
-    293: "float8_e8m0fnu",
-    296: "float4_e2m1fn_x2",
-    297: "float4_e1m2fn_x2",
+    **{code: name for name, code in TYPE_CODES.items()},
 }
 FLOAT16S = (torch.float16, torch.bfloat16)
 FLOAT8S = (torch.float8_e4m3fn, torch.float8_e5m2)

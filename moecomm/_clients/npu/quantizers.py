@@ -120,7 +120,9 @@ def npu_dynamic_mx_quant(
     _refuse_nonzero(dst_type_max=dst_type_max, max_low_bound=max_low_bound)
     if or_default(block_size, 32) != 32:
         raise unsupported(f"block_size {block_size}", "use 32")
-    check_tensor("input", input, FLOAT16S)
+    check_tensor("input", input, (*FLOAT16S, torch.float32))
+    if input.dtype == torch.float32:
+        raise unsupported("float32 input", "convert it to bfloat16 or float16")
     check_range("the number of axes of input", input.dim(), 1, 7, "reshape it")
     axis = or_default(axis, -1)
     check_range("axis", axis, -input.dim(), input.dim() - 1)

@@ -17,11 +17,13 @@ import torch
 
 from moecomm._clients.device.accelerators import unsupported as _unsupported
 from moecomm._clients.npu import operators as _operators
+from moecomm._clients.npu.arguments import TYPE_CODES as _TYPE_CODES
 from moecomm._clients.npu.operators import *  # noqa: F403
 
 npu = sys.modules["torch_npu.npu"] = torch.npu
 __version__ = torch.__version__.partition("+")[0]  # the real one's follows torch's too
 
+globals().update(_TYPE_CODES)
 for _name in _operators.__all__:
     setattr(torch.ops.npu, _name, globals()[_name])
 

@@ -134,6 +134,7 @@ def test_dynamic_refusals(changes, message):
         ("quant_asymmetric", {"dst_type": 292}, "with an offset is not supported"),
         ("quant", {"quant_mode": "perchannel", "dst_type": 285}, "is not supported"),
         ("quant", {"quant_mode": "perchannel", "group_index": ENDS}, "must be None"),
+        ("mx_quant", {"input": X.float()}, "float32 input is not supported"),
         ("mx_quant", {"block_size": 64}, "block_size 64 is not supported"),
         ("mx_quant", {"max_low_bound": 1.0}, "max_low_bound 1.0 is not supported"),
         ("mx_quant", {"scale_alg": 2}, "scale_alg 2 is not supported"),
