@@ -32,6 +32,7 @@ def dynamic_quant(
     group_index: ArrayLike | None = None,
     format: str = "int8",
     symmetric: bool = True,
+    divide: bool = False,
 ) -> Quantized:
     """Quantise each row of `x` with a scale of its own.
 
@@ -47,6 +48,8 @@ def dynamic_quant(
         group_index: Integers [E]: the cumulative end row of each expert's group.
         format: "int8"; "int4", which needs an even H; "e4m3" or "e5m2".
         symmetric: If false, each row also gets an offset. Only for int8 and int4.
+        divide: Divide each row by its scale, whatever x's dtype, as torch_npu's reference for
+            scales per channel does. Otherwise most rows are multiplied by the reciprocal.
     """
     element = format_among(format, (*INTEGER_FORMATS, *FP8_FORMATS))
     if not symmetric and isinstance(element, FloatFormat):
@@ -59,14 +62,14 @@ def dynamic_quant(
     codes = np.empty(element.packed_shape(x.shape), element.storage)
     scale = np.empty(x.shape[:-1], np.float32)
     offset = None if symmetric else np.empty_like(scale)
-    fit_symmetric = _fit_by_dividing if x.dtype == FLOAT32 else _fit_by_multiplying
+    fit_symmetric = _fit_by_dividing if divide or x.dtype == FLOAT32 else _fit_by_multiplying
 
     with np.errstate(all="ignore"):
         for block, values in _smoothed_blocks(Rows(x), smooth, group_index):
             if offset is None:
                 scale.flat[block] = fit_symmetric(values, element)
             else:
-                scale.flat[block], offset.flat[block] = _fit_asymmetric(values, element)
+                scale.flat[block], offset.flat[block] = _fit_asymmetric(values, element, divide)
             as_rows(codes)[block] = _rounded(values, element)
     return Quantized(codes=codes, scale=scale, offset=offset, format=format, shape=x.shape)
 
@@ -108,16 +111,22 @@ def _fit_by_multiplying(values: NDArray[np.float32], element: Format) -> Array:
     return 1 / multiplier
 
 
-def _fit_asymmetric(values: NDArray[np.float32], element: Format) -> tuple[Array, Array]:
+def _fit_asymmetric(
+    values: NDArray[np.float32], element: Format, divide: bool
+) -> tuple[Array, Array]:
     """Map each row onto the format's range, in place, and return its scale and offset."""
     if values.size:
         high, low = values.max(axis=1), values.min(axis=1)
     else:
         high = low = np.zeros(len(values), np.float32)
-    step = (high - low) / np.float32(element.highest - element.lowest)
+    levels = np.float32(element.highest - element.lowest)
+    step = (high - low) * (1 / levels) if divide else (high - low) / levels
     scale = np.where(step > _SMALLEST_ASYMMETRIC_SCALE, step, _SMALLEST_ASYMMETRIC_SCALE)
     offset = np.float32(element.highest) - high / scale
-    values *= (1 / scale)[:, None]
+    if divide:
+        values /= scale[:, None]
+    else:
+        values *= (1 / scale)[:, None]
     values += offset[:, None]
     saturate(values, element)
     return scale, offset

@@ -93,6 +93,8 @@ def npu_convert_weight_to_int4pack(weight: torch.Tensor, inner_k_tiles: int = 0)
     """Returns eight elements of the last axis in each int32 word, the first lowest."""
     if inner_k_tiles:
         raise unsupported(f"inner_k_tiles {inner_k_tiles}", "leave it at 0")
+    if current_chip() == A5 and torch.is_tensor(weight) and weight.dtype == torch.float32:
+        raise unsupported("packing float32 as FP4", "use npu_dynamic_mx_quant")
     stacked = [["G", "K", "N"]] if current_chip() == A5 else []
     check_tensor("weight", weight, [torch.int32], ["K", "N"], *stacked)
     check_dense("weight", weight)

@@ -258,7 +258,7 @@ def _mx(call: _Call) -> Multiply:
     for name, operand in (("x1", call.x1), ("x2", call.x2)):
         check_choice(f"the type of {name}", operand.kind, FP8 + FP4, " with MX scales")
     check_absent(" with MX scales", offset=call.offset)
-    call.check(_FLOATS, _FLOATS if call.x1.kind != call.x2.kind else [torch.float32], (1, 1, 32))
+    call.check(_FLOATS, _FLOATS, (1, 1, 32))
     if call.scale.dim() > 3:
         raise unsupported("a scale for each batch", "call once for each")
     pairs = -(-depth // 64)

@@ -90,13 +90,13 @@ def _dynamic_quant(
     elif smooth is not None:
         check_tensor("smooth_scales", smooth, [x.dtype], x.shape[-1:])
 
-    # torch_npu's reference divides by a channel's scale, as `quant` does for float32 input.
     q = quant.dynamic_quant(
-        as_array(x).astype(np.float32) if by_channel else as_array(x),
-        smooth=optional_array(smooth.float() if by_channel and smooth is not None else smooth),
+        as_array(x),
+        smooth=optional_array(smooth),
         group_index=optional_array(group_index),
         format=FORMATS[kind],
         symmetric=symmetric,
+        divide=by_channel,
     )
     codes = int4_words(q.codes) if kind == "int4" else as_tensor(q.codes)
     per_row = (as_tensor(each) for each in (q.scale, q.offset) if each is not None)

@@ -81,3 +81,7 @@ GOOD = {
 )
 def test_refusals(operator, changes, message):
     assert_refused(getattr(npu, f"npu_{operator}"), GOOD[operator] | changes, message)
+
+
+def test_the_950s_packing_of_fp4_is_not_supported(ascend950):
+    assert_refused(npu.npu_convert_weight_to_int4pack, {"weight": ones(2, 8)}, "is not supported")
