@@ -278,6 +278,14 @@ class Buffer:
         return out, weights, self._stream.launch(finish, async_finish)
 
     @operator
+    def internode_dispatch(self, *arguments: object, **keywords: object) -> None:
+        raise unsupported("normal mode on several nodes", "call dispatch, on one node")
+
+    @operator
+    def internode_combine(self, *arguments: object, **keywords: object) -> None:
+        raise unsupported("normal mode on several nodes", "call combine, on one node")
+
+    @operator
     def clean_low_latency_buffer(
         self, num_max_dispatch_tokens_per_rank: int, hidden: int, num_experts: int
     ) -> None:

@@ -215,6 +215,11 @@ def test_masks_are_not_supported():
     refuses(words, lambda buffer: buffer.low_latency_clean_mask_buffer())
 
 
+@pytest.mark.parametrize("call", [Buffer.internode_dispatch, Buffer.internode_combine])
+def test_several_nodes_are_not_supported(call):
+    refuses("normal mode on several nodes is not supported", call)
+
+
 def test_destroy_needs_its_flag_and_ends_the_buffer():
     refuses("without explicitly_destroy", Buffer.destroy)
     refuses("has been destroyed", lambda b: (b.destroy(), dispatch(b)), explicitly_destroy=True)
