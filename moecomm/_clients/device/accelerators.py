@@ -87,6 +87,7 @@ def install() -> None:
     npu: Any = ModuleType("torch.npu")
     _furnish(npu, _Accelerator(_NPUS, current_chip))
     npu.is_available = lambda: True
+    npu.set_compile_mode = lambda jit_compile=False: None  # it picks kernels, not results
     npu.config = SimpleNamespace(allow_internal_format=False)
     npu.__getattr__ = _missing_from_npu
     torch.npu = sys.modules["torch.npu"] = npu

@@ -42,10 +42,10 @@ def supervise(command: Sequence[str], chip: str, timeout: object) -> Outcome:
         processes = _start(command, _environment(folder, chip, timeout))
         try:
             _watch(processes, folder, signals)
+            findings = reported_findings(folder)  # later ones would only say that we ended a rank
         finally:
             processes.end()
         status = -signals[0] if signals else processes.command.wait()
-        findings = reported_findings(folder)
         if status and not (findings or signals):
             findings = list(filter(None, map(unnoticed_death, folder.glob(f"{JOB_PREFIX}*"))))
         return Outcome(status if status >= 0 else _KILLED_BY - status, findings)

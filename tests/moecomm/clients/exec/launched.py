@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+import time
 
 import torch
 import torch.distributed as dist
@@ -15,7 +16,10 @@ def main(rank, mistake):
     total = torch.tensor(rank + 1, device="cuda")
     dist.all_reduce(total)
     if (rank, mistake) == (1, "is killed"):
+        time.sleep(0.5)
         os.kill(os.getpid(), signal.SIGKILL)
+    if (rank, mistake) == (0, "is killed"):
+        time.sleep(100)  # at work, so that it cannot notice
     if (rank, mistake) == (1, "raises"):
         raise ValueError("the client's own error")
     dist.group.WORLD.barrier().wait()

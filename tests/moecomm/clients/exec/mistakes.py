@@ -1,6 +1,7 @@
 """A client on two ranks that makes the mistake that its argument names.
 
-As in op-plugin's tests, the parent waits for results on a queue, and never looks at its children.
+The parent never looks at its children's statuses. With a second argument it waits for their
+results on a queue, as op-plugin's tests do, and so for ever.
 A comment marks each line that a finding must name.
 """
 
@@ -119,7 +120,11 @@ def main(rank, mistake, results):
 if __name__ == "__main__":
     context = multiprocessing.get_context("fork")
     results = context.Queue()
-    for rank in range(RANKS):
-        context.Process(target=main, args=(rank, sys.argv[1], results)).start()
-    for _ in range(RANKS):
-        assert (result := results.get()) is None, result
+    mistake, *waits_for_results = sys.argv[1:]
+    ranks = [context.Process(target=main, args=(rank, mistake, results)) for rank in range(RANKS)]
+    for rank in ranks:
+        rank.start()
+    for rank in ranks:
+        rank.join()
+        if waits_for_results:
+            assert (result := results.get()) is None, result

@@ -57,7 +57,7 @@ def test_a_killed_rank_is_named_though_its_launcher_ends_the_others_at_once(way)
     done = launch(way, "is killed")
     finding = done.err.rpartition("\n\n")[2]
     assert done.status == 1 and "rank 1 was killed" in finding, done.err
-    assert "last in torch.distributed.all_reduce (launched.py:16)" in finding
+    assert "ranks 0 and 1 were last in torch.distributed.all_reduce (launched.py:17)" in finding
 
 
 @pytest.mark.slow

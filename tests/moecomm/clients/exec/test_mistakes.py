@@ -1,4 +1,4 @@
-"""Each mistake ends a command that would otherwise wait for ever, and leaves nothing."""
+"""Each mistake fails a command that would otherwise pass or hang, and leaves nothing."""
 
 import sys
 from pathlib import Path
@@ -19,7 +19,9 @@ WAITS = f"deadlock: rank 0 waits in {DISPATCH}"
 FINDINGS = {
     "goes_to_a_barrier": [WAITS, f"rank 1 waits in torch.distributed.barrier {LINES['barrier']}"],
     "exits": [WAITS, f"rank 1 has exited, after {DISPATCH}"],
-    "unequal_batches": [f"mismatch: rank 0 calls {DISPATCH}", f"4, but rank 1 calls {DISPATCH}"],
+    "unequal_batches": [
+        f"rank {rank} calls {DISPATCH} with global_bs 0 and {4 + rank} tokens" for rank in range(2)
+    ],
     "different_groups": [f"{WAITS}, on group 1", f"rank 1 waits in {DISPATCH}, on group 2"],
     "other_ids": [f"npu_moe_distribute_combine_v2 {LINES['combine']}, rank 1's ids name expert"],
     "differing_limits": [
@@ -44,8 +46,8 @@ FINDINGS = {
 }
 
 
-def errors_of(mistake, *flags):
-    done = run_command(*EXEC, *flags, sys.executable, CLIENT, mistake, seconds=60)
+def errors_of(*arguments, flags=()):
+    done = run_command(*EXEC, *flags, sys.executable, CLIENT, *arguments, seconds=60)
     assert done.status == 1 and len(done.out.splitlines()) == 2, done.err
     for pid, folder in map(str.split, done.out.splitlines()):
         assert not Path("/proc", pid).exists() and not Path(folder).exists()
@@ -61,10 +63,10 @@ def test_the_finding_names_ranks_and_lines_once_and_comes_last(mistake):
 
 
 def test_a_read_before_the_event_gives_nan():
-    assert "AssertionError: (nan, 1.0)" in errors_of("reads_early")
+    assert "AssertionError: (nan, 1.0)" in errors_of("reads_early", "queue")
 
 
 def test_a_rank_that_blocks_elsewhere_is_named_after_the_timeout():
-    errors = errors_of("blocks_elsewhere", "--timeout", 4)
+    errors = errors_of("blocks_elsewhere", "queue", flags=("--timeout", 4))
     assert WAITS in errors and "for 4 s, and rank 1 was busy elsewhere" in errors
     assert "raise moecomm exec's --timeout" in errors
