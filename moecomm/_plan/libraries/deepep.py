@@ -11,6 +11,7 @@ from moecomm._plan.libraries.deepep_sizes import (
     MOST_EXPERTS_A_RANK,
     MOST_LOW_LATENCY_TOP_K,
     MOST_NORMAL_TOP_K,
+    MOST_ROW_BYTES,
     NODE_RANKS,
     QUEUE_DEPTH,
     RECOMMENDED_QUEUES,
@@ -22,6 +23,7 @@ from moecomm._plan.libraries.deepep_sizes import (
 from moecomm._protocols.lookup import protocol_class, protocol_name
 from moecomm._protocols.traffic import DirectTraffic
 from moecomm._transport.spec import ExchangeSpec
+from moecomm._transport.wire import dispatch_wire
 from moecomm._units import in_bytes
 
 _MOST_DECODE_TOKENS = QUEUE_DEPTH // 2 - 1
@@ -104,6 +106,9 @@ def _normal_rules(traffic: DirectTraffic, sizes: list[int]) -> Iterator[str]:
     yield from outside(traffic.slots.per_rank, range(1, most + 1), "experts a rank")
     yield from uneven(spec, traffic.slots)
     yield from without_shared_ranks(spec)
+    if is_one_node:
+        row = dispatch_wire(spec).code_bytes
+        yield from outside(row, range(1, MOST_ROW_BYTES + 1), "bytes a token on one node")
     if not is_one_node and max(sizes) > MOST_BYTES_BETWEEN_NODES:
         yield f"buffers below 2 GiB on several nodes, not {in_bytes(max(sizes))}"
 

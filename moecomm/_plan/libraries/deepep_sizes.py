@@ -13,6 +13,7 @@ COMPILED_HIDDEN = (2048, 2560, 3072, 4096, 5120, 6144, 7168, 8192)
 MOST_LOW_LATENCY_TOP_K = 11
 MOST_NORMAL_TOP_K = 32
 MOST_EXPERTS_A_RANK = 128  # in normal mode, on one node
+MOST_ROW_BYTES = 16352  # there too: half of a row, in 16-byte words, and 8 bytes fit in 8 KiB
 DEFAULT_SMS = 20
 
 _BESIDE_A_TOKEN = 8 + 128 * (8 + 4 + 4)  # its source, and room for 128 ids, weights and scales

@@ -119,3 +119,11 @@ def test_traffic_that_deepep_would_not_send_gets_a_note():
     assert "use --protocol hierarchical" in plan(NORMAL).notes[0]
     assert "use --protocol counter" in plan(LOW_LATENCY, protocol="dedup").notes[0]
     assert "use --quant none or fp8" in plan(LOW_LATENCY, quant="int8").notes[0]
+
+
+def test_normal_mode_on_one_node_takes_the_widest_tokens_only_in_fp8():
+    sizes = {"ranks": 8, "hidden": 8192, "protocol": "dedup"}
+    assert plan(NORMAL, quant="fp8", **sizes).operator_limits == []
+    assert plan(NORMAL, quant="none", **sizes).operator_limits == [
+        "DeepEP's normal mode takes at most 16,352 bytes a token on one node, not 16,384"
+    ]
