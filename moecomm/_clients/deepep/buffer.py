@@ -8,6 +8,12 @@ import numpy as np
 import torch
 
 from moecomm._arrays import Bytes
+from moecomm._clients.arguments import (
+    OperatorError,
+    check_absent,
+    operator,
+    unsupported,
+)
 from moecomm._clients.calls.lanes import Lane, Term
 from moecomm._clients.deepep import low_latency, low_latency_checks, normal, normal_checks
 from moecomm._clients.deepep.checks import (
@@ -31,12 +37,6 @@ from moecomm._clients.deepep.low_latency import COMBINE, DISPATCH
 from moecomm._clients.device.groups import lane_of
 from moecomm._clients.device.streams import Stream
 from moecomm._clients.misuse import client_line
-from moecomm._clients.npu.arguments import (
-    OperatorError,
-    check_absent,
-    operator,
-    unsupported,
-)
 from moecomm._clients.tensors import as_array, unwritten
 from moecomm._errors import require_count
 from moecomm._plan.libraries.deepep_sizes import (

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from moecomm._clients.npu.arguments import OperatorError, check_tensor
+from moecomm._clients.arguments import OperatorError, check_tensor
 
 
 def check_dense(name: str, tensor: object, dtype: torch.dtype, *shape: int | str) -> None:

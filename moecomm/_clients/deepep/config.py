@@ -1,8 +1,8 @@
 """The queues of normal mode. They change no result here, but decide which buffers are too small."""
 
+from moecomm._clients.arguments import OperatorError, either, operator
 from moecomm._clients.deepep.checks import check_at_most, check_multiple
 from moecomm._clients.deepep.group_checks import check_whole_nodes
-from moecomm._clients.npu.arguments import OperatorError, either, operator
 from moecomm._errors import require_count
 from moecomm._plan.libraries.deepep_sizes import (
     DEFAULT_SMS,

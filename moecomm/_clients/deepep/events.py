@@ -6,8 +6,8 @@ An asynchronous call ends as late as a device may let it: when something first w
 from collections.abc import Callable
 from typing import Any, Self
 
+from moecomm._clients.arguments import OperatorError
 from moecomm._clients.device.streams import Stream, current_stream, outstanding
-from moecomm._clients.npu.arguments import OperatorError
 
 
 class EventHandle:

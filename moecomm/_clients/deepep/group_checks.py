@@ -1,7 +1,7 @@
 """The numbers of ranks, and of bytes, that a `Buffer` may be made with."""
 
+from moecomm._clients.arguments import OperatorError, either, unsupported
 from moecomm._clients.deepep.checks import check_at_most, check_multiple
-from moecomm._clients.npu.arguments import OperatorError, either, unsupported
 from moecomm._plan.libraries.deepep_sizes import (
     ALIGNMENT,
     MOST_BYTES,

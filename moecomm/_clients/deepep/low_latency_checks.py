@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from moecomm._clients.arguments import OperatorError, either
 from moecomm._clients.calls.lanes import Term
 from moecomm._clients.deepep.checks import (
     check_at_most,
@@ -15,7 +16,6 @@ from moecomm._clients.deepep.checks import (
     check_room,
     unpacked,
 )
-from moecomm._clients.npu.arguments import OperatorError, either
 from moecomm._clients.tensors import as_array
 from moecomm._errors import require_count
 from moecomm._plan.libraries.deepep_sizes import (

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from moecomm._clients.arguments import OperatorError, check_tensor
 from moecomm._clients.calls.lanes import Term
 from moecomm._clients.deepep.checks import (
     check_at_most,
@@ -16,11 +17,13 @@ from moecomm._clients.deepep.checks import (
     unpacked,
 )
 from moecomm._clients.deepep.events import EventOverlap
-from moecomm._clients.npu.arguments import OperatorError, check_tensor
 from moecomm._clients.tensors import as_array
-from moecomm._plan.libraries.deepep_sizes import MOST_EXPERTS_A_RANK, MOST_NORMAL_TOP_K
+from moecomm._plan.libraries.deepep_sizes import (
+    MOST_EXPERTS_A_RANK,
+    MOST_NORMAL_TOP_K,
+    MOST_ROW_BYTES,
+)
 
-_MOST_ROW_BYTES = 16352  # half of a row, in whole 16-byte words, and 8 more bytes fit in 8 KiB
 _HINT = "the config's get_nvl_buffer_size_hint"
 _SAME_CONFIG = "pass the same config on every rank of the group"
 
@@ -104,7 +107,7 @@ def checked_rows(given: object) -> tuple[torch.Tensor, torch.Tensor | None]:
     check_contiguous("x", x)
     name, size = "the size of a token in bytes", x.shape[1] * x.element_size()
     check_multiple(name, size, 32, "pad the tokens")
-    check_at_most(name, size, _MOST_ROW_BYTES, "dispatch FP8, or each token in parts")
+    check_at_most(name, size, MOST_ROW_BYTES, "dispatch FP8, or each token in parts")
     if scales is not None:
         check_at_most("the size of x's elements", x.element_size(), 1, "pass scales only with FP8")
         check_tensor("x's scales", scales, [torch.float32, torch.int32], (len(x), "scales"))

@@ -5,8 +5,8 @@ import time
 import warnings
 from collections.abc import Callable
 
+from moecomm._clients.arguments import operator, refuse_unsupported
 from moecomm._clients.device.streams import synchronize
-from moecomm._clients.npu.arguments import operator, refuse_unsupported
 
 
 def bench(

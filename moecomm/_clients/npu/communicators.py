@@ -1,8 +1,8 @@
 """From the name of an HCCL communicator to the lane that an operator's calls are made on."""
 
+from moecomm._clients.arguments import check_choice
 from moecomm._clients.calls.lanes import Lane
 from moecomm._clients.device.groups import lane_named
-from moecomm._clients.npu.arguments import check_choice
 
 
 def checked_lane(name: str, **world_size: int) -> Lane:

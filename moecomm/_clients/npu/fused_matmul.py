@@ -7,9 +7,7 @@ import torch
 
 import quant
 from moecomm._arrays import Array
-from moecomm._clients.calls.lanes import Term
-from moecomm._clients.chips import A2, current_chip
-from moecomm._clients.npu.arguments import (
+from moecomm._clients.arguments import (
     FLOAT16S,
     OperatorError,
     TypeCode,
@@ -21,6 +19,8 @@ from moecomm._clients.npu.arguments import (
     or_default,
     type_name,
 )
+from moecomm._clients.calls.lanes import Term
+from moecomm._clients.chips import A2, current_chip
 from moecomm._clients.npu.communicators import checked_lane
 from moecomm._clients.tensors import as_array, as_tensor
 

@@ -5,7 +5,7 @@ from itertools import accumulate, pairwise, takewhile
 
 import torch
 
-from moecomm._clients.npu.arguments import OperatorError, check_range, check_tensor
+from moecomm._clients.arguments import OperatorError, check_range, check_tensor
 
 RUNNING_SUMS, COUNTS, PAIRS = LIST_TYPES = 0, 1, 2
 

@@ -10,8 +10,7 @@ import torch
 
 import quant
 from moecomm._arrays import Array
-from moecomm._clients.chips import A5, current_chip
-from moecomm._clients.npu.arguments import (
+from moecomm._clients.arguments import (
     FLOAT16S,
     OperatorError,
     check_absent,
@@ -20,6 +19,7 @@ from moecomm._clients.npu.arguments import (
     type_name,
     unsupported,
 )
+from moecomm._clients.chips import A5, current_chip
 from moecomm._clients.npu.operands import (
     FP4,
     FP8,

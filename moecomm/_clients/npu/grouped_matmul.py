@@ -6,7 +6,7 @@ from typing import TypeAlias
 
 import torch
 
-from moecomm._clients.npu.arguments import (
+from moecomm._clients.arguments import (
     OperatorError,
     TypeCode,
     check_absent,

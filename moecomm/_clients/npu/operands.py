@@ -9,8 +9,7 @@ import torch
 
 import quant
 from moecomm._arrays import Array
-from moecomm._clients.chips import A5
-from moecomm._clients.npu.arguments import (
+from moecomm._clients.arguments import (
     OperatorError,
     TypeCode,
     check_chip,
@@ -20,6 +19,7 @@ from moecomm._clients.npu.arguments import (
     type_name,
     unsupported,
 )
+from moecomm._clients.chips import A5
 from moecomm._clients.tensors import as_array
 
 # torch_npu's name for each type of codes, and quant's.

@@ -5,8 +5,7 @@ import torch
 
 import quant
 from moecomm._arrays import Array
-from moecomm._clients.chips import A5, current_chip
-from moecomm._clients.npu.arguments import (
+from moecomm._clients.arguments import (
     FLOAT16S,
     OperatorError,
     TypeCode,
@@ -19,6 +18,7 @@ from moecomm._clients.npu.arguments import (
     type_name,
     unsupported,
 )
+from moecomm._clients.chips import A5, current_chip
 from moecomm._clients.tensors import as_array, as_tensor
 
 _ND, _FRACTAL_NZ = 2, 29

@@ -9,8 +9,7 @@ import torch
 
 import quant
 from moecomm._arrays import Array
-from moecomm._clients.chips import A5, current_chip
-from moecomm._clients.npu.arguments import (
+from moecomm._clients.arguments import (
     FLOAT16S,
     OperatorError,
     TypeCode,
@@ -22,6 +21,7 @@ from moecomm._clients.npu.arguments import (
     refuse_unsupported,
     unsupported,
 )
+from moecomm._clients.chips import A5, current_chip
 from moecomm._clients.npu.operands import (
     FORMATS,
     FP4,

@@ -6,8 +6,7 @@ import numpy as np
 import torch
 
 import quant
-from moecomm._clients.chips import A5
-from moecomm._clients.npu.arguments import (
+from moecomm._clients.arguments import (
     FLOAT16S,
     OperatorError,
     TypeCode,
@@ -20,6 +19,7 @@ from moecomm._clients.npu.arguments import (
     or_default,
     unsupported,
 )
+from moecomm._clients.chips import A5
 from moecomm._clients.npu.operands import FORMATS, FP4, FP8, code_type, optional_array
 from moecomm._clients.npu.packing import check_int4_row, int4_words
 from moecomm._clients.tensors import as_array, as_tensor

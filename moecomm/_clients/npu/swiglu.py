@@ -7,8 +7,7 @@ import torch
 
 import quant
 from moecomm._arrays import Array
-from moecomm._clients.chips import A5, current_chip
-from moecomm._clients.npu.arguments import (
+from moecomm._clients.arguments import (
     FLOAT16S,
     OperatorError,
     TypeCode,
@@ -21,6 +20,7 @@ from moecomm._clients.npu.arguments import (
     or_default,
     unsupported,
 )
+from moecomm._clients.chips import A5, current_chip
 from moecomm._clients.npu.group_lists import counted_rows
 from moecomm._clients.npu.operands import FORMATS, FP8, code_type
 from moecomm._clients.tensors import as_array, as_tensor, unwritten

@@ -5,9 +5,7 @@ from typing import Any
 import torch
 
 from moecomm._arrays import Array
-from moecomm._clients.calls.lanes import Term
-from moecomm._clients.chips import A2, A3, A5, current_chip
-from moecomm._clients.npu.arguments import (
+from moecomm._clients.arguments import (
     FLOAT16S,
     OperatorError,
     check_absent,
@@ -16,6 +14,8 @@ from moecomm._clients.npu.arguments import (
     check_tensor,
     operator,
 )
+from moecomm._clients.calls.lanes import Term
+from moecomm._clients.chips import A2, A3, A5, current_chip
 from moecomm._clients.npu.moe.layer import Layer, refused_by_hierarchy
 from moecomm._clients.npu.moe.receipts import Receipt
 from moecomm._clients.npu.moe.sums import ConstExperts, flat_sum, sum_by_server

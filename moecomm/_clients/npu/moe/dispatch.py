@@ -5,9 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from moecomm._clients.calls.lanes import Term
-from moecomm._clients.chips import A2, current_chip
-from moecomm._clients.npu.arguments import (
+from moecomm._clients.arguments import (
     FLOAT16S,
     TypeCode,
     check_choice,
@@ -15,6 +13,8 @@ from moecomm._clients.npu.arguments import (
     operator,
     refuse_unsupported,
 )
+from moecomm._clients.calls.lanes import Term
+from moecomm._clients.chips import A2, current_chip
 from moecomm._clients.npu.moe.layer import Layer
 from moecomm._clients.npu.moe.quant_modes import encoded
 from moecomm._clients.npu.moe.receipts import counts_output, index_output

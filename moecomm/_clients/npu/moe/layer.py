@@ -6,10 +6,7 @@ import numpy as np
 import torch
 
 from moecomm._arrays import Array, Ints
-from moecomm._clients.calls.lanes import Term
-from moecomm._clients.calls.routed import Routed
-from moecomm._clients.chips import A2, A3, A5, current_chip
-from moecomm._clients.npu.arguments import (
+from moecomm._clients.arguments import (
     OperatorError,
     check_chip,
     check_choice,
@@ -19,6 +16,9 @@ from moecomm._clients.npu.arguments import (
     refuse_unsupported,
     unsupported,
 )
+from moecomm._clients.calls.lanes import Term
+from moecomm._clients.calls.routed import Routed
+from moecomm._clients.chips import A2, A3, A5, current_chip
 from moecomm._clients.npu.communicators import checked_lane
 from moecomm._clients.npu.moe import limits
 from moecomm._clients.tensors import as_array

@@ -2,8 +2,8 @@
 
 import os
 
+from moecomm._clients.arguments import OperatorError, check_choice
 from moecomm._clients.chips import A2, A3, A5, current_chip
-from moecomm._clients.npu.arguments import OperatorError, check_choice
 from moecomm._plan.libraries.ascend import a2_window, a3_window, hccl_buffsize_mib
 from moecomm._protocols.lookup import traffic_of
 from moecomm._transport.spec import ExchangeSpec

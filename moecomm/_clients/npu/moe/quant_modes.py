@@ -5,8 +5,7 @@ import torch
 
 import quant
 from moecomm._arrays import Array, Floats, Ints
-from moecomm._clients.chips import A2, A5, current_chip
-from moecomm._clients.npu.arguments import (
+from moecomm._clients.arguments import (
     TypeCode,
     check_absent,
     check_choice,
@@ -14,6 +13,7 @@ from moecomm._clients.npu.arguments import (
     type_name,
     unsupported,
 )
+from moecomm._clients.chips import A2, A5, current_chip
 from moecomm._clients.npu.moe.layer import Layer, refused_by_hierarchy
 from moecomm._clients.tensors import as_array
 

@@ -11,9 +11,9 @@ import torch
 from torch.utils.weak import WeakIdKeyDictionary
 
 from moecomm._arrays import Ints, starts_of
+from moecomm._clients.arguments import OperatorError, check_tensor
 from moecomm._clients.chips import A2, current_chip
 from moecomm._clients.misuse import client_line, misuse, named_ranks
-from moecomm._clients.npu.arguments import OperatorError, check_tensor
 from moecomm._clients.npu.moe.layer import Layer
 from moecomm._clients.npu.moe.limits import RANKS_A_SERVER
 from moecomm._clients.tensors import as_array, partly_written

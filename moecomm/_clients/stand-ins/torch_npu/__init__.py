@@ -15,9 +15,9 @@ _moecomm_exec.fall_through(__name__)
 
 import torch
 
+from moecomm._clients.arguments import TYPE_CODES as _TYPE_CODES
 from moecomm._clients.device.accelerators import unsupported as _unsupported
 from moecomm._clients.npu import operators as _operators
-from moecomm._clients.npu.arguments import TYPE_CODES as _TYPE_CODES
 from moecomm._clients.npu.operators import *  # noqa: F403
 
 npu = sys.modules["torch_npu.npu"] = torch.npu

@@ -1,4 +1,4 @@
-"""Checks that torch_npu's operators share. Each error gives the value, the rule and the fix."""
+"""Checks that both stand-ins' operators share. Each error gives the value, the rule and the fix."""
 
 import functools
 from collections.abc import Callable, Collection, Iterable, Sequence
