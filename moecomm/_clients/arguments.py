@@ -14,6 +14,14 @@ Value = TypeVar("Value")
 # What a `dst_type` or `*_dtype` argument may hold, and the name of each number.
 TypeCode: TypeAlias = int | torch.dtype
 TYPE_CODES = {
+    "uint8": 0,
+    "int8": 1,
+    "int16": 2,
+    "int32": 3,
+    "int64": 4,
+    "float16": 5,
+    "float32": 6,
+    "bfloat16": 15,
     "int4": 285,
     "hifloat8": 290,
     "float8_e5m2": 291,
@@ -23,8 +31,6 @@ TYPE_CODES = {
     "float4_e1m2fn_x2": 297,
 }
 _TYPE_NAMES = {
-    **dict(enumerate(("uint8", "int8", "int16", "int32", "int64", "float16", "float32"))),
-    15: "bfloat16",
     16: "int4",
     23: "float8_e5m2",
     24: "float8_e4m3fn",

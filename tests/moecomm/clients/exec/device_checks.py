@@ -158,6 +158,7 @@ def test_the_stand_in():
     assert torch_npu.npu is torch.npu and torch.npu.is_available()
     assert torch.npu.get_device_name(0) == "Ascend950"
     assert torch.ops.npu.npu_swiglu is torch_npu.npu_swiglu
+    assert (torch_npu.int8, torch_npu.bfloat16, torch_npu.int4) == (1, 15, 285)
     assert not hasattr(torch_npu, "npu_fusion_attention")
     with pytest.raises(AttributeError, match="npu_fusion_attention is not supported by moecomm"):
         torch_npu.npu_fusion_attention()
@@ -266,6 +267,20 @@ def test_a_second_job_and_a_child_that_is_no_rank(rank, size):
     )
     assert lane_of(None, "test").start("greet", [rank] * 2)() == [0, 1]
     assert os.environ["GLOO_SOCKET_IFNAME"] == "lo"
+
+
+def test_a_forked_child_computes_after_its_parent_has_used_threads():
+    def compute():
+        x = torch.ones(512, 512, device="npu")
+        assert (x @ x + x).eq(513).all() and (x.bfloat16() @ x.bfloat16()).eq(512).all()
+
+    torch.set_num_threads(2)
+    compute()
+    (child := multiprocessing.get_context("fork").Process(target=compute)).start()
+    child.join(20)
+    status = child.exitcode
+    child.kill()
+    assert status == 0
 
 
 def test_compile_is_the_identity_and_dynamo_still_imports():
