@@ -322,3 +322,19 @@ def test_calls_may_be_repeated_with_other_sizes_and_take_none_for_a_default():
         assert_bits(me.combine(outputs), me.x)
 
     run_group(program, 2)
+
+
+@pytest.mark.parametrize("chip", [A2, A3, A5])
+def test_without_the_hierarchy_weights_travel_on_every_chip_but_the_a3(chip):
+    def program(rank, name):
+        me = MoeRank(rank, name, top_k=2)
+        triples = exchange_of(rank, me).dispatch(me.x, me.ids).source
+        return me.weights, triples, me.dispatch(expert_scales=me.weights)[6]
+
+    results = run_group(program, 2, chip=chip)
+    weights = np.stack([result[0] for result in results])
+    for _, triples, expand_scales in results:
+        if chip == A3:
+            assert expand_scales is None
+        else:
+            assert_begins_with(expand_scales, weights[*triples.T])

@@ -14,7 +14,7 @@ from moecomm._clients.arguments import (
     refuse_unsupported,
 )
 from moecomm._clients.calls.lanes import Term
-from moecomm._clients.chips import A2, current_chip
+from moecomm._clients.chips import A2, A3, current_chip
 from moecomm._clients.npu.moe.layer import Layer
 from moecomm._clients.npu.moe.quant_modes import encoded
 from moecomm._clients.npu.moe.receipts import counts_output, index_output
@@ -111,6 +111,7 @@ def _dispatch(
         sent["dynamic_scales"] = code_scales
     if expert_scales is not None or layer.is_hierarchy:
         check_tensor("expert_scales", expert_scales, [torch.float32], layer.ids.shape)
+    if layer.is_hierarchy or (expert_scales is not None and current_chip() != A3):
         for_shared = (0, 0), (0, layer.spec.shared_experts)
         weights = np.pad(as_array(expert_scales), for_shared, constant_values=1)
         sent["expand_scales"] = weights.ravel()[layer.route.pairs]
