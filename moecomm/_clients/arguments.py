@@ -64,7 +64,7 @@ def operator(function: Callable[Arguments, Value]) -> Callable[Arguments, Value]
 
 
 def or_default(value: Value | None, default: Value) -> Value:
-    """torch_npu reads None in an optional argument as the default."""
+    """For a None that `operator` leaves: a positional one, or one that is itself the default."""
     return default if value is None else value
 
 
@@ -126,12 +126,16 @@ def _fits(actual: Sequence[int], wanted: Sequence[int | str]) -> bool:
     )
 
 
-def check_dense(name: str, tensor: torch.Tensor) -> None:
+def check_nonempty_and_contiguous(name: str, tensor: torch.Tensor) -> None:
     """For the operators that take neither empty tensors nor strides."""
     if not tensor.numel():
         raise OperatorError(
             f"{name} has shape {tuple(tensor.shape)}, but must not be empty; skip the call"
         )
+    check_contiguous(name, tensor)
+
+
+def check_contiguous(name: str, tensor: torch.Tensor) -> None:
     if not tensor.is_contiguous():
         raise OperatorError(
             f"{name} has strides {tensor.stride()}, but must be contiguous; pass .contiguous()"

@@ -1,23 +1,21 @@
-"""Dispatch and combine as separate calls, with an `Exchange`'s routing, formats and sums.
+"""Dispatch and combine as separate calls, with an `Exchange`'s routing and formats.
 
 Clients dispatch with no combine, combine twice, and change sizes between calls. So nothing is
 kept from one call to the next: a combine is told which rows it answers.
 """
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from typing import NamedTuple
 
 import numpy as np
 
-from moecomm._arrays import Array, Floats, Ints, joined_ranges, starts_of
+from moecomm._arrays import Array, Ints, joined_ranges, starts_of
 from moecomm._clients.calls.lanes import Lane, Term
 from moecomm._clients.misuse import client_line, misuse
 from moecomm._exchange.packing import Packer
 from moecomm._transport.routing import Route, sent_ids
 from moecomm._transport.spec import ExchangeSpec
-from moecomm._transport.summing import sum_rows
-from moecomm._transport.wire import Rows, combine_wire
+from moecomm._transport.wire import Rows
 
 
 class Received(NamedTuple):
@@ -47,19 +45,6 @@ class _Results(NamedTuple):
     counts: Ints
 
 
-class HeldRows:
-    """Lets `sum_rows` read an array."""
-
-    def __init__(self, rows: Array) -> None:
-        self._rows = rows
-
-    def read(self, index: Ints) -> Array:
-        return self._rows[index]
-
-    def borrow(self, index: slice) -> AbstractContextManager[Array]:
-        return nullcontext(self._rows[index])
-
-
 class Routed:
     """Arguments must have been checked. Each start returns its second half, as `Lane.start`."""
 
@@ -74,10 +59,9 @@ class Routed:
         x: Rows,
         expert_ids: Ints,
         *,
-        smooth: Floats | None = None,
         terms: Mapping[str, Term],
     ) -> Callable[[], Received]:
-        outgoing = self._packer.pack(x, expert_ids, None, smooth)
+        outgoing = self._packer.pack(x, expert_ids, None, None)
         arrays = outgoing.codes[outgoing.rows], outgoing.scales[outgoing.rows]
         finish = self.start_sending(operation, outgoing.route, arrays, terms=terms)
 
@@ -86,48 +70,6 @@ class Routed:
             return Received(self._packer.wire.decode(codes, scales), origins, cells)
 
         return decode
-
-    def start_combine(
-        self,
-        operation: str,
-        y: Array,
-        cells: Ints,
-        expert_ids: Ints,
-        weights: Floats,
-        *,
-        origins: Ints | None,
-        x: Array | None = None,
-        shared: Array | None = None,
-        terms: Mapping[str, Term],
-    ) -> Callable[[], Array]:
-        """Returns each row of `y` to its source, and sums this rank's tokens.
-
-        Args:
-            y, cells: As in `Received`. Slots that this rank lacks may be left out.
-            origins: The token, or the token and k, of each row: [rows, 1] or [rows, 2]. The source
-                holds them against its `expert_ids`. Without them it can only count the rows.
-            x: The tokens, which copy experts need.
-        """
-        packer, wire, route = self._packer, combine_wire(self._spec), self.route(expert_ids)
-        factors = packer.with_shared(weights.copy(), 1)
-        copies = None if x is None else packer.copies(x, expert_ids)
-        finish = self.start_returning(
-            operation, route, [wire.pack(y)], cells, origins=origins, terms=terms
-        )
-
-        def add_up() -> Array:
-            (returned,) = finish()
-            return sum_rows(
-                HeldRows(returned),
-                wire,
-                route.active,
-                weights=factors,
-                copies=copies,
-                shared=shared,
-                rounding=self._spec.rounding,
-            )
-
-        return add_up
 
     def route(self, expert_ids: Ints) -> Route:
         return self._packer.slots.route(sent_ids(expert_ids, self._spec), self._lane.id)
@@ -153,7 +95,13 @@ class Routed:
         origins: Ints | None,
         terms: Mapping[str, Term],
     ) -> Callable[[], list[Array]]:
-        """Combine's moves alone. The arrays come back with a row for each token and term."""
+        """Combine's moves. The arrays come back with a row for each token and term.
+
+        Args:
+            cells: As in `Received`. Slots that this rank lacks may be left out.
+            origins: The token and k of each row, which its source holds against its `route`.
+                Without them it can only count the rows.
+        """
         call = f"{operation} ({client_line()})"
         cells = np.pad(cells, ((0, self._packer.slots.per_rank - len(cells)), (0, 0)))
         starts, parcels = starts_of(cells.ravel()).reshape(cells.shape), []
@@ -193,7 +141,6 @@ class Routed:
             return
         else:
             pairs = np.column_stack(np.divmod(route.pairs[route.to(peer)], self._spec.terms))
-            pairs = pairs[:, : results.origins.shape[1]]
             if not (rows := np.flatnonzero((pairs != results.origins).any(axis=1))).size:
                 return
             slot = np.searchsorted(np.cumsum(asked), rows[0], side="right")
@@ -207,4 +154,4 @@ class Routed:
 
 
 def _pair(origin: Ints) -> str:
-    return f"token {origin[0]}" + "".join(f", choice {k}" for k in origin[1:])
+    return f"token {origin[0]}, choice {origin[1]}"

@@ -5,20 +5,13 @@ from typing import Any
 
 import torch
 
-from moecomm._clients.arguments import OperatorError, check_tensor
+from moecomm._clients.arguments import OperatorError, check_contiguous, check_tensor
 
 
 def check_dense(name: str, tensor: object, dtype: torch.dtype, *shape: int | str) -> None:
     """A contiguous tensor of this dtype and shape, in which a string is an axis of any length."""
     check_tensor(name, tensor, [dtype], shape)
     check_contiguous(name, tensor)
-
-
-def check_contiguous(name: str, tensor: torch.Tensor) -> None:
-    if not tensor.is_contiguous():
-        raise OperatorError(
-            f"{name} has strides {tensor.stride()}, but must be contiguous; call .contiguous()"
-        )
 
 
 def check_multiple(name: str, value: int, factor: int, fix: str) -> None:

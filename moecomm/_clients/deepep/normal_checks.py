@@ -5,11 +5,10 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from moecomm._clients.arguments import OperatorError, check_tensor
+from moecomm._clients.arguments import OperatorError, check_contiguous, check_tensor
 from moecomm._clients.calls.lanes import Term
 from moecomm._clients.deepep.checks import (
     check_at_most,
-    check_contiguous,
     check_dense,
     check_even_experts,
     check_multiple,

@@ -49,10 +49,10 @@ def npu_grouped_matmul(
     activation_input: Tensors | None = None,
     activation_quant_scale: Tensors | None = None,
     activation_quant_offset: Tensors | None = None,
-    split_item: int | None = 0,
+    split_item: int = 0,
     group_type: int | None = None,
-    group_list_type: int | None = 0,
-    act_type: int | None = 0,
+    group_list_type: int = 0,
+    act_type: int = 0,
     tuning_config: Sequence[int] | None = None,
     output_dtype: TypeCode | None = None,
     x_dtype: TypeCode | None = None,
@@ -68,20 +68,19 @@ def npu_grouped_matmul(
         "activation_quant_offset": activation_quant_offset,
     }
     refuse_unsupported(**{name: _listed(name, each) or None for name, each in unused.items()})
-    split_item, list_type = or_default(split_item, 0), or_default(group_list_type, RUNNING_SUMS)
     check_choice("split_item", split_item, range(4))
-    check_choice("group_list_type", list_type, LIST_TYPES)
-    check_choice("act_type", or_default(act_type, 0), (0, *ACTIVATIONS))
+    check_choice("group_list_type", group_list_type, LIST_TYPES)
+    check_choice("act_type", act_type, (0, *ACTIVATIONS))
     xs, weights = _operands("x", x, x_dtype), _operands("weight", weight, weight_dtype)
     scales, tokens = _listed("scale", scale), _listed("per_token_scale", per_token_scale)
     if group_list is not None and not isinstance(group_list, torch.Tensor):
-        _check_python_list(group_list, list_type, group_type, scales, tokens)
+        _check_python_list(group_list, group_list_type, group_type, scales, tokens)
         group_list, group_type = torch.tensor(group_list, dtype=torch.int64, device="cpu"), _BY_ROWS
     check_choice("group_type", group_type, (_UNGROUPED, _BY_ROWS, _BY_DEPTH), "; 0 groups the rows")
     if xs[0].kind != "int8":
         # On a device this only guides the choice of tiles, so there is nothing to apply.
         check_absent(" unless x is int8", tuning_config=tuning_config or None)
-        check_choice("group_list_type", list_type, LIST_TYPES[:PAIRS], " unless x is int8")
+        check_choice("group_list_type", group_list_type, LIST_TYPES[:PAIRS], " unless x is int8")
 
     results = "int8", "int32", *FLOAT_KINDS
     dtype = code_type("output_dtype", or_default(output_dtype, xs[0].tensor.dtype), *results)
@@ -89,7 +88,7 @@ def npu_grouped_matmul(
         x=xs[0],
         weight=weights[0],
         dtype=getattr(torch, dtype),
-        act_type=or_default(act_type, 0),
+        act_type=act_type,
         is_mx=is_mx(
             scale=(next(iter(scales), None), scale_dtype),
             per_token_scale=(next(iter(tokens), None), per_token_scale_dtype),
@@ -106,7 +105,7 @@ def npu_grouped_matmul(
     if tokens and len(tokens) != len(xs):
         raise OperatorError(f"per_token_scale has {len(tokens)} tensors, but x has {len(xs)}")
     is_stacked = len(weights[0].shape) == 3
-    call = _Call(xs, tokens, products, is_stacked, group_list, list_type, split_item)
+    call = _Call(xs, tokens, products, is_stacked, group_list, group_list_type, split_item)
     if group_type == _BY_DEPTH:
         return call.by_depth()
     if any(is_transposed(each.tensor) and 1 not in each.shape[-2:] for each in xs):

@@ -10,7 +10,7 @@ from moecomm._clients.arguments import (
     OperatorError,
     TypeCode,
     check_choice,
-    check_dense,
+    check_nonempty_and_contiguous,
     check_range,
     check_tensor,
     operator,
@@ -32,11 +32,11 @@ def npu_trans_quant_param(
     round_mode = or_default(round_mode, 0)
     check_choice("round_mode", round_mode, (0, 1))
     check_tensor("scale", scale, [torch.float32], ["N"], ["G" if offset is None else 1, "N"])
-    check_dense("scale", scale)
+    check_nonempty_and_contiguous("scale", scale)
     if offset is not None:
         length = "N" if scale.shape == (1,) else scale.numel()
         check_tensor("offset", offset, [torch.float32], [1], [length], [1, length])
-        check_dense("offset", offset)
+        check_nonempty_and_contiguous("offset", offset)
     words = packed_scale(as_array(scale), offset, truncate=round_mode == 0)
     return as_tensor(words.view(np.int64))
 
@@ -97,7 +97,7 @@ def npu_convert_weight_to_int4pack(weight: torch.Tensor, inner_k_tiles: int = 0)
         raise unsupported("packing float32 as FP4", "use npu_dynamic_mx_quant")
     stacked = [["G", "K", "N"]] if current_chip() == A5 else []
     check_tensor("weight", weight, [torch.int32], ["K", "N"], *stacked)
-    check_dense("weight", weight)
+    check_nonempty_and_contiguous("weight", weight)
     check_int4_row("weight", weight)
     for extreme in torch.aminmax(weight):
         check_range("an element of weight", int(extreme), -8, 7, "quantise it to int4 first")

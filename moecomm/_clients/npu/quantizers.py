@@ -111,20 +111,19 @@ def npu_dynamic_mx_quant(
     round_mode: str = "rint",
     dst_type: TypeCode = 296,
     block_size: int = 32,
-    scale_alg: int | None = 0,
+    scale_alg: int = 0,
     dst_type_max: float = 0.0,
     max_low_bound: float = 0.0,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """Returns the codes, and scale bytes with `axis` cut to ceil(length / 64) and 2 added last."""
     rule = _mx_rule(dst_type, scale_alg, round_mode)
     _refuse_nonzero(dst_type_max=dst_type_max, max_low_bound=max_low_bound)
-    if or_default(block_size, 32) != 32:
+    if block_size != 32:
         raise unsupported(f"block_size {block_size}", "use 32")
     check_tensor("input", input, (*FLOAT16S, torch.float32))
     if input.dtype == torch.float32:
         raise unsupported("float32 input", "convert it to bfloat16 or float16")
     check_range("the number of axes of input", input.dim(), 1, 7, "reshape it")
-    axis = or_default(axis, -1)
     check_range("axis", axis, -input.dim(), input.dim() - 1)
     axis %= input.dim()
     if axis != input.dim() - 1 and rule["format"] in map(FORMATS.get, FP4):
@@ -180,11 +179,10 @@ class _WithoutBackward(torch.autograd.Function):  # type: ignore[misc]
         raise unsupported("the gradient of npu_add_rms_norm_dynamic_mx_quant", "detach its inputs")
 
 
-def _mx_rule(dst_type: TypeCode | None, scale_alg: int | None, round_mode: str) -> dict[str, Any]:
+def _mx_rule(dst_type: TypeCode, scale_alg: int, round_mode: str) -> dict[str, Any]:
     """The same choices, as `quant`'s keywords."""
     check_chip("MX quantisation", A5)
-    kind = code_type("dst_type", or_default(dst_type, 296), *FP8, *FP4)
-    scale_alg = or_default(scale_alg, 0)
+    kind = code_type("dst_type", dst_type, *FP8, *FP4)
     if scale_alg == 2:
         raise unsupported("scale_alg 2", "use 0, or 1 with FP8")
     check_choice("scale_alg", scale_alg, (0, 1) if kind in FP8 else (0,), f" for {kind}")

@@ -13,7 +13,7 @@ from moecomm._clients.arguments import (
     TypeCode,
     check_absent,
     check_choice,
-    check_dense,
+    check_nonempty_and_contiguous,
     check_range,
     check_tensor,
     operator,
@@ -37,7 +37,7 @@ def npu_swiglu(self: torch.Tensor, dim: int = -1) -> torch.Tensor:
     check_range("the number of axes of input", self.dim(), 1, 8, "reshape it")
     dim = or_default(dim, -1)
     check_range("dim", dim, -self.dim(), self.dim() - 1)
-    check_dense("input", self)
+    check_nonempty_and_contiguous("input", self)
     _check_even(f"axis {dim} of input", self.shape[dim])
     return _SwiGlu.apply(self.movedim(dim, -1)).movedim(-1, dim).contiguous()
 
@@ -82,9 +82,9 @@ def npu_dequant_swiglu_quant(
     check_tensor("x", x, (torch.int32, *FLOAT16S), ["M", "2H"])
     height, width = x.shape
     _check_even("the last axis of x", width)
-    check_choice("quant_mode", or_default(quant_mode, 0), (0, 1))
+    check_choice("quant_mode", quant_mode, (0, 1))
     kind = _output_type(dst_type, round_mode, activate_dim, is_dynamic=bool(quant_mode))
-    gate = _gate(or_default(swiglu_mode, 0), limit=clamp_limit, alpha=glu_alpha, bias=glu_bias)
+    gate = _gate(swiglu_mode, limit=clamp_limit, alpha=glu_alpha, bias=glu_bias)
     groups = [slice(0, height)]
     if group_index is not None:
         check_absent(" with a group_index", bias=bias, quant_offset=quant_offset)

@@ -78,31 +78,25 @@ def test_different_operations_are_a_finding():
     "options",
     [
         {},
-        {"quant": "int8", "combine_quant": "int8"},
+        {"quant": "int8"},
         {"quant": "fp8", "shared_experts": 1, "shared_ranks": 1, "copy_experts": 2},
     ],
     ids=str,
 )
-def test_routed_calls_give_the_bits_of_an_exchange(options):
+def test_a_routed_dispatch_gives_the_bits_of_an_exchange(options):
     spec = moecomm.ExchangeSpec(num_experts=6, hidden=128, top_k=3, max_tokens=5, **options)
 
     def program(rank):
         random, tokens = np.random.default_rng(rank.id), [5, 0, 3][rank.id]
         x = random.normal(size=(tokens, 128)).astype(ml_dtypes.bfloat16)
         ids = random.random((tokens, 7 + spec.copy_experts)).argsort()[:, :3] - 1
-        weights = random.random((tokens, 3), np.float32)
         exchange = moecomm.Exchange(rank, spec)
         want = exchange.dispatch(x, ids)
         routed = Routed(Post(rank).lane("all", range(3), "test"), spec)
         got = routed.start_dispatch("dispatch", x, ids, terms={})()
         assert np.array_equal(got.origins, want.source)
         assert np.array_equal(got.cells.sum(axis=1), want.counts)
-        y = want.x
-        assert narrowed(got.rows, spec.dtype).tobytes() == y.tobytes()
-        finish = routed.start_combine(
-            "combine", y, got.cells, ids, weights, origins=got.origins[:, 1:], x=x, terms={}
-        )
-        assert finish().tobytes() == exchange.combine(y, want, weights).tobytes()
+        assert narrowed(got.rows, spec.dtype).tobytes() == want.x.tobytes()
 
     ranks.run(program, 3)
 
@@ -117,10 +111,10 @@ def test_routed_calls_give_the_bits_of_an_exchange(options):
 def test_a_combine_with_other_ids_is_a_finding(ids, words):
     def program(lane):
         routed = Routed(lane, moecomm.ExchangeSpec(num_experts=3, hidden=4, top_k=2, max_tokens=2))
-        x, weights = np.ones((2, 4), ml_dtypes.bfloat16), np.ones((2, 2), np.float32)
+        x = np.ones((2, 4), ml_dtypes.bfloat16)
         y, origins, cells = routed.start_dispatch("d", x, np.array([[0, 1], [1, 2]]), terms={})()
-        other = np.array(ids)
-        routed.start_combine("c", y, cells, other, weights, origins=origins[:, 1:], terms={})()
+        other = routed.route(np.array(ids))
+        routed.start_returning("c", other, [y], cells, origins=origins[:, 1:], terms={})()
 
     assert words in caught(program, 1)[0]
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from moecomm._arrays import Array, Floats
-from moecomm._clients.calls.routed import HeldRows
+from moecomm._clients.calls.held_rows import HeldRows
 from moecomm._clients.chips import current_chip
 from moecomm._clients.npu.moe.layer import Layer
 from moecomm._clients.npu.moe.limits import RANKS_A_SERVER
