@@ -92,6 +92,8 @@ def check_choice(name: str, value: object, choices: Collection[object], when: st
 
 
 def check_range(name: str, value: int, least: int, most: int, fix: str = "") -> None:
+    if not hasattr(value, "__index__"):
+        raise OperatorError(f"{name} is {value!r}, but must be a whole number; pass an int")
     if not least <= value <= most:
         rule = f"{name} is {value}, but {current_chip()} takes {least} to {most}"
         raise OperatorError(f"{rule}; {fix}" if fix else rule)

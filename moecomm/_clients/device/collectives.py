@@ -56,13 +56,15 @@ def _gated(function: str, method: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _for_gloo(function: str, argument: Any) -> Any:
-    """A view that gloo accepts. It knows neither FP8 nor a stack of the ranks' tensors."""
+    """A view that gloo accepts. It knows no FP8, no int16 and no stack of the ranks' tensors."""
     if isinstance(argument, list):
         return [_for_gloo(function, each) for each in argument]
     if not isinstance(argument, torch.Tensor):
         return argument
     if function in _MAY_BE_STACKED and argument.is_contiguous():
         argument = argument.detach().view(-1)
-    if argument.is_floating_point() and argument.itemsize == 1 and "reduce" not in function:
-        argument = argument.detach().view(torch.uint8)
-    return argument
+    if "reduce" in function:
+        return argument
+    if argument.is_floating_point() and argument.itemsize == 1:
+        return argument.detach().view(torch.uint8)
+    return argument.view(torch.float16) if argument.dtype == torch.int16 else argument

@@ -60,6 +60,7 @@ def refusal_of_dispatch(chip, size, sizes, changes, **variables):
         (A3, {"shared_expert_num": 5, "shared_expert_rank_num": 1}, "takes 0 to 4"),
         (A3, {"shared_expert_num": 0, "shared_expert_rank_num": 1}, "must be a multiple"),
         (A3, {"shared_expert_rank_num": 2}, "takes 0 to 1"),
+        (A3, {"shared_expert_num": "1"}, "shared_expert_num is '1', but must be a whole number"),
         (A3, {"expert_scales": floats(3, 3)}, "expert_scales has shape (3, 3)"),
         (A3, {"scales": floats(4, 1024)}, "must be None with quant_mode 0"),
         (A3, {"scales": floats(5, 1024), "quant_mode": 2}, "must be (4, 1024)"),

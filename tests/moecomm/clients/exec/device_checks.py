@@ -200,7 +200,7 @@ def test_collectives(rank, size):
     own, everyone = torch.tensor([rank, rank], device="cuda"), [[r, r] for r in range(size)]
     all_reduce(total := own.clone(), async_op=True).wait()
     assert total.tolist() == [3, 3]
-    for dtype in (torch.int64, torch.bfloat16, torch.float8_e4m3fn):
+    for dtype in (torch.int64, torch.int16, torch.bfloat16, torch.float8_e4m3fn):
         stacked = torch.empty(size, 2, dtype=dtype)
         dist.all_gather_into_tensor(stacked, own.to(dtype))
         assert stacked.float().tolist() == everyone
