@@ -17,7 +17,8 @@ PAGES = [
     ROOT / "README.md",
     *(ROOT / "docs" / name for name in ("tutorial.md", "porting.md", "planning.md")),
 ]
-DEPLOYMENT = ROOT / "docs" / "deployment.md"  # takes too long to be among the others
+# The guide takes too long to be among the others.
+DEPLOYMENT = ROOT / "docs" / "guides" / "plan-a-deployment.md"
 _COMMAND = r"(?:check|plan) (?:.*\\\n)*.*?"
 _TRANSCRIPT = re.compile(rf"(```console\n\$ moecomm ({_COMMAND})(?: \| grep (.*))?\n)[^`]*```")
 
