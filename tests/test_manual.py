@@ -14,7 +14,7 @@ from tests.moecomm.command import BIN, spawn
 from tests.test_promises import flags_of
 
 ROOT = Path(__file__).parents[1]
-PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]}
+PAGES = {path.name: path for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]}
 EXCERPTS = ("tutorial.md", "porting.md", "checking.md")  # of examples/tutorial, which has tests
 NEEDS_USERS_FILE = re.compile(r"safetensors|ibm-granite|combine\.py:main|\.toml|\$")
 
@@ -63,7 +63,14 @@ def test_links_lead_somewhere(name):
 
 def test_the_readme_lists_every_page():
     readme = PAGES["README.md"].read_text()
-    assert [name for name in PAGES if f"(docs/{name})" not in readme] == ["README.md"]
+    unlisted = [name for name, page in PAGES.items() if f"({page.relative_to(ROOT)})" not in readme]
+    assert unlisted == ["README.md"]
+
+
+def test_the_guides_pytest_file_passes(tmp_path):
+    (tmp_path / "test_ring.py").write_text(blocks(PAGES["put-it-in-ci.md"], "python")[0])
+    done = spawn(BIN / "pytest", "test_ring.py", cwd=tmp_path)
+    assert done.status == 0 and "3 passed" in done.out, done.out
 
 
 def test_the_reference_names_everything_public():
