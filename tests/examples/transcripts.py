@@ -16,6 +16,7 @@ ROOT = Path(__file__).parents[2]
 PAGES = [
     ROOT / "README.md",
     *(ROOT / "docs" / name for name in ("tutorial.md", "porting.md", "planning.md")),
+    ROOT / "docs" / "guides" / "check-a-kernel.md",
 ]
 # The guide takes too long to be among the others.
 DEPLOYMENT = ROOT / "docs" / "guides" / "plan-a-deployment.md"
