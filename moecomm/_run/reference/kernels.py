@@ -109,7 +109,9 @@ class Kernels:
             in_range = (squares < 1 / _NEGLIGIBLE) & (mean > _NEGLIGIBLE)
             rstd = np.where(in_range, 1 / np.sqrt(mean), np.nan)
             self._audit("the norm's 1/rms", out.rstd[part], rstd, _FLOAT32_ERROR * rstd)
-            exact = total * rstd * gain + added
+            scaled = total * rstd * gain
+            # A product that overflows float32 stays infinite, whatever beta then takes off it.
+            exact = np.where(np.isinf(scaled.astype(np.float32)), np.inf, scaled + added)
             allowed = half_steps * self._worst_error(exact) + 2 * self._step(exact)
             allowed += _FLOAT32_ERROR * np.abs(added)  # which may cancel the rest
             self._audit("the norm", values_of(take(out.y, part)), exact, allowed)

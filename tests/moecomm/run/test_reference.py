@@ -87,6 +87,14 @@ def test_no_honest_step_is_out_of_bounds(format, dtype, seeds):
         assert kernels.fault is None
 
 
+def test_a_norm_that_overflows_before_its_beta_is_added_is_no_fault():
+    kernels, x = Kernels("mxfp8", DTYPES[0]), np.eye(1, 4, dtype=DTYPES[0])  # normalised, 2 0 0 0
+    gain = np.full(4, 3e38, np.float32)
+    with np.errstate(all="ignore"):
+        out = kernels.norm(x, np.zeros_like(x), gain, 0, NormOptions(beta=-gain))
+        assert np.isnan(out.y.dequantize()).all() and kernels.fault is None
+
+
 @pytest.mark.parametrize("dtype", DTYPES, ids=str)
 @pytest.mark.parametrize("format", FORMATS)
 def test_no_16_bit_number_is_quantised_out_of_bounds(format, dtype):
