@@ -112,7 +112,9 @@ class Kernels:
             scaled = total * rstd * gain
             # A product that overflows float32 stays infinite, whatever beta then takes off it.
             exact = np.where(np.isinf(scaled.astype(np.float32)), np.inf, scaled + added)
-            allowed = half_steps * self._worst_error(exact) + 2 * self._step(exact)
+            # The quantiser gets 16-bit values, and the largest may be rounded up to the next scale.
+            rounded_up = np.abs(exact) + self._step(exact) / 2
+            allowed = half_steps * self._worst_error(rounded_up) + 2 * self._step(exact)
             allowed += _FLOAT32_ERROR * np.abs(added)  # which may cancel the rest
             self._audit("the norm", values_of(take(out.y, part)), exact, allowed)
         return out
