@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import moecomm
-from moecomm._exchange.exchange import Exchange
+from moecomm._exchange.packing import Packer
 from tests.moecomm.layer.support import (
     MODEL,
     SMALL,
@@ -39,8 +39,8 @@ def test_unquantised_it_gives_the_bits_of_a_local_shared_expert():
 
 
 def test_a_dropped_shared_row_fails_verification(monkeypatch):
-    pad = Exchange._with_shared
-    monkeypatch.setattr(Exchange, "_with_shared", lambda self, array, _: pad(self, array, 0))
+    pad = Packer.with_shared
+    monkeypatch.setattr(Packer, "with_shared", lambda self, array, _: pad(self, array, 0))
     assert not moecomm.run(**SMALL, shared_ranks=1).verified
 
 
