@@ -46,6 +46,9 @@ class RecordedMemory(Memory):
         span.foldable = True
         self._notebook.log.folder.fold_load()
 
+    def fetch(self, peer: int, region: Region) -> None:
+        """Leaves every read to `load`, which notes it."""
+
     def view(self, region: Region) -> Array | None:
         if (view := self.inner.view(region)) is not None:
             with self._call("read", self._rank, region) as span:

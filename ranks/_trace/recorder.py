@@ -6,8 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from ranks._backend import Allocation, Backend, Counters, Memory, Team
-from ranks._threads import Flag, Queue, Thread
+from ranks._backend import Allocation, Backend, Counters, Memory, Team, Work
+from ranks._threads import Flag, Pipe, Queue, Thread
 from ranks._trace import details
 from ranks._trace.handles import RecordedCounters, RecordedMemory
 from ranks._trace.notebook import Notebook
@@ -38,6 +38,9 @@ class Recorder(Backend):
     def end_phase(self, outer: str) -> None:
         self.notebook.log.end_phase()
         self._inner.end_phase(outer)
+
+    def compute(self, work: Work, pipe: Pipe | None) -> None:
+        self._inner.compute(work, pipe)
 
     def team(self, members: tuple[int, ...]) -> Team:
         with self.notebook.call("wait", "team", **details.of_team(Team(members, 1))) as span:
