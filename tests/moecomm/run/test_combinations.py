@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import moecomm
+from moecomm._transport import wire
 from moecomm._transport.formats import COMBINE_FORMATS, FORMATS
-from moecomm._transport.wire import Wire
 from tests.moecomm.layer.support import MODEL, SMALL
 
 
@@ -63,10 +63,7 @@ def test_a_run_is_verified_and_its_plan_is_exact(seed, backend):
 def test_a_combine_that_is_not_quantised_fails_verification(monkeypatch, protocol):
     flags = SMALL | {"protocol": protocol, "combine_quant": "mxfp8", "quant": "none"}
     assert moecomm.run(**flags).verified
-    make = Wire.__init__
-    monkeypatch.setattr(
-        Wire, "__init__", lambda self, _, *sizes: make(self, FORMATS["none"], *sizes)
-    )
+    monkeypatch.setattr(wire, "wire_of", lambda _, *sizes, **__: wire.Wire(FORMATS["none"], *sizes))
     assert "differ from the reference" in moecomm.run(**flags).mismatch
 
 

@@ -20,9 +20,9 @@ def watcher():
     """Returns a function that, in a rank, lists every later call on a window and passes it on."""
 
     def watch():
-        from ranks._mpi.link import Link
+        from ranks._mpi.link import MpiLink
 
-        calls, open_window = [], Link.open
+        calls, open_window = [], MpiLink.open
 
         class Watched:
             def __init__(self, window):
@@ -35,7 +35,7 @@ def watcher():
 
                 return call
 
-        Link.open = lambda link, window, data: open_window(link, Watched(window), data=data)
+        MpiLink.open = lambda link, window, data: open_window(link, Watched(window), data=data)
         return calls
 
     return watch
