@@ -283,8 +283,8 @@ def _check_flags(parser: argparse.ArgumentParser) -> None:
         "--max-steps",
         type=_count(1),
         metavar="N",
-        help="a schedule of more calls counts as a deadlock "
-        "(default: 200000, or more for a protocol on many ranks)",
+        help="a schedule of more calls counts as a deadlock; unless this is given, a protocol on "
+        "many ranks gets more (default: 200000)",
     )
     add(
         "--mutate",
