@@ -37,7 +37,7 @@ _TYPE_NAMES = {
     **{code: name for name, code in TYPE_CODES.items()},
 }
 FLOAT16S = (torch.float16, torch.bfloat16)
-FLOAT8S = (torch.float8_e4m3fn, torch.float8_e5m2)
+FLOATS = (*FLOAT16S, torch.float32)
 
 
 class OperatorError(RuntimeError):

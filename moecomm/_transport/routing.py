@@ -136,12 +136,19 @@ def first_bad_token(expert_ids: Array, num_experts: int) -> tuple[int, str] | No
             f"names expert {expert_ids[token, k]}, but the experts are 0 to {num_experts - 1}: "
             "use -1 for no expert"
         )
-    ordered = np.sort(expert_ids, axis=1)
-    twice = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != NO_EXPERT)
-    if twice.any():
-        token, k = np.argwhere(twice)[0]
-        return int(token), (
-            f"names expert {ordered[token, k]} twice, but a token's experts must differ: "
-            "use -1 for no expert"
+    if repeat := first_repeat(expert_ids):
+        repeater, expert = repeat
+        return repeater, (
+            f"names expert {expert} twice, but a token's experts must differ: use -1 for no expert"
         )
     return None
+
+
+def first_repeat(expert_ids: Array) -> tuple[int, int] | None:
+    """The first token that names an expert twice, and that expert."""
+    ordered = np.sort(expert_ids, axis=1)
+    twice = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != NO_EXPERT)
+    if not twice.any():
+        return None
+    token, k = np.argwhere(twice)[0]
+    return int(token), ordered[token, k]

@@ -17,6 +17,8 @@ from moecomm._transport.routing import Route, sent_ids
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._transport.wire import Rows
 
+SAME_IDS = "give combine the same ids and mask as the dispatch that it answers"
+
 
 class Received(NamedTuple):
     """The rows that reached this rank, sorted by (slot, source, token).
@@ -149,7 +151,7 @@ class Routed:
         raise misuse(
             f"mismatch: in {call}, rank {members[self._lane.id]}'s ids name expert {expert} for "
             f"{what[0]}, but rank {members[peer]} returns {what[1]} from that expert\n"
-            "  fix: give combine the same ids and mask as the dispatch that it answers"
+            f"  fix: {SAME_IDS}"
         )
 
 

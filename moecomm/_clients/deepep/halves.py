@@ -62,7 +62,7 @@ class Halves:
         self._normal_call = f"{operation} ({client_line()})"
 
     def clean(self) -> None:
-        for holder in self._awaiting_hook.values():
+        if holder := next(iter(self._awaiting_hook.values()), None):
             raise self.finding(
                 f"clean_low_latency_buffer ({client_line()}) while the hook of {holder} is "
                 "outstanding",

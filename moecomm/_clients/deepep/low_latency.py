@@ -142,7 +142,8 @@ def start_combine(
         table[experts, tokens] = np.arange(len(rows))
         ids = as_array(topk_idx)
         chosen = np.where(ids < 0, NO_ROW, table[np.maximum(ids, 0), np.arange(len(ids))[:, None]])
-        for token, k in np.argwhere((ids >= 0) & (chosen == NO_ROW))[:1]:
+        if (missing := np.argwhere((ids >= 0) & (chosen == NO_ROW))).size:
+            token, k = missing[0]
             owner = lane.members[ids[token, k] // sizes.local_experts]
             raise misuse(
                 f"mismatch: in {COMBINE} ({line}), rank {lane.members[lane.id]}'s topk_idx names "

@@ -112,7 +112,8 @@ def check_ids(topk_idx: torch.Tensor, sizes: Sizes) -> None:
     check_at_most("the number of tokens", tokens, sizes.tokens, f"raise {MOST_TOKENS} on all ranks")
     check_at_most("top-k", top_k, MOST_LOW_LATENCY_TOP_K, "choose fewer experts for a token")
     ids = as_array(topk_idx)
-    for token, k in np.argwhere(ids >= sizes.experts)[:1]:
+    if (unknown := np.argwhere(ids >= sizes.experts)).size:
+        token, k = unknown[0]
         raise OperatorError(
             f"topk_idx[{token}, {k}] is {ids[token, k]}, but the experts are 0 to "
             f"{sizes.experts - 1}; use -1 for no expert"

@@ -123,7 +123,8 @@ def check_layout(
     local_experts = len(per_expert) // ranks
     check_at_most("the number of experts a rank", local_experts, MOST_EXPERTS_A_RANK, "add ranks")
     told, marked = as_array(per_rank), np.count_nonzero(as_array(in_rank), axis=0)
-    for rank in np.flatnonzero(told != marked)[:1]:
+    if (wrong := np.flatnonzero(told != marked)).size:
+        rank = wrong[0]
         raise OperatorError(
             f"num_tokens_per_rank[{rank}] is {told[rank]}, but is_token_in_rank marks "
             f"{marked[rank]} tokens for that rank; take both from one get_dispatch_layout"

@@ -22,6 +22,7 @@ from moecomm._clients.arguments import (
 from moecomm._clients.calls.lanes import Term
 from moecomm._clients.chips import A2, current_chip
 from moecomm._clients.npu.communicators import checked_lane
+from moecomm._clients.npu.operands import optional_array
 from moecomm._clients.tensors import as_array, as_tensor
 
 _A2_WORLD_SIZES = (2, 4, 8)
@@ -152,9 +153,8 @@ def _checked_scales(
     when = " with int8 operands"
     check_choice("comm_mode", mode, ("aiv",), when)
     check_tensor("x2_scale", x2_scale, [torch.float32, torch.int64], (1, x2.shape[1]), when=when)
-    b_scale = as_array(x2_scale)[0]
-    if b_scale.dtype == np.int64:
-        b_scale = b_scale.view(np.uint64)
+    assert x2_scale is not None
+    b_scale = optional_array(x2_scale[0])
     if x1_scale is None:
         return None, b_scale
     check_tensor("x1_scale", x1_scale, [torch.float32], (len(x1), 1))

@@ -12,6 +12,7 @@ import quant
 from moecomm._arrays import Array
 from moecomm._clients.arguments import (
     FLOAT16S,
+    FLOATS,
     OperatorError,
     check_absent,
     check_choice,
@@ -33,7 +34,6 @@ from moecomm._clients.npu.operands import (
 from moecomm._clients.tensors import as_tensor
 
 FLOAT_KINDS = ("float16", "bfloat16", "float32")
-_FLOATS = (*FLOAT16S, torch.float32)
 ACTIVATIONS: dict[int, Callable[[torch.Tensor], torch.Tensor]] = {
     1: torch.relu,
     2: partial(torch.nn.functional.gelu, approximate="tanh"),
@@ -178,7 +178,7 @@ class GroupProduct:
         is_950 = current_chip() == A5
         words = WORDS if is_950 and self.per_token_scale is None else ()
         if self.x.kind in FP8:
-            self._check_result(*_FLOATS)
+            self._check_result(*FLOATS)
             return (torch.float32, *words), [torch.float32]
         self._check_result(torch.int8, torch.int32, *FLOAT16S)
         if self.dtype == torch.int32:
@@ -189,7 +189,7 @@ class GroupProduct:
         scales = [torch.bfloat16] if self.dtype == torch.bfloat16 else []
         if self.dtype == torch.float16 or is_950:
             scales.append(torch.float32)
-        return (*scales, *words), (torch.int32, *_FLOATS)
+        return (*scales, *words), (torch.int32, *FLOATS)
 
     def _a8w4(self) -> torch.Tensor:
         height, width = self.x.shape[0], self.weight.shape[1]
@@ -206,7 +206,7 @@ class GroupProduct:
 
     def _mx(self) -> torch.Tensor:
         (height, depth), width = self.x.shape, self.weight.shape[1]
-        self._check_result(*_FLOATS)
+        self._check_result(*FLOATS)
         pairs = -(-depth // 64)
         return self._multiply(
             self.weight.values(),

@@ -11,6 +11,7 @@ import quant
 from moecomm._arrays import Array
 from moecomm._clients.arguments import (
     FLOAT16S,
+    FLOATS,
     OperatorError,
     TypeCode,
     check_absent,
@@ -39,7 +40,6 @@ from moecomm._clients.npu.operands import (
 from moecomm._clients.npu.packing import packed_scale
 from moecomm._clients.tensors import as_array, as_tensor
 
-_FLOATS = (*FLOAT16S, torch.float32)
 _A8W4_GROUP = 256
 _FP8_BLOCK = 128
 _OFFSET_BITS = np.uint64(0x1FF << 37)
@@ -171,7 +171,7 @@ def _integers(call: _Call) -> Multiply:
         words = WORDS if current_chip() == A5 and not has_tokens else ()
         scales, biases = [*floats, *words], [torch.int32, *floats]
     elif has_tokens:
-        scales, biases = [torch.float32], [torch.int32, *_FLOATS]
+        scales, biases = [torch.float32], [torch.int32, *FLOATS]
     else:
         scales, biases = [torch.float32, *WORDS], [torch.int32]
     call.check(results, biases)
@@ -183,7 +183,7 @@ def _integers(call: _Call) -> Multiply:
 
 
 def _fp8(call: _Call) -> Multiply:
-    call.check(_FLOATS, [torch.float32])
+    call.check(FLOATS, [torch.float32])
     packs = call.token_scale is None
     scale = _channel_scale(call, [torch.float32, *(WORDS if packs else ())], packs=packs)
     return partial(quant.quant_matmul, a_scale=_token_scale(call), b_scale=scale)
@@ -258,7 +258,7 @@ def _mx(call: _Call) -> Multiply:
     for name, operand in (("x1", call.x1), ("x2", call.x2)):
         check_choice(f"the type of {name}", operand.kind, FP8 + FP4, " with MX scales")
     check_absent(" with MX scales", offset=call.offset)
-    call.check(_FLOATS, _FLOATS, (1, 1, 32))
+    call.check(FLOATS, FLOATS, (1, 1, 32))
     if call.scale.dim() > 3:
         raise unsupported("a scale for each batch", "call once for each")
     pairs = -(-depth // 64)
@@ -278,7 +278,7 @@ def _fp8_blocks(call: _Call) -> Multiply:
     a_scale, b_scale = as_array(call.token_scale), as_array(call.scale).T
     asks_for_blocks = list(call.group_sizes[:1]) == [_FP8_BLOCK] and len(a_scale) == tall
     rows = _FP8_BLOCK if len(a_scale) != height or asks_for_blocks else 1
-    call.check(_FLOATS, (), (rows, _FP8_BLOCK, _FP8_BLOCK))
+    call.check(FLOATS, (), (rows, _FP8_BLOCK, _FP8_BLOCK))
     _check_stored_alike(call)
 
     def in_blocks(codes: Array, scale: Array, kind: str) -> quant.Quantized:

@@ -24,7 +24,7 @@ from moecomm._clients.npu.moe import limits
 from moecomm._clients.tensors import as_array
 from moecomm._errors import require_count
 from moecomm._plan.libraries.ascend import MOST_SLOTS
-from moecomm._transport.routing import NO_EXPERT
+from moecomm._transport.routing import NO_EXPERT, first_repeat
 from moecomm._transport.spec import ExchangeSpec
 
 _MOST_SHARED_EXPERTS = 4
@@ -233,12 +233,10 @@ def _checked_ids(given: Array, mask: Array, id_count: int) -> Ints:
             "leave a pair out with x_active_mask"
         )
     ids = np.where(mask, given, NO_EXPERT).astype(np.int64)
-    ordered = np.sort(ids, axis=1)
-    is_repeat = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != NO_EXPERT)
-    if (repeats := np.argwhere(is_repeat)).size:
-        token, k = repeats[0]
+    if repeat := first_repeat(ids):
+        token, expert = repeat
         raise OperatorError(
-            f"expert_ids[{token}] names expert {ordered[token, k]} twice, but a token's experts "
+            f"expert_ids[{token}] names expert {expert} twice, but a token's experts "
             "must differ; leave a pair out with x_active_mask"
         )
     return ids

@@ -12,6 +12,7 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from moecomm._arrays import Ints, starts_of
 from moecomm._clients.arguments import OperatorError, check_tensor
+from moecomm._clients.calls.routed import SAME_IDS
 from moecomm._clients.chips import A2, current_chip
 from moecomm._clients.misuse import client_line, misuse, named_ranks
 from moecomm._clients.npu.moe.layer import Layer
@@ -19,7 +20,6 @@ from moecomm._clients.npu.moe.limits import RANKS_A_SERVER
 from moecomm._clients.tensors import as_array, partly_written
 
 _WORDS_A_ROW = 128
-_SAME_IDS = "give combine the same ids and mask as the dispatch that it answers"
 
 
 class _Dispatch(NamedTuple):
@@ -106,7 +106,7 @@ class Receipt:
             raise misuse(
                 f"mismatch: in {self._call}, rank {layer.lane.members[layer.lane.id]}'s ids make "
                 f"token {token} its row {asked[token, k]} for expert {layer.ids[token, k]}, but "
-                f"{self._name} has {self._places[token, k]} there\n  fix: {_SAME_IDS}"
+                f"{self._name} has {self._places[token, k]} there\n  fix: {SAME_IDS}"
             )
 
     def _checked_origins(self, triples: Ints) -> Ints:
