@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-PHASES = ("dispatch", "combine")
-
 
 class Case(NamedTuple):
     """One phase of an exchange in which every rank has `tokens` that choose experts at random."""

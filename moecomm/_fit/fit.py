@@ -7,12 +7,13 @@ from typing import Any
 import numpy as np
 
 from moecomm._fit import forms
-from moecomm._fit.cases import PHASES, Case, Timing
+from moecomm._fit.cases import Case, Timing
 from moecomm._fit.devices import starting_topology
 from moecomm._fit.model import Work
 from moecomm._fit.solve import Solution, open_parameters, solve
 from moecomm._fit.validation import LEFT_OUT, Errors, held_out_us
 from moecomm._plan.fitted_range import outside
+from moecomm._plan.timing import PHASES
 from moecomm._plan.topology import SIZES, FittedRange, Topology
 from moecomm._scenario.figures import SCHEMA_VERSION, _as_json
 from moecomm._units import counted

@@ -8,9 +8,10 @@ from pathlib import Path
 from typing import Any
 
 from moecomm._errors import InputError
-from moecomm._fit.cases import PHASES, Case, Timing
+from moecomm._fit.cases import Case, Timing
 from moecomm._fit.numerals import AmbiguousError, Numerals
 from moecomm._io.reading import PathLike, as_text, existing_file, parsing
+from moecomm._plan.timing import PHASES
 from moecomm._plan.topology import ONCE_PER
 from moecomm._workload.table_rows import Row, filled, split_rows, table_error, trimmed
 

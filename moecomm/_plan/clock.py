@@ -10,9 +10,9 @@ import numpy as np
 import ranks
 from moecomm._arrays import Ints
 from moecomm._plan.round import Round, TimedTraffic
-from moecomm._plan.timed_exchange import PHASES, TimedExchange
+from moecomm._plan.timed_exchange import TimedExchange
 from moecomm._plan.timed_limits import require_few_rows, require_memory
-from moecomm._plan.timing import Phase, PhaseTime, busiest_link, mesh_share
+from moecomm._plan.timing import PHASES, Phase, PhaseTime, busiest_link, mesh_share
 from moecomm._plan.topology import Topology
 from moecomm._protocols.lookup import is_built_in
 from moecomm._scenario.scenario import Scenario

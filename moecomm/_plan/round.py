@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass, replace
 from functools import cache, cached_property, partial
-from typing import get_args
 
 import numpy as np
 
@@ -13,7 +12,7 @@ from moecomm._plan.counting import count_batches
 from moecomm._plan.roofline import ExpertsTime, Roofline
 from moecomm._plan.settings import PlanSettings
 from moecomm._plan.timeline import Timeline
-from moecomm._plan.timing import Link, Phase, PhaseTime, time_phase
+from moecomm._plan.timing import PHASES, Link, Phase, PhaseTime, time_phase
 from moecomm._plan.topology import Topology
 from moecomm._protocols.lookup import traffic_of
 from moecomm._protocols.traffic import DirectTraffic, Hops
@@ -129,7 +128,7 @@ def count_round(scenario: Scenario, topology: Topology, settings: PlanSettings) 
     return Round(
         traffic=traffic,
         batches=batches,
-        times={phase: [timed(phase, batch) for batch in batches] for phase in get_args(Phase)},
+        times={phase: [timed(phase, batch) for batch in batches] for phase in PHASES},
         rank_load=load(np.sum(rank_rows, axis=0)),
         expert_load=load(np.sum(expert_rows, axis=0)),
         expert_format=format,

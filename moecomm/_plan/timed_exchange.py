@@ -14,12 +14,11 @@ from moecomm._exchange.exchange import Exchange
 from moecomm._exchange.moved_bytes import moved_bytes
 from moecomm._io.free_memory import free_memory
 from moecomm._plan.timeline import Stage, Timeline
-from moecomm._plan.timing import Phase
+from moecomm._plan.timing import PHASES, Phase
 from moecomm._transport.spec import ExchangeSpec
 
 Result = TypeVar("Result")
 
-PHASES: tuple[Phase, ...] = ("dispatch", "combine")
 FIXED_COSTS = "fixed costs"  # a phase within each of those
 _SETUP = "setup"
 _US_A_SECOND = 1e6

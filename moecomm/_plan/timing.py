@@ -12,6 +12,7 @@ from moecomm._protocols.traffic import DirectTraffic, Hops
 from moecomm._transport.wire import combine_wire
 
 Phase = Literal["dispatch", "combine"]
+PHASES: tuple[Phase, ...] = ("dispatch", "combine")
 BYTES_PER_US_AT_1_GB_PER_S = 1e3
 _MESH_LINKS = 7
 _BYTES_A_KB = 1e3

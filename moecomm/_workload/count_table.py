@@ -12,7 +12,16 @@ from moecomm._arrays import Array
 from moecomm._model.layers import listed, model_numbers
 from moecomm._model.model import Model
 from moecomm._workload.table_columns import NUMBER_SUFFIX
-from moecomm._workload.table_rows import Row, filled, number, split_rows, table_error, trimmed
+from moecomm._workload.table_rows import (
+    LABELLED,
+    Row,
+    filled,
+    number,
+    numbered,
+    split_rows,
+    table_error,
+    trimmed,
+)
 
 MOST_COUNT = 1e18
 _LAYER = re.compile(rf"((moe|model)[\W_]*)?layers?([\W_]*name)?{NUMBER_SUFFIX}")
@@ -23,7 +32,6 @@ _COUNT = re.compile(
 )
 _TOTAL = re.compile(r"(grand )?(total|sum|all)")
 _ASIDE = re.compile(rf"|#|unnamed: \d+|index|idx|row|(step|iter(ation)?){NUMBER_SUFFIX}")
-_LABELLED = re.compile(r"[a-z]\D*(\d{1,9})\D*", re.IGNORECASE)  # layer_3, model.layers.3.mlp
 _GROUPED = re.compile(r"[1-9]\d{0,2}(?:([.,'\u2019_ \xa0\u202f])\d{3})(?:\1\d{3})*")  # 1,234,567
 _LONGEST_NAME = 200
 
@@ -41,7 +49,7 @@ class _CountTable:
     def __init__(self, path: Path, text: str, model: Model) -> None:
         self.path, self.model, self.error = path, model, partial(table_error, path)
         self.rows, self.separator = split_rows(path, text)
-        self.number = cache(number)
+        self.number, self.numbered = cache(number), cache(numbered)
         self.notes: tuple[str, ...] = ()
 
     def pairs(self) -> tuple[Array, Sequence[int] | None] | None:
@@ -109,9 +117,7 @@ class _CountTable:
         if len(rows) > 1 and self._is_above_an_index(*rows[:2]):
             header, rows = rows[0], rows[1:]
         elif len(ends) > 1 and self._is_numbered(rows[0]):
-            is_sure = self.number(rows[0].cells[0]) is None and not _LABELLED.match(
-                rows[0].cells[0]
-            )
+            is_sure = self.number(rows[0].cells[0]) is None and not LABELLED.match(rows[0].cells[0])
             if is_sure or (not header and self._is_only_numbered(rows[0])):
                 header, rows = rows[0], rows[1:]
                 if not is_sure:
@@ -170,7 +176,7 @@ class _CountTable:
         if names:
             aside = {*_named(names, _LAYER), *_named(names, _ASIDE), *_named(names, _TOTAL)}
             columns = [column for column in columns if column not in aside]
-        is_labelled = all(_LABELLED.fullmatch(row.cells[first]) for row in rows)
+        is_labelled = all(LABELLED.fullmatch(row.cells[first]) for row in rows)
         numbers = [self.number(row.cells[first]) for row in rows]
         is_index = numbers in [list(range(start, start + len(rows))) for start in (0, 1)]
         is_layers = len(set(numbers)) == len(rows) and {*numbers} <= {*range(self.model.layers)}
@@ -210,10 +216,8 @@ class _CountTable:
 
     def _whole(self, row: Row, column: int, what: str) -> int:
         cell = row.cells[column]
-        if (value := self.number(cell)) is not None and 0 <= value < 1e9 and not value % 1:
-            return int(value)
-        if labelled := _LABELLED.fullmatch(cell[:_LONGEST_NAME]):
-            return int(labelled[1])
+        if (value := self.numbered(cell)) is not None:
+            return value
         raise self.error(row, f"{_shown(cell)} is no {what}: write its number", column)
 
     def _counts(self, rows: list[Row], columns: list[int]) -> Array:

@@ -20,7 +20,7 @@ from moecomm._model.layers import listed, model_numbers
 from moecomm._model.model import Model
 from moecomm._transport.routing import NO_EXPERT, first_bad_token
 from moecomm._workload.table_columns import LAYER_NAMES
-from moecomm._workload.table_rows import COMMENT, number
+from moecomm._workload.table_rows import COMMENT, number, numbered
 
 _IDS = (
     r"top[ _]?k[ _](?:ids|idx|indices|experts)|expert[ _](?:ids|indices)|(?:selected[ _])?experts"
@@ -31,7 +31,6 @@ _IDS_IN_HEADER = re.compile(rf"""(?:^|([,;\t|]))[ "']*(?:{_IDS})[ "']*(?:([,;\t|
 _LIST_CELL = re.compile(r"[\[(]|\d,?[\s;|]+-?\d|\d,-?\d+,-?\d")  # but 3,0 is one number
 # What Python, NumPy and PyTorch print around a list's numbers.
 _AROUND_IDS = re.compile(r"(?:np\.\w+|array|tensor)\(|(?:dtype|device)=[\w.:']+|[\[\](),;|']")
-_LABELLED = re.compile(r"[a-z]\D*(\d{1,9})\D*", re.IGNORECASE)  # model.layers.3.mlp
 _RECORD_START = re.compile(r"[^\s\[\],\0\x1a]")  # a list of records reads as a log of them
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _SETTINGS_CHARACTERS = 1 << 20
@@ -176,10 +175,8 @@ class RouteLog:
     def _layer(self, line: int, label: Any) -> int:
         if label is None:
             return -1
-        if (value := number(str(label))) is not None and 0 <= value < 1e9 and not value % 1:
-            return int(value)
-        if labelled := _LABELLED.fullmatch(str(label)[:_LONGEST_NAME]):
-            return int(labelled[1])
+        if (value := numbered(str(label))) is not None:
+            return value
         raise self._error(line, f"{reprlib.repr(label)} is no layer: write its number")
 
     def _ids(self, line: int, given: Any) -> list[int]:

@@ -17,6 +17,8 @@ _MOST_COLUMNS = 1 << 14  # as in a spreadsheet
 _NUMBER = re.compile(r"[-+]?(\d{1,30}([.,]\d{0,30})?|\.\d{1,30})(e[-+]?\d{1,2})?", re.IGNORECASE)
 # Spreadsheets' #N/A, #REF! and #### are no comments: they stand where a value should be.
 COMMENT = re.compile(r"```|#(?![A-Z#]\S*$)")
+LABELLED = re.compile(r"[a-z]\D*(\d{1,9})\D*", re.IGNORECASE)  # layer_3, model.layers.3.mlp
+_LONGEST_LABEL = 200
 
 
 class Row(NamedTuple):
@@ -91,6 +93,14 @@ def _fit(lines: list[str], separator: str) -> int:
 def number(cell: str) -> float | None:
     cell = cell.replace("\N{MINUS SIGN}", "-")
     return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else None
+
+
+def numbered(cell: str) -> int | None:
+    """The number of a layer or an expert, written bare or within a name."""
+    if (value := number(cell)) is not None and 0 <= value < 1e9 and not value % 1:
+        return int(value)
+    labelled = LABELLED.fullmatch(cell[:_LONGEST_LABEL])
+    return int(labelled[1]) if labelled else None
 
 
 def filled(cells: list[str]) -> int:

@@ -47,9 +47,6 @@ class Clock(Scheduler, Listener):
         self._pollers[actor] = TimedPoller(lambda: self.now, self._loops, self._all_poll_in_vain)
         return self._pollers[actor]
 
-    def blocked_since(self, actor: int) -> float:
-        return self._blocked[actor][0]
-
     # What operations cost. Each must be told before it can be offered.
 
     def hold(self, operation: Operation, until: Event) -> None:
