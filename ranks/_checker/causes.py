@@ -8,7 +8,8 @@ and the last wait before the read shows what the program took for one.
 
 from typing import Literal, NamedTuple, get_args
 
-from ranks._checker.event import Access, Event, Handover, Observation, Past
+from ranks._checker.event import Access, Event, Handover, Observation
+from ranks._checker.pasts import Past
 from ranks._sim.operation import Buffer, Operation, Slot
 
 # Of two races on the same lines, the one whose edge is later here is reported. A fence, a quiet or

@@ -5,9 +5,10 @@ from collections.abc import Collection, Hashable, Sequence
 from weakref import WeakSet
 
 from ranks._checker.causes import Cause, cause_of_race, cause_of_signal_race
-from ranks._checker.event import Context, Event, Handover, Past
+from ranks._checker.event import Context, Event, Handover
 from ranks._checker.observations import Observations
 from ranks._checker.order import Order
+from ranks._checker.pasts import Past
 from ranks._checker.signals import LineShadow, Role, SlotShadow, role_of
 from ranks._checker.violation import Violation
 from ranks._checker.windows import Shadow
@@ -29,9 +30,9 @@ class Checker(Listener, Ordering):
         self.violations: dict[Hashable, Violation] = {}
         self._order = Order()
         self._observations = Observations(size)
-        self._in_flight: dict[Operation, Event] = {}
+        self._in_flight = self._order.in_flight
         self._postponed: dict[Event, Context] = {}
-        self._postponed_bits: Past = 0
+        self._postponed_bits = 0
         self._marks: WeakSet[Event] = WeakSet()
         self._flags: defaultdict[int, dict[Flag, Operation]] = defaultdict(dict)  # those set
         self._windows: dict[Buffer, Shadow] = {}
@@ -58,11 +59,12 @@ class Checker(Listener, Ordering):
         return {events[count - 1] for count in self._order.counts_known(events) if count}
 
     def issued(self, operation: Operation) -> None:
-        self._in_flight[operation] = event = self._event(operation)
+        event = self._event(operation)
         past, sources = self._order.issue(event), operation.sources
         if sources or operation.does.on == "window":
             context = self._observations.contexts[operation.actor]
-            if past & self._postponed_bits or (sources and sources.slots):
+            is_behind_one = self._postponed_bits and int(past) & self._postponed_bits
+            if is_behind_one or (sources and sources.slots):
                 self._postponed[event] = context
                 self._postponed_bits |= 1 << event.bit
             else:
@@ -90,7 +92,7 @@ class Checker(Listener, Ordering):
     def happened(self, operation: Operation) -> None:
         does = operation.does
         if does.lands_later:
-            self._landed(self._in_flight.pop(operation))
+            self._landed(self._in_flight[operation])
         elif does.on == "signal":
             self._reach_signal(operation)
         elif does.on == "window":

@@ -2,10 +2,9 @@
 
 from typing import NamedTuple
 
+from ranks._checker.pasts import Past
 from ranks._region import Region
 from ranks._sim.operation import Location, Operation
-
-Past = int  # a set of events, as a bit for each
 
 
 class Event:
@@ -15,15 +14,19 @@ class Event:
         syncs: How many syncs of ranks its actor had passed at the call.
         bit: Its number in a `Past`.
         overwrites: Whether it writes where a put has written before.
+        known, ahead: While it is in flight, what its actor knew at the issue, and what it lands
+            behind. They are apart so that all that an actor issues in a row shares the first.
     """
 
-    __slots__ = ("__weakref__", "bit", "operation", "overwrites", "syncs")
+    __slots__ = ("__weakref__", "ahead", "bit", "known", "operation", "overwrites", "syncs")
 
     def __init__(self, operation: Operation, syncs: int) -> None:
         self.operation = operation
         self.syncs = syncs
         self.bit = -1
         self.overwrites = False
+        self.known = 0
+        self.ahead: Past = 0
 
     def precedes(self, past: Past) -> bool:
         return bool(past >> self.bit & 1)

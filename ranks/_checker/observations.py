@@ -3,7 +3,8 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from ranks._checker.event import Context, Event, Handover, Observation, Past
+from ranks._checker.event import Context, Event, Handover, Observation
+from ranks._checker.pasts import Past
 from ranks._sim.operation import Operation, Slot
 
 _REMEMBERED_FLAGS = 8

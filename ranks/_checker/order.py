@@ -1,8 +1,8 @@
 """Happens-before, exactly.
 
 Landings are unordered even within one rank, so a vector clock cannot hold them. Instead each
-event gets a bit, and what is known to have come before a point is a Python int: joining is `|`.
-Bits that nothing will ask about again are reclaimed, so the ints stay small in any length of run.
+event gets a bit, and what is known to have come before a point is a set of bits: joining is `|`.
+Bits that nothing will ask about again are reclaimed, so the sets stay small in any length of run.
 """
 
 from collections import defaultdict
@@ -12,11 +12,13 @@ from itertools import chain
 from operator import or_
 from weakref import ref
 
-from ranks._checker.event import Event, Past
+from ranks._checker.event import Event
+from ranks._checker.pasts import Listed, Past, listed_if_few
 from ranks._checker.units import LastStores
 from ranks._sim.operation import Batch, Buffer, Operation, Slot
 
 _FEWEST_BITS = 1024
+_MOST_BITS_OF_INTS = 8192  # beyond this, new sets list their events
 _MOST_OBSERVED = 16
 
 
@@ -26,11 +28,10 @@ class Order:
         # An entry goes with its batch. A WeakKeyDictionary would slow a run by a twentieth.
         self._of_batch: dict[ref[Batch], Past] = {}
         self._forget = self._of_batch.pop
-        # In two parts, because the large one is then shared by all that an actor issues in a row.
-        self._in_flight: dict[Event, tuple[Past, Past]] = {}
+        self.in_flight: dict[Operation, Event] = {}
         # What copies from signals have observed, and those copies. It is added to a past that holds
         # one of them when that is used, so that no landing need look at all that is in flight.
-        self._observed: dict[Past, Past] = {}
+        self._observed: dict[int, int] = {}
         self._published: dict[Slot, Past] = {}
         self._last_stores: dict[Buffer, LastStores] = {}
         self._after_sync: dict[Operation, Past] = {}
@@ -40,25 +41,28 @@ class Order:
     def issue(self, event: Event) -> Past:
         """Returns what will precede the landing. Only what a copy observes can add to that."""
         operation = event.operation
-        known, ahead = self._known[operation.actor], self._behind(operation)
+        event.known = known = self._known[operation.actor] = int(self._known[operation.actor])
+        event.ahead = ahead = self._behind(operation) if operation.behind else 0
         batch = ref(operation.batch, self._forget)
-        self._of_batch[batch] = self._of_batch.get(batch, 0) | ahead | self._new_bit(event)
-        self._in_flight[event] = known, ahead
+        event.bit = self.free_bits.pop()
+        self._of_batch[batch] = self._of_batch.get(batch, 0) | ahead | self._only(event)
+        self.in_flight[operation] = event
         return known | ahead
 
     def land(self, event: Event) -> Past:
-        known, ahead = self._in_flight.pop(event)
+        del self.in_flight[event.operation]
+        known, ahead = event.known, event.ahead
+        event.known = event.ahead = 0
         return known | (self._with_observed(ahead) if self._observed else ahead)
 
     def observe_at_landing(self, copy: Event) -> None:
         """What a copy from a signal observes comes before it, and before all that is behind it."""
-        learnt = reduce(or_, (self._published.get(slot, 0) for slot in copy.operation.observed))
-        if learnt:
+        published = (self._published.get(slot, 0) for slot in copy.operation.observed)
+        if learnt := int(reduce(or_, published)):
             if len(self._observed) >= _MOST_OBSERVED:
                 self._settle_observed()
             self._observed[learnt] = self._observed.get(learnt, 0) | 1 << copy.bit
-            known, ahead = self._in_flight[copy]
-            self._in_flight[copy] = known, ahead | learnt
+            copy.ahead |= learnt
 
     def join(self, batch: Batch, parts: Sequence[Batch]) -> None:
         pasts = (self._of_batch[ref(part)] for part in parts)
@@ -79,16 +83,17 @@ class Order:
             self._observed,
             self._published.values(),
             self._after_sync.values(),
-            *self._in_flight.values(),
+            *((event.known, event.ahead) for event in self.in_flight.values()),
             *(stores.pasts() for stores in self._last_stores.values()),
         )
-        return {(past & mask).bit_count() for past in pasts}
+        return {(int(past) & mask).bit_count() for past in pasts}
 
     def act(self, event: Event) -> Past:
         """Records an access that its actor makes at once, and returns all that precedes it."""
         actor = event.operation.actor
         past = self._known[actor]
-        self._known[actor] = past | self._new_bit(event)
+        event.bit = self.free_bits.pop()
+        self._known[actor] = past | self._only(event)
         return past
 
     def observe(self, actor: int, slot: Slot) -> None:
@@ -98,14 +103,14 @@ class Order:
         """An observer of the slot sees its last `set` or `write`, and every update since."""
         slot, writes = update.operation.slot, update.operation.does.writes
         earlier = 0 if writes == "store" else self._published.get(slot, 0)
-        self._published[slot] = earlier | past | 1 << update.bit
+        self._published[slot] = earlier | past | self._only(update)
 
     def publish_store(self, store: Event, past: Past) -> None:
         """A poll observes the last store to each element that it loads."""
         buffer = store.operation.buffer
         if buffer not in self._last_stores:
             self._last_stores[buffer] = LastStores(buffer)
-        self._last_stores[buffer].record(store, past | 1 << store.bit)
+        self._last_stores[buffer].record(store, past | self._only(store))
 
     def observe_stores(self, poll: Operation) -> list[Event]:
         stores = self._last_stores.get(poll.buffer)
@@ -127,21 +132,27 @@ class Order:
     def keep_only(self, remembered: Iterable[Event], effort: int) -> None:
         """Reclaims every other bit, and makes enough free to repay the `effort` of looking."""
         self._settle_observed()
-        live = {event.bit for event in (*remembered, *self._in_flight)}
+        live = {event.bit for event in chain(remembered, self.in_flight.values())}
         self._bits = max(self._bits, 2 * len(live), effort)
         self.free_bits = [bit for bit in reversed(range(self._bits)) if bit not in live]
         mask = int("".join("01"[bit in live] for bit in reversed(range(self._bits))), 2)
-        masked: dict[int, tuple[Past, Past]] = {}
+        masked: dict[int, tuple[int, int]] = {}
 
-        def trim(past: Past) -> Past:  # by identity, so that what was shared stays shared
+        def trim_int(past: int) -> int:  # by identity, so that what was shared stays shared
             if id(past) not in masked:
                 masked[id(past)] = past, past & mask
             return masked[id(past)][1]
 
+        def trim(past: Past) -> Past:
+            if isinstance(past, int):
+                return trim_int(past)
+            return past.within(trim_int(past.shared), live)
+
         self._rewrite_batches(trim)
-        self._in_flight = {
-            event: (trim(known), trim(ahead)) for event, (known, ahead) in self._in_flight.items()
-        }
+        if self._bits > _MOST_BITS_OF_INTS:
+            self._rewrite_batches(listed_if_few)
+        for event in self.in_flight.values():
+            event.known, event.ahead = trim_int(event.known), trim(event.ahead)
         self._known.update({actor: trim(past) for actor, past in self._known.items()})
         self._published = {slot: trim(past) for slot, past in self._published.items()}
         for stores in self._last_stores.values():
@@ -150,15 +161,15 @@ class Order:
 
     def _with_observed(self, past: Past) -> Past:
         for learnt, copies in self._observed.items():
-            if past & copies:
+            if int(past) & copies:
                 past |= learnt
         return past
 
     def _settle_observed(self) -> None:
         if self._observed:
             self._rewrite_batches(self._with_observed)
-            for event, (known, ahead) in self._in_flight.items():
-                self._in_flight[event] = known, self._with_observed(ahead)
+            for event in self.in_flight.values():
+                event.ahead = self._with_observed(event.ahead)
             self._observed.clear()
 
     def _rewrite_batches(self, rewritten: Callable[[Past], Past]) -> None:
@@ -167,11 +178,10 @@ class Order:
                 self._of_batch[batch] = rewritten(past)
 
     def _behind(self, operation: Operation) -> Past:
-        past = 0
+        past: Past = 0
         for batch in operation.behind:
             past |= self._of_batch[ref(batch)]
         return self._with_observed(past) if self._observed else past
 
-    def _new_bit(self, event: Event) -> int:
-        event.bit = self.free_bits.pop()
-        return 1 << event.bit
+    def _only(self, event: Event) -> Past:
+        return 1 << event.bit if self._bits <= _MOST_BITS_OF_INTS else Listed(0, (event.bit,))

@@ -2,7 +2,8 @@
 
 from typing import Literal
 
-from ranks._checker.event import Event, Past
+from ranks._checker.event import Event
+from ranks._checker.pasts import Past
 from ranks._sim.operation import Operation
 
 Role = Literal["load", "add", "set", "write"]
@@ -24,6 +25,8 @@ def _clash(first: Operation, first_role: Role, second: Operation, second_role: R
 
 class SlotShadow:
     """Keeps the latest access of each role by each route: who knows it, knows those before it."""
+
+    __slots__ = ("_adds_and_loads", "_stores")
 
     def __init__(self) -> None:
         self._adds_and_loads: dict[tuple[Role, int, object], Event] = {}

@@ -4,7 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ranks._checker.event import Event, Past
+from ranks._checker.event import Event
+from ranks._checker.pasts import Past
 from ranks._region import Region
 from ranks._sim.operation import Buffer
 

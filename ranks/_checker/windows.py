@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from ranks._checker.event import Access, Context, Event, Past
+from ranks._checker.event import Access, Context, Event
+from ranks._checker.pasts import Past
 from ranks._region import Region
 from ranks._sim.operation import Buffer
 

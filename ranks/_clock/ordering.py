@@ -65,7 +65,7 @@ class CoarseOrder(Listener, Ordering):
             self._drained_up_to[actor, operation.queue] = operation.called
         if not operation.launch:
             return
-        steps = [slot.changes[-1].operation.time for slot in operation.observed if slot.changes]
+        steps = [slot.last_updates[-1].time for slot in operation.observed if slot.last_updates]
         if operation.does.observes and operation.does.on == "window":
             steps.append(operation.time)
         self._knows_up_to[actor] = max([self._knows_up_to[actor], *steps])

@@ -4,7 +4,7 @@ import numpy as np
 
 from ranks._backend import Array
 from ranks._comparisons import COMPARISONS
-from ranks._sim.operation import Change, Location, Operation
+from ranks._sim.operation import Location, Operation
 
 
 def fetch(operation: Operation) -> None:
@@ -56,6 +56,7 @@ def _pass_wait(wait: Operation) -> None:
     )
     for slot in wait.observed:
         slot.seen_at = wait.time
+        slot.history.since_a_wait = slot.history.since_a_look = 0
 
 
 def _apply_to_window(operation: Operation) -> Location | None:
@@ -83,12 +84,16 @@ def _apply_to_slot(operation: Operation) -> Location | None:
     if operation.does.observes:
         operation.observed = (slot,)
     if not operation.does.writes and operation.rank == slot.rank:
-        slot.polled_at = operation.time
+        slot.history.since_a_look = 0
     result = exact_result(operation, slot.value)
     if result is None:
         return None
     operation.changed = True
     slot.value = slot.wrapped(result)
-    slot.senders.add(operation.rank)
-    slot.changes.append(Change(operation, operation.before, slot.value))
+    slot.senders |= 1 << operation.rank
+    slot.last_updates = (*slot.last_updates[-2:], operation)
+    stores = operation.does.writes == "store"
+    slot.history.add(
+        operation.rank, operation.verb, stores, operation.site, operation.before, slot.value
+    )
     return slot

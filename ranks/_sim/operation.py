@@ -1,7 +1,6 @@
 """The simulator's nouns: operations, and the memory that they act on."""
 
 import math
-from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, NamedTuple
 
@@ -10,6 +9,7 @@ import numpy as np
 from ranks._backend import Allocation, Array, Slots, Team
 from ranks._comparisons import COMPARISONS
 from ranks._region import Region
+from ranks._sim.history import History
 from ranks._sim.verbs import MEANINGS, Verb
 from ranks._site import Site
 from ranks._threads import Flag, Queue
@@ -17,8 +17,6 @@ from ranks._wording import numbered
 
 # Names an operation across runs of one program: the number of its actor, and its number there.
 Key = tuple[int, int]
-
-_REMEMBERED_CHANGES = 64
 
 
 class Buffer:
@@ -52,14 +50,15 @@ class Buffer:
         return list((positions // per_row).tolist())
 
 
-class Change(NamedTuple):
-    operation: "Operation"
-    before: int
-    after: int
-
-
 class Slot:
     """One counter on one rank."""
+
+    # fmt: off
+    __slots__ = (
+        "_lowest", "_values", "dtype", "history", "index", "last_updates", "line", "name", "rank",
+        "request", "seen_at", "senders", "value", "watchers",
+    )
+    # fmt: on
 
     def __init__(self, request: Allocation, rank: int, index: int, value: int) -> None:
         self.request = request
@@ -70,10 +69,10 @@ class Slot:
         self.rank = rank
         self.index = index
         self.value = value
-        self.changes: deque[Change] = deque(maxlen=_REMEMBERED_CHANGES)
-        self.senders: set[int] = set()
+        self.history = History()
+        self.last_updates: tuple[Operation, ...] = ()  # the three that a deadlock's steps tell
+        self.senders = 0  # a bit for each rank that has ever updated it
         self.seen_at = 0  # when a wait on it last returned
-        self.polled_at = 0  # when its own rank last read it
         self.line: Hashable = None  # what it shares with the other slots of its line, if it has one
         self.watchers: dict[Operation, None] = {}
 
@@ -119,7 +118,7 @@ class Batch:
 
     def __init__(self) -> None:
         self.obstacles = 0  # its operations, or the batches that it joins, yet to land
-        self.waiters: list[Operation | Batch] = []
+        self.waiters: list[Operation | Batch] | None = None
 
 
 class Operation:

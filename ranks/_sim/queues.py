@@ -78,7 +78,10 @@ class Lanes:
 def hold_back(waiter: Operation | Batch, behind: Iterable[Batch]) -> None:
     for batch in behind:
         if batch.obstacles:
-            batch.waiters.append(waiter)
+            if batch.waiters:
+                batch.waiters.append(waiter)
+            else:
+                batch.waiters = [waiter]
             waiter.obstacles += 1
 
 
@@ -90,14 +93,14 @@ def land(operation: Operation) -> list[Operation]:
     if batch.obstacles or not batch.waiters:
         return []
     released: list[Operation] = []
-    relieved, batch.waiters = batch.waiters, []
+    relieved, batch.waiters = batch.waiters, None
     for each in relieved:  # the list grows on the way, as joined batches land in turn
         each.obstacles -= 1
         if each.obstacles:
             continue
         if isinstance(each, Batch):
-            relieved += each.waiters
-            each.waiters = []
+            relieved += each.waiters or ()
+            each.waiters = None
         else:
             released.append(each)
     return released

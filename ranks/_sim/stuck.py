@@ -6,7 +6,7 @@ from ranks import _deadlock as deadlock
 from ranks._sim.actor import Actor
 from ranks._sim.launch import Launch
 from ranks._sim.machine import MOST_FUTILE_LOADS, Machine
-from ranks._sim.operation import Buffer, Change, Operation, Slot
+from ranks._sim.operation import Buffer, Operation, Slot
 from ranks._wording import thread_name
 
 
@@ -15,7 +15,7 @@ class Standstill:
 
     def __init__(self, machine: Machine, slots: list[Slot]) -> None:
         self._size = machine.job.size
-        self._senders: defaultdict[tuple[str, int], set[int]] = defaultdict(set)
+        self._senders: defaultdict[tuple[str, int], int] = defaultdict(int)
         for slot in slots:
             self._senders[slot.name, slot.rank] |= slot.senders
         # A core that polls by a copy is blocked in the flag behind it.
@@ -60,7 +60,7 @@ class Standstill:
             for location in operation.locations
             if isinstance(location, Slot) and location.index == index
         )
-        return [blocker, *(change.operation for change in list(slot.changes)[-3:])]
+        return [blocker, *slot.last_updates]
 
     def _record(self, actor: Actor, blockers: list[Operation]) -> deadlock.Stuck:
         blocker = blockers[0]
@@ -90,14 +90,9 @@ class Standstill:
         return where._replace(verb="team" if call.call == "team" else call.verb, team=team)
 
     def _awaited(self, slot: Slot, cmp: str | None = None, wanted: int = 0) -> deadlock.Awaited:
-        looked = slot.seen_at if cmp is None else max(slot.seen_at, slot.polled_at)
-        unseen = [change for change in slot.changes if change.operation.time > looked]
-        history = deadlock.SlotHistory(
-            [_told(change) for change in slot.changes],
-            [_told(change) for change in unseen],
-            self._senders[slot.name, slot.rank],
-            complete=len(unseen) != slot.changes.maxlen,
-        )
+        unseen = slot.history.since_a_wait if cmp is None else slot.history.since_a_look
+        bits = self._senders[slot.name, slot.rank]
+        history = slot.history.told(unseen, {r for r in range(self._size) if bits >> r & 1})
         return deadlock.Awaited(slot.name, slot.rank, slot.index, slot.value, history, cmp, wanted)
 
 
@@ -113,12 +108,4 @@ def describe_step_limit(machine: Machine) -> str:
             ),
             "fix: look for a loop that never ends; if the program is just long, raise max_steps",
         ]
-    )
-
-
-def _told(change: Change) -> deadlock.SlotChange:
-    operation, before, after = change
-    stores = operation.does.writes == "store"
-    return deadlock.SlotChange(
-        operation.rank, operation.verb, stores, operation.site, before, after
     )

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import ranks
-from ranks._checker import checker, order, windows
+from ranks._checker import checker, order, pasts, windows
 from ranks._job import Job
 from ranks._search.attempt import attempt
 from ranks._search.schedules import Sampled
@@ -29,6 +29,8 @@ def tidy_up_at_every_step(monkeypatch):
     monkeypatch.setattr(checker.Checker, "_event", reclaim_first)
     monkeypatch.setattr(launch.Launch, "note", merge_afterwards)
     monkeypatch.setattr(order, "_FEWEST_BITS", 8)
+    monkeypatch.setattr(order, "_MOST_BITS_OF_INTS", 8)  # so that both forms of a past meet
+    monkeypatch.setattr(pasts, "_MOST_LISTED", 3)
     monkeypatch.setattr(windows, "_LONGEST_HISTORY", 0)
 
 
