@@ -15,6 +15,7 @@ from ranks._mutation.survey import survey
 from ranks._search import search, tokens
 from ranks._search.attempt import traced_attempt
 from ranks._search.schedules import Sampled
+from ranks._search.shared_search import MOST_JOBS, SharedSearch
 from ranks._trace.chrome import destination
 
 Result = TypeVar("Result")
@@ -82,6 +83,7 @@ def check(
     max_steps: int = DEFAULT_MAX_STEPS,
     progress: Callable[[], None] | None = None,
     trace: str | os.PathLike[str] | None = None,
+    jobs: int = 1,
 ) -> Report:
     """Simulates a program under many schedules, and reports every fault that one of them shows.
 
@@ -100,10 +102,19 @@ def check(
         progress: A function that is called after each schedule.
         trace: A file to write one schedule to, for Perfetto. It is the first finding's schedule,
             or a clean one if there is no finding.
+        jobs: The number of forked processes that share the sample, at most 256. The report is the
+            same for any number. What the program prints or changes in those processes is lost.
+            An exhaustive search itself runs in this process.
+
+    Raises:
+        ReplayError: There are several jobs, and the program is not deterministic.
+        SetupError: There is too little memory, or one of the processes has died.
     """
     job, path = Job(program, size, args, ranks_per_node, max_steps), destination(trace)
-    effort, advance = _effort(seed, schedules, exhaustive), progress or _nothing
-    found = search.Search(job, lambda _: advance())
+    effort, jobs = _effort(seed, schedules, exhaustive), whole_number("jobs", jobs, least=1)
+    if jobs > MOST_JOBS:
+        raise ValueError(f"jobs is {jobs}, but it must be at most {MOST_JOBS}: use one a core")
+    found = SharedSearch(job, progress or _nothing, jobs)
     found.cover(effort)
     report = found.report()
     if path:
@@ -131,7 +142,7 @@ def mutate(
     a sync or a barrier. One is needed if the program shows a fault without it, or returns something
     else. The program is checked first, and nothing is left out if it has a finding.
 
-    The arguments are those of `check`, and hold for the program and for each variant of it. With
+    The arguments are as in `check`, and hold for the program and for each variant of it. With
     `exhaustive`, a proof is tried for each point at which a short sample showed no difference.
     """
     job = Job(program, size, args, ranks_per_node, max_steps)

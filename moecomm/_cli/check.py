@@ -29,6 +29,7 @@ from moecomm._units import counted
 _CHECK_PARAMETERS = inspect.signature(ranks.check).parameters
 _DEFAULT_SCHEDULES = _CHECK_PARAMETERS["schedules"].default
 _DEFAULT_MAX_STEPS = _CHECK_PARAMETERS["max_steps"].default
+_MOST_JOBS = 256  # as in ranks.check
 
 Program = Callable[..., Any]
 Found = TypeVar("Found")
@@ -43,18 +44,25 @@ def _check(options: Namespace) -> int:
         raise InputError(
             f"-n is {options.ranks}, but the simulator runs at most {MOST_RANKS} ranks: use fewer"
         )
+    if (options.jobs or 1) > _MOST_JOBS:
+        raise InputError(
+            f"--jobs is {options.jobs}, but it must be at most {_MOST_JOBS}: use one a core"
+        )
     if options.mutate:
         return _mutate(options)
     if options.trace is not None:
         check_writable(options.trace)
         file = None if options.target in PROTOCOLS else options.target.rpartition(":")[0] or None
         require_distinct(written=[("--trace", options.trace)], read=[("the target", file)])
-    with interruptible():
-        if options.replay is None:
-            what = "Proving" if options.exhaustive else "Checking"
-            report, program = _search(ranks.check, what, options)
-        else:
-            report, program = _replay(options)
+    try:
+        with interruptible():
+            if options.replay is None:
+                what = "Proving" if options.exhaustive else "Checking"
+                report, program = _search(ranks.check, what, options)
+            else:
+                report, program = _replay(options)
+    except ranks.ReplayError as error:
+        raise InputError(error) from None
     if options.json:
         print_json(_report_json(report, options))
     else:
@@ -68,6 +76,8 @@ def _mutate(options: Namespace) -> int:
             f"--{flag} is for one schedule of one program, but --mutate searches many programs: "
             f"leave out --{flag}, or delete the line in question and check without --mutate"
         )
+    if options.jobs is not None:
+        raise InputError("--mutate runs in one process: leave out --jobs")
     with interruptible():
         report, program = _search(ranks.mutate, "Mutating", options)
     if options.json:
@@ -109,7 +119,7 @@ def _search(search: Callable[..., Found], what: str, options: Namespace) -> tupl
     )
     with Sink() as sink, output_to(sink, sink.fileno()):
         program, args = _program(options)
-        limits = _given(options, "schedules", "ranks_per_node", "max_steps")
+        limits = _given(options, "schedules", "ranks_per_node", "max_steps", "jobs")
         # In a protocol's trial, every pair of ranks talks in every round.
         calls = 50 * (options.rounds or defaults.CHECK_ROUNDS) * options.ranks**2
         if program is trial and calls > _DEFAULT_MAX_STEPS:
@@ -134,17 +144,14 @@ def _replay(options: Namespace) -> tuple[ranks.Report, Program]:
     with output_to(sys.stderr, 2) if options.json else output_to(sys.stdout, 1):
         program, args = _program(options)
         with trace_file(options.trace) as trace:
-            try:
-                report = ranks.replay(
-                    program,
-                    options.ranks,
-                    options.replay,
-                    args=args,
-                    ranks_per_node=options.ranks_per_node,
-                    trace=trace,
-                )
-            except ranks.ReplayError as error:
-                raise InputError(error) from None
+            report = ranks.replay(
+                program,
+                options.ranks,
+                options.replay,
+                args=args,
+                ranks_per_node=options.ranks_per_node,
+                trace=trace,
+            )
     return report, program
 
 

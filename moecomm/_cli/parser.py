@@ -278,6 +278,7 @@ def _check_flags(parser: argparse.ArgumentParser) -> None:
         help="how many to sample (default: 200); with --exhaustive, the most to try",
     )
     add("--seed", type=_count(0), default=0, metavar="N", help="of the sample (default: 0)")
+    add("--jobs", type=_count(1), metavar="N", help="processes that share the sample (default: 1)")
     add("--exhaustive", action="store_true", help="try every distinct behaviour, for a proof")
     add(
         "--max-steps",

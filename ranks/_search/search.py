@@ -49,7 +49,7 @@ class Search:
 
     def sample(self, seed: int, schedules: int) -> None:
         for number in range(schedules):
-            if self._steps_since_a_fault > _STEPS_AFTER_A_FAULT:
+            if self._has_enough:
                 return
             schedule = Sampled(seed, number)
             self._record(attempt(self._job, schedule.scheduler()), schedule)
@@ -85,6 +85,10 @@ class Search:
             [*findings.values()], self._schedules, self._exhaustive, self._cut_short, size
         )
 
+    @property
+    def _has_enough(self) -> bool:
+        return self._steps_since_a_fault > _STEPS_AFTER_A_FAULT
+
     def _token(self, shown: Shown, shrinker: Shrinker) -> str | None:
         """None unless it has been read back and replayed, as a user will."""
         if shown.schedule is None:
@@ -94,7 +98,7 @@ class Search:
         return text if again.digest == shown.digest and shown.key in again.faults else None
 
     def _bound_passed(self, steps: int, most_schedules: int | None) -> str | None:
-        if self._steps_since_a_fault > _STEPS_AFTER_A_FAULT:
+        if self._has_enough:
             return f"it went on for only {_STEPS_AFTER_A_FAULT:,} steps after the first finding"
         if self._schedules == most_schedules:
             return f"it reached the bound on schedules, {most_schedules:,}: allow more"
@@ -107,14 +111,17 @@ class Search:
         return None
 
     def _record(self, run: Attempt, schedule: Schedule | Sequence[Key]) -> None:
-        self._schedules += 1
         for key, fault in run.faults.items():
             known = self._witnesses.get(key)
             if not known or fault.depth_of_cause > known.fault.depth_of_cause:
                 self._witnesses[key] = Witness(schedule, fault, run.digest, max(run.steps, 1))
-        if self._witnesses:
-            self._steps_since_a_fault += run.steps
+        self._count(run.steps)
         self._after_each(run)
+
+    def _count(self, steps: int) -> None:
+        self._schedules += 1
+        if self._witnesses:
+            self._steps_since_a_fault += steps
 
 
 def findings_of(job: Job, schedule: Schedule, run: Attempt) -> list[Finding]:

@@ -40,6 +40,20 @@ def test_the_last_line_says_sampled_or_proved(command):
     assert (proof["ok"], proof["findings"], proof["exhaustive"]) == (True, [], True)
 
 
+def test_several_jobs_print_what_one_prints(command):
+    alone, shared = (command("check", f"{FENCE}:broken", *QUICK, "--jobs", n) for n in (1, 2))
+    assert (shared.status, shared.out, shared.err) == (1, alone.out, "")
+
+
+def test_jobs_that_cannot_work_are_refused(command, write):
+    assert "--jobs is 257" in command("check", "counter", "--jobs", 257).refusal()
+    assert "leave out --jobs" in command("check", "counter", "--jobs", 2, "--mutate").refusal()
+    dying = write("import os\ndef main(rank): os._exit(5)")
+    assert "exit status 5" in command("check", dying, "--jobs", 2).refusal()
+    stateful = write("runs = []\ndef main(rank): runs.append(1); assert len(runs) < 30", "b.py")
+    assert "not deterministic" in command("check", stateful, "--jobs", 2).refusal()
+
+
 def test_a_proof_that_is_cut_short_says_so(command, write):
     target = write("def main(rank): rank.signal('next', 1).fetch_add(0, 0, 1)")
     assert "not a proof" in command("check", target, "--exhaustive", "--schedules", 2).out
