@@ -86,6 +86,9 @@ def region(index: Any, shape: tuple[int, ...], owner: str) -> Region:
     """The part of a window of `shape` that `index` selects."""
     if type(index) is int and 0 <= index < shape[0]:
         return _one_row(index, shape)
+    if type(index) is slice:
+        run = _full_slice(index, shape[0], "row", owner)
+        return _whole_rows(run.start, run.stop, run.step, shape)
     first, *rest = (index or (slice(None),)) if type(index) is tuple else (index,)
     if len(rest) >= len(shape):
         raise IndexError(f"{owner} has {len(shape)} axes, but the index {index!r} names more")
@@ -199,7 +202,7 @@ def signal_values(value: Any, shape: tuple[int, ...], owner: str) -> NDArray[Any
     """One exact integer for each slot: int64, or Python ints if one does not fit."""
     if type(value) is int and -(2**63) <= value < 2**63:
         if not shape:
-            return np.array((value,), np.int64)
+            return one_value(value)
         values = np.empty(shape, np.int64)
         values.fill(value)
         return values.reshape(-1)
@@ -218,13 +221,30 @@ def signal_values(value: Any, shape: tuple[int, ...], owner: str) -> NDArray[Any
 
 
 @lru_cache(maxsize=1024)
+def one_value(value: int) -> NDArray[Any]:
+    """An int64 array of one element, which calls share."""
+    array = np.array((value,), np.int64)
+    array.flags.writeable = False
+    return array
+
+
+@lru_cache(maxsize=1024)
 def _one_row(number: int, shape: tuple[int, ...]) -> Region:
     row = shape[1:]
     columns = tuple(slice(0, extent, 1) for extent in row)
     return Region(slice(number, number + 1, 1), columns, (1, *row), row)
 
 
+@lru_cache(maxsize=1024)
+def _whole_rows(start: int, stop: int, step: int, shape: tuple[int, ...]) -> Region:
+    rows, columns = slice(start, stop, step), tuple(slice(0, extent, 1) for extent in shape[1:])
+    block = _length(rows), *shape[1:]
+    return Region(rows, columns, block, block)
+
+
 def _integer(what: str, value: Any) -> int:
+    if type(value) is int:
+        return value
     if isinstance(value, bool) or not isinstance(value, int | np.integer):
         raise TypeError(f"{what} is {value!r}, but it must be an int")
     return int(value)

@@ -1,7 +1,7 @@
 """Parts of a window, and copying rows in and out of them without large temporaries."""
 
 import math
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,13 +9,32 @@ from numpy.typing import NDArray
 _CHUNK_BYTES = 1 << 18  # small enough to stay in the L2 cache
 
 
-class Region(NamedTuple):
-    """A validated index. Ints have become slices, so `array[region.key]` keeps every axis."""
+class Region:
+    """A validated index. Ints have become slices, so `array[region.key]` keeps every axis.
 
-    rows: slice | NDArray[np.intp]
-    columns: tuple[slice, ...]  # one for each further axis, with start, stop and step filled in
-    block: tuple[int, ...]  # the shape of array[key]
-    shape: tuple[int, ...]  # the shape that the user's own index selects
+    Calls share regions, so none may be changed.
+
+    Attributes:
+        columns: One for each further axis, with start, stop and step filled in.
+        block: The shape of `array[key]`.
+        shape: The shape that the user's own index selects.
+    """
+
+    __slots__ = ("block", "columns", "key", "rows", "shape", "size")
+
+    def __init__(
+        self,
+        rows: slice | NDArray[np.intp],
+        columns: tuple[slice, ...],
+        block: tuple[int, ...],
+        shape: tuple[int, ...],
+    ) -> None:
+        self.rows = rows
+        self.columns = columns
+        self.block = block
+        self.shape = shape
+        self.key: tuple[Any, ...] = (rows, *columns)
+        self.size = math.prod(block)
 
     @classmethod
     def of(cls, elements: NDArray[np.intp]) -> "Region":
@@ -26,14 +45,6 @@ class Region(NamedTuple):
     def whole(cls, shape: tuple[int, ...]) -> "Region":
         rows, *columns = (slice(0, extent, 1) for extent in shape)
         return cls(rows, tuple(columns), shape, shape)
-
-    @property
-    def key(self) -> tuple[Any, ...]:
-        return (self.rows, *self.columns)
-
-    @property
-    def size(self) -> int:
-        return math.prod(self.block)
 
     def row_numbers(self) -> NDArray[np.intp]:
         rows = self.rows
@@ -56,11 +67,14 @@ class Region(NamedTuple):
             _gather(window[:, *self.columns], self.rows, out)
 
 
-class Payload(NamedTuple):
+class Payload:
     """Data for a region: `data`, or `data[take]` if `take` is given. Its shape is the `block`."""
 
-    data: NDArray[Any]
-    take: NDArray[np.intp] | None = None
+    __slots__ = ("data", "take")
+
+    def __init__(self, data: NDArray[Any], take: NDArray[np.intp] | None = None) -> None:
+        self.data = data
+        self.take = take
 
     def snapshot(self) -> NDArray[Any]:
         """A C-ordered copy."""

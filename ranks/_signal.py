@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike, NDArray
 from ranks._arguments import (
     Positions,
     flat_positions,
+    one_value,
     require_comparison,
     require_distinct,
     seconds,
@@ -192,12 +193,19 @@ class Signal:
 
     def _slots(self, slot: Positions) -> tuple[Slots, tuple[int, ...]]:
         if type(slot) is int and 0 <= slot < self.slots:
-            return np.array((slot,), np.intp), ()
+            return one_value(slot), ()
         return flat_positions(slot, self.slots, "slot", self._label)
 
     def _update(
         self, op: Literal["add", "set"], slot: Positions, value: ArrayLike | Place
     ) -> Update | None:
+        if (
+            type(slot) is int
+            and type(value) is int
+            and 0 <= slot < self.slots
+            and abs(value) < 2**63
+        ):
+            return Update(self._counters, op, one_value(slot), one_value(value))  # needs no checks
         slots, shape = self._slots(slot)
         if op == "set":
             require_distinct(slots, "slot", self._label)

@@ -7,12 +7,13 @@ import traceback
 from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
-from types import FrameType
+from types import CodeType, FrameType
 from typing import NamedTuple
 
 _OUR_FOLDER = str(Path(__file__).parent) + os.sep
 PLUMBING = (_OUR_FOLDER, contextlib.__file__)  # which stands between a `with` and our code
 _HIDE = "__tracebackhide__"  # pytest's mark for a helper whose caller is what matters
+_MOST_SITES = 4096
 
 
 class Site(NamedTuple):
@@ -40,7 +41,11 @@ class Site(NamedTuple):
         return f"{self.source_line}, phase {self.phase}" if self.phase else self.source_line
 
 
-_site = lru_cache(maxsize=4096)(Site)  # most calls come from a few lines, and can share a record
+# Most calls come from a few lines, and can share a record.
+_site = lru_cache(maxsize=_MOST_SITES)(Site)
+# By code, instruction and phase, since a frame works out its line and variables anew each time.
+# Code is slow to hash, so it is named by its id, and kept so that no other code takes that id.
+_known_sites: dict[tuple[int, int, str], tuple[Site, CodeType]] = {}
 
 
 def is_ours(file: str) -> bool:
@@ -56,11 +61,20 @@ def user_frame(ours: int = 0) -> FrameType:
 
 
 def caller(phase: str, ours: int = 0) -> Site:
+    frame = sys._getframe(1 + ours)
+    known = _known_sites.get((id(frame.f_code), frame.f_lasti, phase))
+    if known and _HIDE not in frame.f_globals:
+        return known[0]
     frame = user_frame(1 + ours)
-    file, line = frame.f_code.co_filename, frame.f_lineno
+    code, line = frame.f_code, frame.f_lineno
     if _is_hidden(frame) and (shown := next(_shown_callers(frame), None)):
-        return Site(shown.f_code.co_filename, shown.f_lineno, phase, (file, line))
-    return _site(file, line, phase)
+        return Site(shown.f_code.co_filename, shown.f_lineno, phase, (code.co_filename, line))
+    site = _site(code.co_filename, line, phase)
+    if not (_HIDE in code.co_varnames or code.co_filename.startswith(PLUMBING)):
+        if len(_known_sites) >= _MOST_SITES:
+            _known_sites.clear()
+        _known_sites[id(code), frame.f_lasti, phase] = site, code
+    return site
 
 
 def user_traceback(error: BaseException) -> traceback.StackSummary:

@@ -291,6 +291,14 @@ class Window:
         self, index: Index, data: ArrayLike, take: Positions | None
     ) -> tuple[Region, Payload]:
         part = self._part(index)
+        if (
+            take is None
+            and type(part.rows) is slice
+            and type(data) is np.ndarray
+            and data.dtype is self.dtype
+            and data.shape == part.shape
+        ):  # the common case, made quick
+            return part, Payload(data.reshape(part.block))
         require_distinct(part.rows, "row", self._label)
         if isinstance(data, (Place, Window)):
             raise TypeError(

@@ -9,11 +9,10 @@ from ranks._checker.event import Context, Event, Handover
 from ranks._checker.observations import Observations
 from ranks._checker.order import Order
 from ranks._checker.pasts import Past
-from ranks._checker.signals import LineShadow, Role, SlotShadow, role_of
+from ranks._checker.signals import LineShadow, SlotShadow, role_of
 from ranks._checker.violation import Violation
-from ranks._checker.windows import Shadow
+from ranks._checker.windows import Shadow, Shadows
 from ranks._region import Region
-from ranks._sim.effects import exact_result
 from ranks._sim.listener import Listener, Ordering
 from ranks._sim.operation import Batch, Buffer, Operation, Slot
 from ranks._threads import Flag
@@ -35,7 +34,7 @@ class Checker(Listener, Ordering):
         self._postponed_bits = 0
         self._marks: WeakSet[Event] = WeakSet()
         self._flags: defaultdict[int, dict[Flag, Operation]] = defaultdict(dict)  # those set
-        self._windows: dict[Buffer, Shadow] = {}
+        self._windows = Shadows()
         self._freed: set[Buffer] = set()  # scratch that still has a shadow
         self._slots: defaultdict[Slot, SlotShadow] = defaultdict(SlotShadow)
         self._lines: defaultdict[Hashable, LineShadow] = defaultdict(LineShadow)
@@ -67,8 +66,10 @@ class Checker(Listener, Ordering):
             if is_behind_one or (sources and sources.slots):
                 self._postponed[event] = context
                 self._postponed_bits |= 1 << event.bit
-            else:
+            elif sources:
                 self._access_windows(event, context, past)
+            else:
+                self._access(event, context, operation.buffer, operation.region, True, past)
 
     def joined(self, batch: Batch, parts: Sequence[Batch]) -> None:
         self._order.join(batch, parts)
@@ -101,7 +102,7 @@ class Checker(Listener, Ordering):
             self._synchronise(operation)
 
     def _event(self, operation: Operation) -> Event:
-        if not self._order.free_bits:
+        if not (self._order.free_bits or self._order.add_bits()):
             self._reclaim_bits()
         return Event(operation, self._observations.contexts[operation.actor].syncs)
 
@@ -118,7 +119,7 @@ class Checker(Listener, Ordering):
                 self._require_written(operation, buffer, region)
             for slot in operation.observed:
                 self._observations.observe(operation, slot)
-                self._access_slot(event, slot, "load", past)
+                self._load_slot(event, slot, past)
         if operation.does.on == "window":
             self._stored(event, past)
         else:
@@ -136,7 +137,7 @@ class Checker(Listener, Ordering):
             event = self._event(operation)
             past = self._order.act(event)
             for slot in operation.observed:
-                self._access_slot(event, slot, "load", past)
+                self._load_slot(event, slot, past)
 
     def _reach_window(self, operation: Operation) -> None:
         if operation.does.observes:  # a poll races with nothing
@@ -192,8 +193,10 @@ class Checker(Listener, Ordering):
         writes: bool,
         past: Past,
     ) -> Collection[Event]:
+        access, rivals = self._windows[buffer].access(event, context, region, writes, past)
+        if not rivals:
+            return ()
         operation = event.operation
-        access, rivals = self._shadow(buffer).access(event, context, region, writes, past)
         for rival in rivals.values():
             relay = self._observations.relay(rival.event.operation, operation.actor, past)
             cause = cause_of_race(buffer, rival, access, past, relay)
@@ -208,12 +211,12 @@ class Checker(Listener, Ordering):
         elif operation.verb == "free":
             self._freed.add(operation.buffer)
         else:
-            self._shadow(operation.buffer).mark_written(operation.region)
+            self._windows[operation.buffer].mark_written(operation.region)
 
     def _require_written(
         self, read: Operation, buffer: Buffer, region: Region, rivals: Collection[Event] = ()
     ) -> None:
-        if rows := self._shadow(buffer).unwritten_rows(region):
+        if rows := self._windows[buffer].unwritten_rows(region):
             late = next((each.operation for each in rivals if each.operation.time < 0), None)
             cause = Cause("in flight", late, read) if late else None
             if not late and (late := self._copy_on_its_way(read, buffer, rows)):
@@ -237,20 +240,26 @@ class Checker(Listener, Ordering):
     def _update_slot(self, event: Event, past: Past) -> None:
         operation = event.operation
         slot, now = operation.slot, operation.time
-        self._access_slot(event, slot, role_of(operation), past)
+        if rivals := self._slots[slot].access(event, role_of(operation), past):
+            self._report_signal_races(slot, rivals, event)
         if not operation.changed:
             return
         self._order.publish(event, past)
         self._observations.publish(event)
-        if exact_result(operation, operation.before) != slot.value:
+        if slot.has_wrapped:
             self._report(Violation("overflow", slot, (operation,), now))
-        for rival in self._lines[slot.line].update(event, past) if slot.line else ():
+        if not slot.line:
+            return
+        for rival in self._lines[slot.line].update(event, past):
             cause = Cause("shared line", rival.operation, operation)
             self._report(Violation("signal-race", slot, (rival.operation, operation), now, cause))
 
-    def _access_slot(self, event: Event, slot: Slot, role: Role, past: Past) -> None:
+    def _load_slot(self, event: Event, slot: Slot, past: Past) -> None:
+        self._report_signal_races(slot, self._slots[slot].access(event, "load", past), event)
+
+    def _report_signal_races(self, slot: Slot, rivals: list[Event], event: Event) -> None:
         operation = event.operation
-        for rival in self._slots[slot].access(event, role, past):
+        for rival in rivals:
             pair, cause = (rival.operation, operation), cause_of_signal_race(slot, rival, event)
             self._report(Violation("signal-race", slot, pair, operation.time, cause))
 
@@ -261,9 +270,6 @@ class Checker(Listener, Ordering):
         known = self.violations.get(key)
         if not known or violation.depth_of_cause > known.depth_of_cause:
             self.violations[key] = violation
-
-    def _shadow(self, buffer: Buffer) -> Shadow:
-        return self._windows.get(buffer) or self._windows.setdefault(buffer, Shadow(buffer))
 
     def _forget_freed_scratch(self) -> None:
         in_use = {op.buffer for op in self._in_flight if op.does.on == "window"}

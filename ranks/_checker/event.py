@@ -64,11 +64,28 @@ class Context(NamedTuple):
     flags: tuple[Handover, ...] = ()
 
 
-class Access(NamedTuple):
-    """An event's read or write of part of one window. A copy has several."""
+class Access:
+    """An event's read or write of part of one window. A copy has several.
 
-    event: Event
-    context: Context
-    region: Region
-    writes: bool
-    columns: tuple[int, ...] | None  # a bit mask for each axis, or None for whole rows
+    Attributes:
+        columns: A bit mask for each axis, or None for whole rows.
+    """
+
+    __slots__ = ("columns", "context", "event", "region", "writes")
+
+    def __init__(
+        self,
+        event: Event,
+        context: Context,
+        region: Region,
+        writes: bool,
+        columns: tuple[int, ...] | None,
+    ) -> None:
+        self.event = event
+        self.context = context
+        self.region = region
+        self.writes = writes
+        self.columns = columns
+
+    def without_columns(self) -> "Access":
+        return Access(self.event, self.context, self.region, self.writes, None)

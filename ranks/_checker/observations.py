@@ -20,10 +20,12 @@ class Observations:
     def publish(self, event: Event) -> None:
         update = event.operation
         slot, sender = update.slot, update.actor
-        updates = {} if update.does.writes == "store" else self._updates[slot]
-        if sender not in updates or updates[sender].operation.key < update.key:
-            updates = {**updates, sender: event}
-        self._updates[slot] = updates
+        updates = None if update.does.writes == "store" else self._updates.get(slot)
+        if not updates:
+            self._updates[slot] = {sender: event}
+        elif sender not in updates or updates[sender].operation.key < update.key:
+            self._updates[slot] = updates = updates.copy()  # an observation may hold the old one
+            updates[sender] = event
         self._rounds[slot, sender] += 1
 
     def observe(self, observer: Operation, slot: Slot) -> None:
@@ -68,14 +70,16 @@ class Observations:
 
     def _hear(self, heard: Observation) -> None:
         _, by_sender, syncs, core_syncs, flags = self.contexts[heard.observer.actor]
-        newest = {
-            sender: heard
-            for sender, update in heard.updates.items()
-            if sender not in by_sender or _supersedes(update.operation, by_sender[sender])
-        }
-        self.contexts[heard.observer.actor] = Context(
-            heard, by_sender | newest, syncs, core_syncs, flags
-        )
+        by_sender = by_sender.copy()  # earlier accesses hold the old one
+        for sender, update in heard.updates.items():
+            earlier = by_sender.get(sender)
+            # A wait had to see what it saw. A poll may have seen it by chance, so the last counts.
+            if (
+                not (earlier and earlier.observer.does.blocks_until)
+                or earlier.updates[sender].operation.key <= update.operation.key
+            ):
+                by_sender[sender] = heard
+        self.contexts[heard.observer.actor] = Context(heard, by_sender, syncs, core_syncs, flags)
 
     def relay(self, issued: Operation, actor: int, past: Past) -> Observation | None:
         """A third party's wait, through which `actor` knows of a signal that followed `issued`."""
@@ -93,9 +97,3 @@ class Observations:
             yield from updates.values()
         for context in self.contexts.values():
             yield from (heard.updates[sender] for sender, heard in context.by_sender.items())
-
-
-def _supersedes(update: Operation, earlier: Observation) -> bool:
-    """A wait had to see what it saw. A poll may have seen it by chance, so the latest counts."""
-    heard = earlier.updates[update.actor].operation
-    return not earlier.observer.does.blocks_until or heard.key <= update.key

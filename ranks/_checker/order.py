@@ -17,7 +17,8 @@ from ranks._checker.pasts import Listed, Past, listed_if_few
 from ranks._checker.units import LastStores
 from ranks._sim.operation import Batch, Buffer, Operation, Slot
 
-_FEWEST_BITS = 1024
+_FIRST_BITS = 128
+_FEWEST_BITS = 4096  # before any is reclaimed
 _MOST_BITS_OF_INTS = 8192  # beyond this, new sets list their events
 _MOST_OBSERVED = 16
 
@@ -25,9 +26,7 @@ _MOST_OBSERVED = 16
 class Order:
     def __init__(self) -> None:
         self._known: defaultdict[int, Past] = defaultdict(int)  # by actor
-        # An entry goes with its batch. A WeakKeyDictionary would slow a run by a twentieth.
-        self._of_batch: dict[ref[Batch], Past] = {}
-        self._forget = self._of_batch.pop
+        self._batches: list[ref[Batch]] = []  # the `summary` of each is its past
         self.in_flight: dict[Operation, Event] = {}
         # What copies from signals have observed, and those copies. It is added to a past that holds
         # one of them when that is used, so that no landing need look at all that is in flight.
@@ -35,7 +34,7 @@ class Order:
         self._published: dict[Slot, Past] = {}
         self._last_stores: dict[Buffer, LastStores] = {}
         self._after_sync: dict[Operation, Past] = {}
-        self._bits = _FEWEST_BITS
+        self._bits = min(_FIRST_BITS, _FEWEST_BITS)
         self.free_bits = list(reversed(range(self._bits)))
 
     def issue(self, event: Event) -> Past:
@@ -43,16 +42,23 @@ class Order:
         operation = event.operation
         event.known = known = self._known[operation.actor] = int(self._known[operation.actor])
         event.ahead = ahead = self._behind(operation) if operation.behind else 0
-        batch = ref(operation.batch, self._forget)
-        event.bit = self.free_bits.pop()
-        self._of_batch[batch] = self._of_batch.get(batch, 0) | ahead | self._only(event)
+        batch, past = operation.batch, self._number(event)
+        if ahead:
+            past |= ahead
+        if batch.summary is None:
+            batch.summary = past
+            self._batches.append(ref(batch))
+        else:
+            batch.summary |= past
         self.in_flight[operation] = event
-        return known | ahead
+        return known | ahead if ahead else known
 
     def land(self, event: Event) -> Past:
         del self.in_flight[event.operation]
         known, ahead = event.known, event.ahead
         event.known = event.ahead = 0
+        if not ahead:
+            return known
         return known | (self._with_observed(ahead) if self._observed else ahead)
 
     def observe_at_landing(self, copy: Event) -> None:
@@ -65,8 +71,8 @@ class Order:
             copy.ahead |= learnt
 
     def join(self, batch: Batch, parts: Sequence[Batch]) -> None:
-        pasts = (self._of_batch[ref(part)] for part in parts)
-        self._of_batch[ref(batch, self._forget)] = reduce(or_, pasts)
+        batch.summary = reduce(or_, (part.summary for part in parts))
+        self._batches.append(ref(batch))
 
     def hand_over(self, sources: Sequence[int], targets: Sequence[int]) -> None:
         self._known |= dict.fromkeys(targets, reduce(or_, (self._known[each] for each in sources)))
@@ -79,7 +85,7 @@ class Order:
         mask = sum(1 << event.bit for event in events)
         pasts = chain(
             self._known.values(),
-            self._of_batch.copy().values(),
+            (batch.summary for batch in self._live_batches()),
             self._observed,
             self._published.values(),
             self._after_sync.values(),
@@ -92,8 +98,7 @@ class Order:
         """Records an access that its actor makes at once, and returns all that precedes it."""
         actor = event.operation.actor
         past = self._known[actor]
-        event.bit = self.free_bits.pop()
-        self._known[actor] = past | self._only(event)
+        self._known[actor] = past | self._number(event)
         return past
 
     def observe(self, actor: int, slot: Slot) -> None:
@@ -128,6 +133,14 @@ class Order:
 
     def leave_sync(self, operation: Operation) -> None:
         self._known[operation.actor] = self._after_sync.pop(operation)
+
+    def add_bits(self) -> bool:
+        """Doubles the bits of a short run, which is quicker than reclaiming them, or says no."""
+        if self._bits >= _FEWEST_BITS:
+            return False
+        self.free_bits = list(reversed(range(self._bits, 2 * self._bits)))
+        self._bits *= 2
+        return True
 
     def keep_only(self, remembered: Iterable[Event], effort: int) -> None:
         """Reclaims every other bit, and makes enough free to repay the `effort` of looking."""
@@ -173,15 +186,24 @@ class Order:
             self._observed.clear()
 
     def _rewrite_batches(self, rewritten: Callable[[Past], Past]) -> None:
-        for batch, past in self._of_batch.copy().items():
-            if batch in self._of_batch:  # a collection of garbage may have come between
-                self._of_batch[batch] = rewritten(past)
+        for batch in self._live_batches():
+            batch.summary = rewritten(batch.summary)
+
+    def _live_batches(self) -> list[Batch]:
+        batches = [batch for each in self._batches if (batch := each())]
+        self._batches = list(map(ref, batches))
+        return batches
 
     def _behind(self, operation: Operation) -> Past:
         past: Past = 0
         for batch in operation.behind:
-            past |= self._of_batch[ref(batch)]
+            past |= batch.summary
         return self._with_observed(past) if self._observed else past
+
+    def _number(self, event: Event) -> Past:
+        """Gives an event its bit, and returns `_only(event)`."""
+        bit = event.bit = self.free_bits.pop()
+        return 1 << bit if self._bits <= _MOST_BITS_OF_INTS else Listed(0, (bit,))
 
     def _only(self, event: Event) -> Past:
         return 1 << event.bit if self._bits <= _MOST_BITS_OF_INTS else Listed(0, (event.bit,))

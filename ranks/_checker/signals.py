@@ -36,10 +36,11 @@ class SlotShadow:
         """Records an access, and returns the earlier ones that it races with."""
         operation, is_store = event.operation, role in ("set", "write")
         rivals = []
-        for earlier in (self._stores, self._adds_and_loads) if is_store else (self._stores,):
-            for (its_role, _, _), old in earlier.items():
-                if not old.precedes(past) and _clash(old.operation, its_role, operation, role):
-                    rivals.append(old)
+        if is_store or self._stores:
+            for earlier in (self._stores, self._adds_and_loads) if is_store else (self._stores,):
+                for (its_role, _, _), old in earlier.items():
+                    if not old.precedes(past) and _clash(old.operation, its_role, operation, role):
+                        rivals.append(old)
         if role == "write":  # it clashes with everything, so it stands in for everything
             self._adds_and_loads.clear()
             self._stores.clear()

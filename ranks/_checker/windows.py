@@ -1,5 +1,6 @@
 """For one copy of a window: who last touched each element, and which have been written."""
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -14,6 +15,7 @@ from ranks._region import Region
 from ranks._sim.operation import Buffer
 
 _LONGEST_HISTORY = 32
+_FEW_ROWS = 16  # for which a loop is quicker than NumPy
 
 _Rivals = dict[Event, Access]
 
@@ -28,6 +30,9 @@ class _History:
 
     def length(self) -> int:
         return len(self.accesses)
+
+
+_UNTOUCHED = _History([])
 
 
 class _MuchRead(_History):
@@ -75,7 +80,7 @@ class _SplitRow:
     def of(cls, history: _History, shape: tuple[int, ...], rows: int) -> "_SplitRow":
         elements = np.full(shape, _History([]), object)
         for access in history.accesses:
-            whole = access._replace(columns=None)
+            whole = access.without_columns()
             _replace(elements, access.region.columns, partial(_appended, whole))
         return cls(elements, rows)
 
@@ -86,7 +91,7 @@ class _SplitRow:
         return _SplitRow(self.elements.copy(), rows)
 
     def extend(self, new: Access, past: Past, rivals: _Rivals) -> None:
-        whole = new._replace(columns=None)
+        whole = new.without_columns()
         columns = new.region.columns
         _replace(self.elements, columns, lambda history, _: _extended(history, whole, past, rivals))
 
@@ -94,8 +99,9 @@ class _SplitRow:
 class Shadow:
     def __init__(self, buffer: Buffer) -> None:
         self._shape = buffer.shape
+        self._row_size = math.prod(self._shape[1:])
         self.size = self._shape[0]  # about how many histories there are
-        self._histories = np.full(self.size, _History([]), object)
+        self._histories = np.full(self.size, _UNTOUCHED, object)
         self._whole_rows_written = np.full(self.size, buffer.request.fill is not None)
         self._elements_written: NDArray[np.bool_] | None = None
 
@@ -103,18 +109,30 @@ class Shadow:
         self, event: Event, context: Context, region: Region, writes: bool, past: Past
     ) -> tuple[Access, _Rivals]:
         """Records an access, and returns it with the earlier ones that it races with."""
-        columns = None if self._is_whole_rows(region) else region.column_masks()
+        count = region.block[0]
+        columns = None if region.size == count * self._row_size else region.column_masks()
         new = Access(event, context, region, writes, columns)
         rivals: _Rivals = {}
         rows = region.rows
-        if region.block[0] == 1 and type(rows) is slice:  # the common case, made quick
-            self._histories[rows.start] = self._after(
-                new, past, rivals, self._histories[rows.start], 1
+        if count == 1 and type(rows) is slice:  # the common case, made quick
+            history = self._histories[rows.start]
+            self._histories[rows.start] = (
+                _History([new])
+                if history is _UNTOUCHED
+                else self._after(new, past, rivals, history, 1)
             )
+        elif count <= _FEW_ROWS and type(rows) is slice and self._are_apart(rows):
+            histories = self._histories
+            for row in range(rows.start, rows.stop, rows.step):
+                histories[row] = self._after(new, past, rivals, histories[row], 1)
         else:
             distinct = rows if isinstance(rows, slice) or new.writes else np.unique(rows)
             _replace(self._histories, distinct, partial(self._after, new, past, rivals))
         return new, rivals
+
+    def _are_apart(self, rows: slice) -> bool:
+        histories = self._histories[rows].tolist()
+        return len(set(histories)) == len(histories)
 
     def _after(
         self, new: Access, past: Past, rivals: _Rivals, history: _History | _SplitRow, rows: int
@@ -133,8 +151,12 @@ class Shadow:
         return split
 
     def mark_written(self, region: Region) -> None:
-        if self._is_whole_rows(region):
-            self._whole_rows_written[region.rows] = True
+        rows, count = region.rows, region.block[0]
+        if region.size == count * self._row_size:
+            # An int is the quicker index.
+            self._whole_rows_written[rows.start if type(rows) is slice and count == 1 else rows] = (
+                True
+            )
         elif not self._whole_rows_written[region.rows].all():
             if self._elements_written is None:
                 self._elements_written = np.zeros(self._shape, bool)
@@ -142,7 +164,7 @@ class Shadow:
 
     def unwritten_rows(self, region: Region) -> list[int]:
         written = self._whole_rows_written[region.rows]
-        if np.count_nonzero(written) == len(written):
+        if 0 not in written.tobytes():  # quicker than NumPy's own `all`
             return []
         if self._elements_written is not None:
             written = written | self._elements_written[region.key].reshape(len(written), -1).all(1)
@@ -153,19 +175,26 @@ class Shadow:
             for history in set(row.elements.flat) if type(row) is _SplitRow else (row,):
                 yield from (access.event for access in history.accesses)
 
-    def _is_whole_rows(self, region: Region) -> bool:
-        return region.block[1:] == self._shape[1:]
+
+class Shadows(dict[Buffer, Shadow]):
+    def __missing__(self, buffer: Buffer) -> Shadow:
+        shadow = self[buffer] = Shadow(buffer)
+        return shadow
 
 
 def _replace(histories: NDArray[Any], key: Any, replacement: Callable[[Any, int], object]) -> None:
     """Replaces each of `histories[key]`, telling how many share it. They still do afterwards."""
     before = histories[key]
     flat = before.ravel().tolist()
-    after = {history: replacement(history, count) for history, count in Counter(flat).items()}
+    counts = dict.fromkeys(flat, 1)
+    if len(counts) < len(flat):
+        counts = {flat[0]: len(flat)} if len(counts) == 1 else Counter(flat)
+    after = {history: replacement(history, count) for history, count in counts.items()}
     if len(after) == 1:
         histories[key] = after[flat[0]]
     else:
-        histories[key] = np.array([after[history] for history in flat]).reshape(before.shape)
+        replaced = np.fromiter(map(after.__getitem__, flat), object, len(flat))
+        histories[key] = replaced.reshape(before.shape)
 
 
 def _appended(access: Access, history: _History, _: int) -> _History:
@@ -179,15 +208,17 @@ def _extended(history: _History, new: Access, past: Past, rivals: _Rivals) -> _H
         if is_long and (longer := _MuchRead(history, new)).count <= 2 * len(longer.earlier):
             _still_of_use(longer.writes, new, past, rivals)
             return longer
-    return _History([*_still_of_use(history.accesses, new, past, rivals), new])
+    kept = _still_of_use(history.accesses, new, past, rivals)
+    kept.append(new)
+    return _History(kept)
 
 
 def _still_of_use(accesses: list[Access], new: Access, past: Past, rivals: _Rivals) -> list[Access]:
     """Those that `new` does not stand in for. Those that it races with are added to `rivals`."""
     kept = []
     for old in accesses:
-        if _overlap(old.columns, new.columns):
-            ordered = old.event.precedes(past)
+        if old.columns is None or new.columns is None or _overlap(old.columns, new.columns):
+            ordered = past >> old.event.bit & 1
             if not ordered and (old.writes or new.writes):
                 if old.event.operation.call_id == new.event.operation.call_id != 0:
                     kept.append(old)  # the parts of one copy do not race with each other
@@ -202,8 +233,8 @@ def _still_of_use(accesses: list[Access], new: Access, past: Past, rivals: _Riva
     return kept
 
 
-def _overlap(left: tuple[int, ...] | None, right: tuple[int, ...] | None) -> bool:
-    return left is None or right is None or all(a & b for a, b in zip(left, right, strict=True))
+def _overlap(left: tuple[int, ...], right: tuple[int, ...]) -> bool:
+    return all(a & b for a, b in zip(left, right, strict=True))
 
 
 def _covers(outer: tuple[int, ...] | None, inner: tuple[int, ...] | None) -> bool:

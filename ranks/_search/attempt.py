@@ -28,6 +28,7 @@ from ranks._trace.simulated import Tracer
 from ranks._trace.timeline import Mark
 from ranks._wording import raised
 
+_DIGEST_FACTOR, _DIGEST_MODULUS = 40_503, 16_777_213
 _NO_TOKEN = (
     "there is no replay token, since the program is not deterministic: two runs of one schedule "
     "differed. Seed its randomness, and keep no state between runs"
@@ -72,18 +73,24 @@ class Attempt:
 class _Digest(Listener):
     """Leaves out source lines, so that a token outlives a new comment."""
 
-    value = 0
-    _complete = False
+    def __init__(self) -> None:
+        self.value = 0
+        self._complete = False
 
     def prolonged(self) -> None:
         self._complete = True  # the first release's runs ended here, and its tokens must still fit
 
     def blocked(self, operations: list[Operation]) -> None:
+        if self._complete:
+            return
         for operation in operations:  # a wait that never ends must count too
             for slot, _, wanted in operation.conditions:
-                self._mix(31 * slot.index + wanted)
+                mixed = 31 * slot.index + wanted
+                self.value = (self.value * _DIGEST_FACTOR + mixed) % _DIGEST_MODULUS
 
     def happened(self, operation: Operation) -> None:
+        if self._complete:
+            return
         (actor, number), verb = operation.key, operation.verb
         mixed = ((actor * 31 + number) * 31 + operation.peer) * 31 + len(verb)
         if operation.does.on == "window":
@@ -91,11 +98,7 @@ class _Digest(Listener):
             mixed += 961 * operation.region.size + int(rows.start if type(rows) is slice else 0)
         elif operation.peer >= 0:
             mixed += 961 * (operation.value + 31 * operation.before) + operation.slot.index
-        self._mix(mixed)
-
-    def _mix(self, number: int) -> None:
-        if not self._complete:
-            self.value = (self.value * 40_503 + number) % 16_777_213
+        self.value = (self.value * _DIGEST_FACTOR + mixed) % _DIGEST_MODULUS
 
 
 @seldom_collecting()
@@ -116,8 +119,7 @@ def attempt(
         ending = machine.run(map(program_of, range(job.size)))
     finally:
         heap.release()
-        # Actors and backends refer to each other. Cut loose, the records are freed at once.
-        del machine.listeners, machine.ordering
+        machine.drop_listeners()
     faults = {
         key: Fault(v.kind, v.time, v.depth_of_cause, partial(message, v), partial(story_of, v))
         for key, v in checker.violations.items()

@@ -15,7 +15,6 @@ from ranks._threads import Queue, Thread
 
 # Beyond this an actor stalls until its operations have landed, as a device's queue fills up.
 _MOST_OPERATIONS = 20_000
-_MOST_BYTES = 1 << 30
 
 
 class Traffic:
@@ -65,16 +64,6 @@ class Actor:
         self.error: BaseException | None = None
         self.seconds = 0.0
         self.resumed_at = 0.0
-
-    @property
-    def must_stall(self) -> bool:
-        traffic = self.traffic
-        return traffic.operations > traffic.most_operations or traffic.bytes > _MOST_BYTES
-
-    def count_in_flight(self, operation: Operation, sign: int) -> None:
-        self.traffic.operations += sign
-        if operation.data is not None:
-            self.traffic.bytes += sign * operation.data.nbytes
 
     def note_sightings(self, load: Operation) -> None:
         """Remembers what an atomic load has just seen, for the next `idle`."""

@@ -55,7 +55,9 @@ class Agenda:
     def reconsider(self, operation: Operation) -> None:
         """Files an operation anew, after a change to what it watches."""
         conditions, is_ready = operation.conditions, operation.is_ready
-        if conditions:
+        if len(conditions) == 1:  # the common case, made quick
+            possible = conditions[0].holds_for(conditions[0].slot.value)
+        elif conditions:
             possible = any(c.holds_for(c.slot.value) for c in conditions)
         else:
             possible = is_ready() if is_ready else not operation.obstacles

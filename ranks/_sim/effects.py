@@ -28,11 +28,12 @@ def compares_true(wait: Operation, values: Array, wanted: Array) -> bool:
 
 def apply(operation: Operation) -> Location | None:
     """Carries out an operation, and returns the location that it changed, if any."""
+    on = operation.does.on
     if operation.conditions:
         _pass_wait(operation)
-    elif operation.does.on == "window":
+    elif on == "window":
         return _apply_to_window(operation)
-    elif operation.does.on == "signal":
+    elif on == "signal":
         return _apply_to_slot(operation)
     return None
 
@@ -51,12 +52,14 @@ def exact_result(operation: Operation, before: int) -> int | None:
 
 def _pass_wait(wait: Operation) -> None:
     wait.before = wait.conditions[0].slot.value
-    wait.observed = tuple(
-        dict.fromkeys(c.slot for c in wait.conditions if c.holds_for(c.slot.value))
-    )
+    if wait.verb == "wait":  # its one condition holds, or it would not be passing
+        wait.observed = (wait.slot,)
+    else:
+        met = [each.slot for each in wait.conditions if each.holds_for(each.slot.value)]
+        wait.observed = tuple(dict.fromkeys(met))
     for slot in wait.observed:
         slot.seen_at = wait.time
-        slot.history.since_a_wait = slot.history.since_a_look = 0
+        slot.updates_at_wait = slot.updates_at_look = slot.updates
 
 
 def _apply_to_window(operation: Operation) -> Location | None:
@@ -79,21 +82,15 @@ def _apply_to_window(operation: Operation) -> Location | None:
 
 
 def _apply_to_slot(operation: Operation) -> Location | None:
-    slot = operation.slot
-    operation.before = slot.value
-    if operation.does.observes:
+    slot, does = operation.slot, operation.does
+    operation.before = before = slot.value
+    if does.observes:
         operation.observed = (slot,)
-    if not operation.does.writes and operation.rank == slot.rank:
-        slot.history.since_a_look = 0
-    result = exact_result(operation, slot.value)
+    if not does.writes and operation.rank == slot.rank:
+        slot.updates_at_look = slot.updates
+    result = exact_result(operation, before)
     if result is None:
         return None
     operation.changed = True
-    slot.value = slot.wrapped(result)
-    slot.senders |= 1 << operation.rank
-    slot.last_updates = (*slot.last_updates[-2:], operation)
-    stores = operation.does.writes == "store"
-    slot.history.add(
-        operation.rank, operation.verb, stores, operation.site, operation.before, slot.value
-    )
+    slot.update(operation, result)
     return slot

@@ -32,7 +32,7 @@ class Heap:
     def forget_changes(self) -> None:
         """Only a deadlock's report needs them, and they form cycles that are slow to collect."""
         for slot in self.every_slot():
-            slot.last_updates = ()
+            slot.last_updates.clear()
 
     def buffers(self, team: Team, request: Allocation) -> dict[int, Buffer]:
         """By rank."""

@@ -1,7 +1,7 @@
 """A run is one stream of events. The checker, the search and the tracer each listen to it."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 from ranks._sim.operation import Batch, Operation
 
@@ -33,6 +33,12 @@ class Listener:
 
     def prolonged(self) -> None:
         """Every poller has had its thousand polls, but the run goes on, as some were updates."""
+
+
+def listening_for(event: str, listeners: Sequence[Listener]) -> list[Callable[[Operation], None]]:
+    """The methods of that name which do anything."""
+    idle = getattr(Listener, event)
+    return [getattr(each, event) for each in listeners if getattr(type(each), event) is not idle]
 
 
 class Ordering(ABC):

@@ -11,7 +11,7 @@ from ranks._job import Job
 from ranks._sim import effects, queues
 from ranks._sim.actor import Actor
 from ranks._sim.agenda import Agenda
-from ranks._sim.listener import Listener, Ordering
+from ranks._sim.listener import Listener, Ordering, listening_for
 from ranks._sim.operation import Batch, Operation
 from ranks._sim.policies import Scheduler
 from ranks._sim.polling import weight_of
@@ -20,6 +20,7 @@ from ranks._site import Site
 from ranks._threads import Thread
 
 MOST_FUTILE_LOADS = 1000
+_MOST_BYTES = 1 << 30  # in flight from one rank, beyond which it stalls
 _CALLS_AFTER_AN_ERROR = 20_000  # the verdict is in, so the rest need not run to the step limit
 
 Ending = Literal["finished", "stuck", "step limit", "abandoned"]
@@ -36,6 +37,9 @@ class Machine:
         self.job = job
         self.ordering = ordering
         self.listeners = listeners
+        # The events of every step go only to those that listen for them.
+        self._on_issued = listening_for("issued", listeners)
+        self._on_happened = listening_for("happened", listeners)
         self.actors: dict[int, Actor] = {}
         self.agenda = Agenda(scheduler)
         self.max_steps = job.max_steps
@@ -58,6 +62,10 @@ class Machine:
             for actor in reversed(self.actors.values()):  # cores before the programs they are in
                 self.unwind(actor)
 
+    def drop_listeners(self) -> None:
+        """Actors and backends refer to each other. Cut loose, the records are freed at once."""
+        del self.listeners, self.ordering, self._on_issued, self._on_happened
+
     def new_actor(
         self,
         number: int,
@@ -77,9 +85,9 @@ class Machine:
     # Called by actors.
 
     def operation(self, actor: Actor, verb: Verb, site: Site) -> Operation:
-        actor.operations += 1
-        self.now += 1
-        operation = Operation(verb, (actor.number, actor.operations), actor.rank, site, self.now)
+        actor.operations = number = actor.operations + 1
+        self.now = now = self.now + 1
+        operation = Operation(verb, (actor.number, number), actor.rank, site, now)
         if actor.launch:
             operation.core, operation.launch = actor.thread.core, actor.launch
         return operation
@@ -99,9 +107,10 @@ class Machine:
             self.suspend(actor)  # it caught the exception that was to end it; never come back
         actor.last_site = site
         self.calls += 1
+        traffic = actor.traffic
         if self.calls > self.max_steps:
             self.suspend(actor)
-        elif actor.must_stall:
+        elif traffic.operations > traffic.most_operations or traffic.bytes > _MOST_BYTES:
             stall = self.operation(actor, "stall", site)
             stall.behind = [batch for each in actor.queues.values() for batch in each.everything()]
             self.perform(actor, [stall])
@@ -110,15 +119,18 @@ class Machine:
         """Sets an operation on its way, as a member of `batch`."""
         operation.batch = batch
         batch.obstacles += 1
-        actor.count_in_flight(operation, 1)
+        traffic = actor.traffic
+        traffic.operations += 1
+        if operation.data is not None:
+            traffic.bytes += operation.data.nbytes
         if operation.does.reads:
             operation.awaited_news = actor.poller.before_a_copy(operation)
         else:
             actor.poller.record(operation)
             if not operation.is_private:
                 actor.polls_alone = actor.futile_loads = 0
-        for listener in self.listeners:
-            listener.issued(operation)
+        for issued in self._on_issued:
+            issued(operation)
         self.agenda.add(operation)
 
     def join(self, batches: Iterable[Batch | None]) -> Batch | None:
@@ -135,8 +147,8 @@ class Machine:
     def announce(self, operation: Operation) -> None:
         """Tells of an operation that is no step."""
         operation.time = self.now
-        for listener in self.listeners:
-            listener.happened(operation)
+        for happened in self._on_happened:
+            happened(operation)
         if operation.flag:
             self.actors[operation.actor].poller.record(operation)
 
@@ -239,8 +251,8 @@ class Machine:
                 if operation is None:
                     return "abandoned"
                 del enabled[operation.key]
-                if not operation.is_between_polls:
-                    actor = self.actors[operation.actor]
+                actor = self.actors[operation.actor]
+                if actor.polls_alone and not operation.is_between_polls:
                     actor.polls_alone = actor.futile_loads = 0
                 self._step(operation)
             elif poll := self._futile_poll():
@@ -270,8 +282,7 @@ class Machine:
 
     def _step(self, operation: Operation) -> None:
         actor, agenda, does = self.actors[operation.actor], self.agenda, operation.does
-        self.now += 1
-        operation.time = self.now
+        self.now = operation.time = self.now + 1
         if does.blocks_until or operation.awaited_news:
             agenda.stop_watching(operation)
         elif operation is actor.alarm:
@@ -281,14 +292,17 @@ class Machine:
             for listener in self.listeners:
                 listener.blocked([operation])
         if does.lands_later:
-            actor.count_in_flight(operation, -1)
+            traffic = actor.traffic
+            traffic.operations -= 1
+            if operation.data is not None:
+                traffic.bytes -= operation.data.nbytes
         if operation.sources:
             self._fetch(operation)
         changed = effects.apply(operation)
         if does.observes or operation.observed:
             actor.note_sightings(operation)
-        for listener in self.listeners:
-            listener.happened(operation)
+        for happened in self._on_happened:
+            happened(operation)
         if changed:
             for watcher in changed.watchers:
                 agenda.reconsider(watcher)

@@ -57,7 +57,8 @@ class SimMemory(Memory):
     def put(
         self, peer: int, region: Region, payload: Payload, queue: Queue, then: Update | None
     ) -> None:
-        site, data, buffer = self._process.enter(), payload.snapshot(), self._buffers[peer]
+        site = self._process.enter(ours=4)  # a put comes through a helper of the window's
+        data, buffer = payload.snapshot(), self._buffers[peer]
         if buffer.is_flat:
             flat = data.reshape(-1)
             puts = [
@@ -133,7 +134,7 @@ class SimMemory(Memory):
         data, first = Batch() if then else None, stores[0]
         for store in stores:
             store.call, store.call_id = call, first.called
-            self._process.issue(store, queue, own=data)
+            self._process.issue(store, queue, None, data)
         if then:
             assert isinstance(then.counters, SimCounters)
             then.counters.issue(first.site, first.peer, then, queue, data)
@@ -169,10 +170,16 @@ class SimCounters(Counters):
     def issue(
         self, site: Site, peer: int, update: Update, queue: Queue, data: Batch | None
     ) -> None:
-        sources, values = None, update.values
+        (_, verb, slots, values), sources = update, None
         if isinstance(values, Formula):
-            sources, values = bind(values, None), np.zeros_like(update.slots)
-        operations = self._operations(update.op, site, peer, update.slots, values)
+            sources, values = bind(values, None), np.zeros_like(slots)
+        elif len(slots) == 1:  # the common case, made quick
+            operation = self._operation(verb, site, peer, slots.item(), values.item())
+            if data:
+                operation.call = "put_signal"
+            self._process.issue(operation, queue, data)
+            return
+        operations = self._operations(verb, site, peer, slots, values)
         for position, operation in enumerate(operations):
             if data:
                 operation.call = "put_signal"
@@ -238,15 +245,20 @@ class SimCounters(Counters):
     def _operations(
         self, verb: Verb, site: Site, peer: int, slots: Slots, values: Values
     ) -> Iterator[Operation]:
-        machine, actor = self._process.machine, self._process.actor
-        call_id = machine.now + 1
+        call_id = self._process.machine.now + 1
         for index, value in zip(slots.tolist(), values.tolist()):  # noqa: B905  (strict is slow)
-            operation = machine.operation(actor, verb, site)
+            operation = self._operation(verb, site, peer, index, value)
             operation.call_id = call_id
-            operation.peer = peer
-            operation.slot = self._slots.get((peer, index)) or self.slot(peer, index)
-            operation.value = value
             yield operation
+
+    def _operation(self, verb: Verb, site: Site, peer: int, index: int, value: int) -> Operation:
+        process = self._process
+        operation = process.machine.operation(process.actor, verb, site)
+        operation.call_id = operation.called
+        operation.peer = peer
+        operation.slot = self._slots.get((peer, index)) or self.slot(peer, index)
+        operation.value = value
+        return operation
 
 
 def bind(formula: Formula, target: Buffer | None) -> Sources:

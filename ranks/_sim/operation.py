@@ -2,14 +2,15 @@
 
 import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from ranks._backend import Allocation, Array, Slots, Team
 from ranks._comparisons import COMPARISONS
+from ranks._deadlock import SlotChange
 from ranks._region import Region
-from ranks._sim.history import History
 from ranks._sim.verbs import MEANINGS, Verb
 from ranks._site import Site
 from ranks._threads import Flag, Queue
@@ -17,6 +18,12 @@ from ranks._wording import numbered
 
 # Names an operation across runs of one program: the number of its actor, and its number there.
 Key = tuple[int, int]
+
+REMEMBERED_CHANGES = 64
+_CHANGES_KEPT_WHOLE = 3  # for a deadlock's steps. An operation is ten times the size of a record.
+
+# A rank sends the same update to many peers, round after round, and their slots share one record.
+_change = lru_cache(maxsize=4096)(SlotChange)
 
 
 class Buffer:
@@ -55,8 +62,9 @@ class Slot:
 
     # fmt: off
     __slots__ = (
-        "_lowest", "_values", "dtype", "history", "index", "last_updates", "line", "name", "rank",
-        "request", "seen_at", "senders", "value", "watchers",
+        "_earlier", "_lowest", "_values", "dtype", "has_wrapped", "index", "last_updates", "line",
+        "name", "rank", "request", "seen_at", "senders", "updates", "updates_at_look",
+        "updates_at_wait", "value", "watchers",
     )
     # fmt: on
 
@@ -69,8 +77,12 @@ class Slot:
         self.rank = rank
         self.index = index
         self.value = value
-        self.history = History()
-        self.last_updates: tuple[Operation, ...] = ()  # the three that a deadlock's steps tell
+        self.has_wrapped = False  # in its last update
+        self.last_updates: list[Operation] = []
+        self._earlier: list[SlotChange] = []  # an empty deque would take 600 bytes
+        self.updates = 0  # how many it has had
+        self.updates_at_wait = 0  # when a wait on it last returned
+        self.updates_at_look = 0  # at that wait, or at a later read by its own rank
         self.senders = 0  # a bit for each rank that has ever updated it
         self.seen_at = 0  # when a wait on it last returned
         self.line: Hashable = None  # what it shares with the other slots of its line, if it has one
@@ -81,6 +93,29 @@ class Slot:
 
     def wrapped(self, value: int) -> int:
         return (value - self._lowest) % self._values + self._lowest
+
+    def update(self, operation: "Operation", exact: int) -> None:
+        """Takes on an operation's result, and remembers it to explain a deadlock."""
+        self.has_wrapped = not 0 <= exact - self._lowest < self._values
+        self.value = self.wrapped(exact) if self.has_wrapped else exact
+        self.updates += 1
+        self.senders |= 1 << operation.rank
+        last = self.last_updates
+        last.append(operation)
+        if len(last) > _CHANGES_KEPT_WHOLE:
+            self._earlier.append(_record_of(last.pop(0), last[0].before))
+            if self.updates > REMEMBERED_CHANGES:
+                del self._earlier[0]
+
+    def changes(self) -> list[SlotChange]:
+        """Its latest updates, in order."""
+        afters = [*(each.before for each in self.last_updates[1:]), self.value]
+        return [*self._earlier, *map(_record_of, self.last_updates, afters)]
+
+
+def _record_of(update: "Operation", after: int) -> SlotChange:
+    stores = update.does.writes == "store"
+    return _change(update.rank, update.verb, stores, update.site, update.before, after)
 
 
 Location = Buffer | Slot
@@ -114,11 +149,12 @@ class Batch:
     operation names its batch instead, and a listener sums up a batch in its own terms.
     """
 
-    __slots__ = ("__weakref__", "obstacles", "waiters")
+    __slots__ = ("__weakref__", "obstacles", "summary", "waiters")
 
     def __init__(self) -> None:
         self.obstacles = 0  # its operations, or the batches that it joins, yet to land
         self.waiters: list[Operation | Batch] | None = None
+        self.summary: Any = None  # the `Ordering`'s, for which a weak dictionary is too slow
 
 
 class Operation:
@@ -207,7 +243,7 @@ class Operation:
     def locations(self) -> tuple[Location, ...]:
         """What it polls, or else what it acts on."""
         if self.conditions:
-            return tuple(condition.slot for condition in self.conditions)
+            return tuple([condition.slot for condition in self.conditions])
         if self.sources and self.does.reads:
             return self.sources.slots
         if self.does.on == "window":

@@ -1,7 +1,6 @@
 """Schedulers: they choose what happens next, among all that may."""
 
 import heapq
-import itertools
 import math
 import random
 from abc import ABC, abstractmethod
@@ -40,7 +39,7 @@ class Ranked(Scheduler):
 
     def __init__(self) -> None:
         self._heap: list[tuple[float, int, Operation]] = []
-        self._offers = itertools.count()
+        self._offers = 0
         self.picks = 0
         self._oldest: tuple[Operation | None, int] = (None, 0)
         self._last_priority = 0.0
@@ -49,17 +48,19 @@ class Ranked(Scheduler):
     def priority(self, operation: Operation) -> float: ...
 
     def offer(self, operation: Operation) -> None:
-        heapq.heappush(self._heap, (self.priority(operation), next(self._offers), operation))
+        self._offers = number = self._offers + 1
+        heapq.heappush(self._heap, (self.priority(operation), number, operation))
 
     def pick(self, enabled: dict[Key, Operation]) -> Operation:
         self.picks += 1
         if self.picks % 16 == 0 and (starved := self._starved(enabled)):
             return starved
+        heap = self._heap
         while True:
-            self._last_priority, _, operation = self._heap[0]
+            self._last_priority, _, operation = heap[0]
             if operation.key in enabled:
                 return operation
-            heapq.heappop(self._heap)
+            heapq.heappop(heap)
 
     def _starved(self, enabled: dict[Key, Operation]) -> Operation | None:
         if len(self._heap) > 2 * len(enabled) + 64:

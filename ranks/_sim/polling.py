@@ -33,12 +33,15 @@ def question(operation: Operation) -> Hashable:
 
 def _where(operation: Operation) -> Hashable:
     rows, columns = operation.region.rows, operation.region.columns
-    where = str(rows) if isinstance(rows, slice) else rows.tobytes()
-    return operation.buffer, where, *(part.start for part in columns)
+    where = (rows.start, rows.stop, rows.step) if isinstance(rows, slice) else rows.tobytes()
+    return operation.buffer, where, *[part.start for part in columns]
 
 
 def sighting(operation: Operation) -> Sighting:
-    return tuple((location, location.value) for location in operation.locations)
+    locations = operation.locations
+    if len(locations) == 1:  # the common case, made quick
+        return ((locations[0], locations[0].value),)
+    return tuple([(location, location.value) for location in locations])
 
 
 class Observer(ABC):

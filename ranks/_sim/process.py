@@ -18,10 +18,10 @@ class Process:
         self.launch: Launch | None = None
         self._last_call: tuple[int, object] = 0, None  # its number, and the checker's mark of it
 
-    def enter(self) -> Site:
-        """Begins a call."""
+    def enter(self, ours: int = 3) -> Site:
+        """Begins a call. Frames that are `ours` are this, a backend's method and the public one."""
         actor = self.actor
-        site = caller(actor.thread.phase, ours=3)  # this, a backend's method, and the public one
+        site = caller(actor.thread.phase, ours)
         self.machine.count_call(actor, site)
         return site
 

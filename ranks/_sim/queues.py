@@ -4,7 +4,7 @@ This is the one place that knows what a fence, a quiet or a flag covers. It puts
 batch and behind others, and the checker and the search read their order from that.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 
 from ranks._sim.operation import Batch, Operation
 
@@ -85,13 +85,13 @@ def hold_back(waiter: Operation | Batch, behind: Iterable[Batch]) -> None:
             waiter.obstacles += 1
 
 
-def land(operation: Operation) -> list[Operation]:
+def land(operation: Operation) -> Sequence[Operation]:
     """Takes an operation out of its batch, and returns those that nothing holds back any more."""
     batch = operation.batch
     del operation.batch
     batch.obstacles -= 1
     if batch.obstacles or not batch.waiters:
-        return []
+        return ()
     released: list[Operation] = []
     relieved, batch.waiters = batch.waiters, None
     for each in relieved:  # the list grows on the way, as joined batches land in turn

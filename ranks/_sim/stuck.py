@@ -6,7 +6,7 @@ from ranks import _deadlock as deadlock
 from ranks._sim.actor import Actor
 from ranks._sim.launch import Launch
 from ranks._sim.machine import MOST_FUTILE_LOADS, Machine
-from ranks._sim.operation import Buffer, Operation, Slot
+from ranks._sim.operation import REMEMBERED_CHANGES, Buffer, Operation, Slot
 from ranks._wording import thread_name
 
 
@@ -90,9 +90,14 @@ class Standstill:
         return where._replace(verb="team" if call.call == "team" else call.verb, team=team)
 
     def _awaited(self, slot: Slot, cmp: str | None = None, wanted: int = 0) -> deadlock.Awaited:
-        unseen = slot.history.since_a_wait if cmp is None else slot.history.since_a_look
-        bits = self._senders[slot.name, slot.rank]
-        history = slot.history.told(unseen, {r for r in range(self._size) if bits >> r & 1})
+        unseen = slot.updates - (slot.updates_at_wait if cmp is None else slot.updates_at_look)
+        changes, senders = slot.changes(), self._senders[slot.name, slot.rank]
+        history = deadlock.SlotHistory(
+            changes,
+            changes[-unseen:] if unseen else [],
+            {rank for rank in range(self._size) if senders >> rank & 1},
+            complete=unseen < REMEMBERED_CHANGES,
+        )
         return deadlock.Awaited(slot.name, slot.rank, slot.index, slot.value, history, cmp, wanted)
 
 
