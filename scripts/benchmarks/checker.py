@@ -31,15 +31,19 @@ def combine(rank, rows):
     return sums
 
 
-def our_rate(rows):
+def random_rows():
+    return np.random.default_rng(0).standard_normal((SIZE, ROWS, HIDDEN), np.float32)
+
+
+def our_rate(rows, clock=perf_counter):
     """The median over one schedule of each of the four policies, twice."""
     row = np.arange(ROWS)
     sent = np.stack([rows[(me - 1 - row % (SIZE - 1)) % SIZE, row] for me in range(SIZE)])
     seconds = []
     for seed in range(8):
-        start = perf_counter()
+        start = clock()
         sums = ranks.run(combine, SIZE, args=(rows,), seed=seed)
-        seconds.append(perf_counter() - start)
+        seconds.append(clock() - start)
         np.testing.assert_array_equal(sums, sent.reshape(SIZE, -1, TOP_K, HIDDEN).sum(axis=2))
     return SIZE * ROWS / median(seconds)
 
@@ -56,7 +60,7 @@ def main():
     parser.add_argument("--peer", metavar="COMMAND")
     parser.add_argument("--repeats", type=int, default=3, help="turns of each")
     options = parser.parse_args()
-    rows = np.random.default_rng(0).standard_normal((SIZE, ROWS, HIDDEN), np.float32)
+    rows = random_rows()
     ours, theirs = [], []
     for _ in range(options.repeats):
         ours.append(our_rate(rows))

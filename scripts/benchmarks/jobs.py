@@ -4,10 +4,8 @@ import argparse
 from functools import partial
 from operator import eq
 
-import numpy as np
-
 import ranks
-from scripts.benchmarks.checker import HIDDEN, ROWS, SIZE, combine
+from scripts.benchmarks.checker import SIZE, combine, random_rows
 from scripts.benchmarks.timing import compare, show
 
 
@@ -17,7 +15,7 @@ def main():
     parser.add_argument("--schedules", type=int, default=200)
     parser.add_argument("--repeats", type=int, default=3, help="turns of each")
     options = parser.parse_args()
-    rows = np.random.default_rng(0).standard_normal((SIZE, ROWS, HIDDEN), np.float32)
+    rows = random_rows()
     alone = partial(ranks.check, combine, SIZE, args=(rows,), schedules=options.schedules)
     name, shared = f"jobs={options.jobs}", partial(alone, jobs=options.jobs)
     comparison = compare(name, shared, "jobs=1", alone, agree=eq, repeats=options.repeats)

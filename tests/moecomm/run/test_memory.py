@@ -91,8 +91,8 @@ def test_the_estimate_is_near_the_real_peak(command, tmp_path, idle, free, backe
 
 
 def test_many_simulated_ranks_are_refused_for_the_simulators_own_needs(run_tiny, free):
-    free(1000 * MIB)  # the run takes 1,400
-    assert "GiB the simulator's records" in run_tiny("-n", 256, "--tokens", 1).refusal()
+    free(150 * MIB)  # the run takes 210
+    assert "MiB the simulator's records" in run_tiny("-n", 256, "--tokens", 1).refusal()
     assert run_tiny("-n", 8, "--tokens", 1).status == 0
 
 

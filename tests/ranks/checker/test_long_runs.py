@@ -1,6 +1,7 @@
 """What keeps a long run small and quick changes no verdict, and does keep it so."""
 
 import sys
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -11,6 +12,7 @@ from ranks._job import Job
 from ranks._search.attempt import attempt
 from ranks._search.schedules import Sampled
 from ranks._sim import launch, sightings
+from ranks._sim.operation import Operation
 from tests.ranks.checker.test_proof import assert_same_as_brute_force
 from tests.ranks.checker.tiny import core_programs
 
@@ -105,6 +107,23 @@ def test_each_core_of_a_launch_counts_towards_the_step_limit():
 
     run = attempt(Job(program, 1, (), max_steps=1000), Sampled(0, 0).scheduler())
     assert run.ending == "step limit" and len(started) == 1000
+
+
+def test_a_slot_does_not_keep_the_operations_of_many_rounds():
+    def program(rank, rounds):
+        slots = rank.signal("s", 100)
+        for _ in range(rounds):
+            slots.add(0, slice(None))
+            rank.quiet()
+        return tracemalloc.get_traced_memory()[0]
+
+    tracemalloc.start()
+    try:
+        before = ranks.run(program, 1, args=(4,))[0]
+        after = ranks.run(program, 1, args=(40,))[0]
+    finally:
+        tracemalloc.stop()
+    assert after - before < 36 * 100 * sys.getsizeof(Operation("add", (0, 0), 0, None, 0))
 
 
 def copies_of_one_row(rank, count):
