@@ -19,11 +19,6 @@ class RelayedTraffic(DirectTraffic):
     ascend_algorithm = "hierarchy"
 
     @property
-    def channels(self) -> int:
-        node_count = len(set(self.nodes))
-        return self.size * (node_count + self.size // node_count)
-
-    @property
     def signals(self) -> int:
         return super().signals * (1 + min(self.spec.top_k, len(set(self.nodes))))
 

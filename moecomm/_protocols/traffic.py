@@ -65,11 +65,6 @@ class DirectTraffic:
         self.slots = Slots(spec, self.size)
 
     @property
-    def channels(self) -> int:
-        """How many ordered pairs of ranks talk in every round."""
-        return self.size**2
-
-    @property
     def signals(self) -> int:
         """How many signal slots a full round updates, leaving out those that all senders share."""
         return self.size * self.spec.max_tokens
@@ -107,7 +102,7 @@ class FlagTraffic(DirectTraffic):
 
     @property
     def signals(self) -> int:
-        return self.channels + self.size * self.spec.max_tokens * self.spec.terms
+        return self.size**2 + self.size * self.spec.max_tokens * self.spec.terms
 
 
 class BlockTraffic(DirectTraffic):

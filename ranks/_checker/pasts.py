@@ -22,8 +22,13 @@ class Listed:
     def __or__(self, other: "Past") -> "Past":
         if isinstance(other, int):
             return Listed(_union(self.shared, other), self.bits) if other else self
-        joined = Listed(_union(self.shared, other.shared), tuple({*self.bits, *other.bits}))
-        return joined if len(joined.bits) <= _MOST_LISTED else int(joined)
+        bits, more = self.bits, other.bits
+        if len(more) > 1:
+            bits = tuple({*bits, *more})
+        elif more[0] not in bits:  # the common case, made quick
+            bits += more
+        joined = Listed(_union(self.shared, other.shared), bits)
+        return joined if len(bits) <= _MOST_LISTED else int(joined)
 
     __ror__ = __or__
 
