@@ -15,6 +15,7 @@ from ranks._job import DEFAULT_MAX_STEPS, Job
 from ranks._search.schedules import STYLES, Sampled, Schedule, Scripted
 
 _VERSION = "1"
+_MOST_BITS = 14_000  # a seed is used as text, and Python prints at most 4,300 digits
 
 
 class Token(NamedTuple):
@@ -55,12 +56,13 @@ def decode(job: Job, text: str | None) -> Token:
             raise ValueError(version)
     except (AttributeError, IndexError, TypeError, ValueError):
         raise ReplayError(
-            f"{text!r} is not a replay token of this version: copy the whole of a finding's token"
+            f"{text!r:.200} is not a replay token of this version: copy the whole of a finding's "
+            "token"
         ) from None
     if fingerprint != _fingerprint(job):
         raise ReplayError(
-            f"the token {text!r} is from another program, or another number of ranks or nodes, "
-            f"than {job.name} on {job.size} ranks: replay it with those that found it"
+            f"the token {text!r:.200} is from another program, or another number of ranks or "
+            f"nodes, than {job.name} on {job.size} ranks: replay it with those that found it"
         )
     return Token(schedule, digest, max_steps or DEFAULT_MAX_STEPS)
 
@@ -92,6 +94,8 @@ def _unpack(data: bytes) -> Iterator[int]:
     number = shift = 0
     for byte in data:
         number, shift = number | (byte & 0x7F) << shift, shift + 7
+        if shift > _MOST_BITS:
+            raise ValueError("too long")
         if byte < 0x80:
             yield number
             number = shift = 0
