@@ -2,7 +2,9 @@
 
 import difflib
 import os
+from collections import Counter
 from collections.abc import Callable
+from functools import partial
 
 from moecomm._api.stages import Stage, blaming_the_input, calling
 from moecomm._errors import InputError, require_path, shown
@@ -75,7 +77,9 @@ def fit_series(
 def _rows_to_fit(source: str, series: str | None) -> list[Timing]:
     if series is not None and not (isinstance(series, str) and series and series.isprintable()):
         raise InputError(f"--series is {shown(series)}, but it must be a name")
-    timings, file = read_timings(source, timed=True, unnamed=series), repr(os.fspath(source))
+    file = repr(os.fspath(source))
+    check_sizes = partial(_require_few_rows, file, series)
+    timings = read_timings(source, timed=True, unnamed=series, check_sizes=check_sizes)
     names = list(dict.fromkeys(timing.series for timing in timings))
     if series is None and len(names) > 1:
         raise InputError(f"{file} has {len(names)} series: give --series one of {_listed(names)}")
@@ -90,12 +94,16 @@ def _rows_to_fit(source: str, series: str | None) -> list[Timing]:
             f"{file} has {counted(count, 'different row')} of {name!r}, which is too few to fit: "
             f"give at least {FEWEST_CASES}, and better 10 or more"
         )
-    if len(rows) > MOST_ROWS:
-        raise InputError(
-            f"{file} has {len(rows):,} rows of {name!r}, but a fit's limit is {MOST_ROWS:,}: "
-            "give the median of repeated measurements"
-        )
     return rows
+
+
+def _require_few_rows(file: str, series: str | None, sizes: Counter[str]) -> None:
+    name = series or next(iter(sizes))
+    if (series or len(sizes) == 1) and sizes[name] > MOST_ROWS:
+        raise InputError(
+            f"{file} has {sizes[name]:,} rows of {name!r:.210}, but a fit's limit is "
+            f"{MOST_ROWS:,}: give the median of repeated measurements"
+        )
 
 
 def _check_layouts(source: str, cases: list[Case]) -> None:

@@ -4,6 +4,9 @@ import difflib
 import math
 import re
 import unicodedata
+from collections import Counter
+from collections.abc import Callable
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -28,6 +31,7 @@ _MOST = {
     "row_bytes": 1 << 24,
 }
 _TIMES_US = (0.001, 1e9)
+_PHASES = frozenset(PHASES)
 _WORDS = {"phase": PHASES, "once_per": ONCE_PER}
 _COLUMNS = ("series", *Case._fields, "time_us")
 _OPTIONAL = {"series", "groups", "top_groups"}
@@ -37,13 +41,24 @@ _HEADER_WITHIN = 1 << 16  # characters
 _RULE = re.compile(r"[-=:+| ]*")  # as under a Markdown table's header
 
 
-def read_timings(source: PathLike, *, timed: bool, unnamed: str | None = None) -> list[Timing]:
-    """`timed` asks for `time_us`. With no `series` column, all rows are of the series `unnamed`."""
+def read_timings(
+    source: PathLike,
+    *,
+    timed: bool,
+    unnamed: str | None = None,
+    check_sizes: Callable[[Counter[str]], object] = lambda _: None,
+) -> list[Timing]:
+    """`timed` asks for `time_us`. With no `series` column, all rows are of the series `unnamed`.
+
+    `check_sizes` gets the number of rows in each series, before the slow work on their numbers.
+    """
     path = existing_file(source)
     text, hint = _text(path), "give each timing its own row"
     rows, separator = split_rows(path, text, separator=_header_separator(text), hint=hint)
     table = _Table(path, rows, separator, timed=timed)
-    return [table.timing(row, unnamed or _printable(path.stem)) for row in table.rows]
+    unnamed = unnamed or _printable(path.stem)
+    check_sizes(table.sizes(unnamed))
+    return [table.timing(row, unnamed) for row in table.rows]
 
 
 def _text(path: Path) -> str:
@@ -67,7 +82,7 @@ def _header_separator(text: str) -> str:
 
 class _Table:
     def __init__(self, path: Path, rows: list[Row], separator: str, *, timed: bool) -> None:
-        self.path = path
+        self.path, self.separator = path, separator
         self.header = self._header(rows)
         self.places = self._places(timed=timed)
         names = trimmed(_names(self.header))
@@ -85,9 +100,17 @@ class _Table:
         ]
         if not self.rows:
             raise self._error(self.header, "no rows follow this header: give one timing a row")
+
+    @cached_property
+    def numerals(self) -> Numerals:
         numeric = [place for name, place in self.places.items() if name in (*_MOST, "time_us")]
         cells = (_cell(row, place) for row in self.rows for place in numeric)
-        self.numerals = Numerals(cells, separator)
+        return Numerals(cells, self.separator)
+
+    def sizes(self, unnamed: str) -> Counter[str]:
+        if "series" not in self.places:
+            return Counter({unnamed: len(self.rows)})
+        return Counter(_cell(row, self.places["series"]) for row in self.rows)
 
     def timing(self, row: Row, unnamed: str) -> Timing:
         if len(trimmed(row.cells)) > len(self.header.cells):
@@ -187,7 +210,7 @@ def _cell(row: Row, place: int) -> str:
 
 def _may_be_header(row: Row) -> bool:
     """A quick look, which spares the timings the work of `_names`."""
-    return not any(cell.lower() in PHASES for cell in row.cells)
+    return _PHASES.isdisjoint(map(str.lower, row.cells))
 
 
 def _names(row: Row) -> list[str]:

@@ -4,8 +4,7 @@ from moecomm._errors import InputError
 from moecomm._model import settings
 from moecomm._model.keys import Keys, Notes
 from moecomm._model.layers import listed
-
-MAX_LAYERS = 1 << 12
+from moecomm._model.model import MAX_LAYERS
 
 _DENSE_KINDS = ("dense", 0)
 _HASHED = "hash_moe"

@@ -5,6 +5,10 @@ from typing import Any, Literal, Protocol
 
 from numpy.typing import NDArray
 
+from moecomm._errors import InputError, require_count
+
+MAX_LAYERS = 1 << 12
+
 
 @dataclass(frozen=True, kw_only=True)
 class Gating:
@@ -86,12 +90,19 @@ class Model:
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
+        # The other sizes are checked before a run or a plan, but the layers are listed here.
+        require_size("layers", self.layers, 1, MAX_LAYERS)
         object.__setattr__(self, "moe_layers", tuple(self.moe_layers or range(self.layers)))
 
     @property
     def num_ids(self) -> int:
         """How many ids the router chooses from: the experts, and the zero and copy experts."""
         return self.num_experts + self.zero_experts + self.copy_experts
+
+
+def require_size(name: str, value: object, least: int, most: int) -> None:
+    if (size := require_count(f"the model's {name}", value, least=least)) > most:
+        raise InputError(f"the model's {name} is {size:,}, but the limit is {most:,}: lower it")
 
 
 class Weights(Protocol):

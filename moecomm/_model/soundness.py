@@ -6,8 +6,7 @@ from typing import get_args, get_type_hints
 
 from moecomm._errors import InputError, require_choice, require_count, shown
 from moecomm._model import config
-from moecomm._model.layer_pattern import MAX_LAYERS
-from moecomm._model.model import Gating, Model, SwiGlu
+from moecomm._model.model import Gating, Model, SwiGlu, require_size
 
 # A config's limits. Arrays of these sizes are made before the memory guard can count them.
 _SIZES = {
@@ -18,7 +17,6 @@ _SIZES = {
     "top_k": (1, config.MAX_TOP_K),
     "width": (1, config.MAX_WIDTH),
     "shared_width": (0, config.MAX_WIDTH),
-    "layers": (1, MAX_LAYERS),
 }
 
 
@@ -42,9 +40,7 @@ def require_sound(model: Model) -> None:
 
 def _require_sound_sizes(model: Model) -> None:
     for name, (least, most) in _SIZES.items():
-        size = require_count(f"the model's {name}", getattr(model, name), least=least)
-        if size > most:
-            raise InputError(f"the model's {name} is {size:,}, but the limit is {most:,}: lower it")
+        require_size(name, getattr(model, name), least, most)
     if (weights := int(model.num_ids) * int(model.hidden)) > config.MAX_ROUTER_WEIGHTS:
         raise InputError(
             f"the model's router has {weights:,} weights, but the limit is "

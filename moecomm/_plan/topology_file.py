@@ -35,6 +35,8 @@ _RANGES = {
     "tflops": (0.001, 1_000_000),
     "memory_gb_per_s": (0.001, 1_000_000),
 }
+# tomllib's time and memory grow as the square of the parts in a dotted key.
+_DEEP_KEY = re.compile(r"""(?:\.[ \t]*+(?:[\w-]++|"(?:[^"\\\n]|\\.)*+"|'[^'\n]*+')[ \t]*+){100}""")
 _SWITCHES = ("mesh", "gpu")
 _KEYS = ("version", "name", *_RANGES, *_SWITCHES, "fitted")
 
@@ -47,6 +49,8 @@ def load_topology(source: str) -> Topology:
     except InputError as error:
         raise InputError(f"{error}, or use a preset: {', '.join(TOPOLOGIES)}") from None
     text = _text(path)
+    if _DEEP_KEY.search(text):
+        raise InputError(f"{str(path)!r} has a key of over 100 parts; check that it is a topology")
     try:
         values = tomllib.loads(text)
     except (ValueError, RecursionError) as error:

@@ -11,8 +11,14 @@ import numpy as np
 from moecomm._arrays import Array
 from moecomm._model.layers import layers_held
 from moecomm._model.model import Model
-from moecomm._workload.balancer import MOST_SLOTS, Placement
-from moecomm._workload.map_checks import bad_map, checked_experts, require_all, require_devices
+from moecomm._workload.balancer import Placement
+from moecomm._workload.map_checks import (
+    bad_map,
+    checked_experts,
+    require_all,
+    require_devices,
+    require_few_slots,
+)
 
 SHAPES = "SGLang's [layers, slots] or omni-infer's [ranks, layers, experts]"
 _MOST_ENTRIES = 1 << 28
@@ -23,7 +29,7 @@ Map = Callable[[int, int, int], Placement]
 
 def map_of_array(file: Path, array: Array, model: Model) -> Map:
     if array.dtype.kind not in "biuf" or not array.size or array.ndim not in (1, 2, 3):
-        problem = f"this is {array.dtype} {list(array.shape)}: give numbers, as {SHAPES}"
+        problem = f"this is {array.dtype!s:.40} {list(array.shape)}: give numbers, as {SHAPES}"
         raise bad_map(file, "", problem)
     if array.size > _MOST_ENTRIES:
         problem = f"there are {array.size:,} entries, but the limit is {_MOST_ENTRIES:,}"
@@ -48,8 +54,7 @@ def of_slots(
     place, slots, holders = f"{key}[{position}]", layers[position], ranks - shared_ranks
     if not isinstance(slots, list | np.ndarray):
         raise bad_map(file, place, f"{reprlib.repr(slots)} is no list: give each slot's expert")
-    if len(slots) > MOST_SLOTS:
-        raise bad_map(file, place, f"there are {len(slots):,} slots: the limit is {MOST_SLOTS:,}")
+    require_few_slots(file, place, len(slots))
     slots = slots if isinstance(slots, list) else slots.tolist()
     experts = checked_experts(file, place, slots, model)
     require_all(file, place, (experts,), model)
@@ -77,8 +82,7 @@ def _of_marks(
         rank, expert = wrong[0]
         problem = f"{held[rank, expert]} is neither 0 nor 1: mark the experts that each rank holds"
         raise bad_map(file, f"[{rank}, {position}, {expert}]", f"{problem}; counts are for --load")
-    if (slots := np.count_nonzero(held)) > MOST_SLOTS:
-        raise bad_map(file, place, f"there are {slots:,} slots: the limit is {MOST_SLOTS:,}")
+    require_few_slots(file, place, int(np.count_nonzero(held)))
     placement = tuple(tuple(np.flatnonzero(row).tolist()) for row in held)
     require_all(file, place, placement, model)
     return placement

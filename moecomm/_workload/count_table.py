@@ -18,6 +18,7 @@ from moecomm._workload.table_rows import (
     filled,
     number,
     numbered,
+    pad,
     split_rows,
     table_error,
     trimmed,
@@ -165,7 +166,7 @@ class _CountTable:
                     f"this row has {length} cells, but line {like.line} has {width}: "
                     "give every row the same columns",
                 )
-            row.cells.extend([""] * (width - len(row.cells)))
+        pad(self.path, rows, width)
 
     def _columns(
         self, rows: list[Row], names: list[str], width: int

@@ -126,6 +126,10 @@ def _from_json(file: Path) -> Array:
         while isinstance(first, list) and first:
             shape.append(len(first))
             first = first[0]
+        if len(shape) > 3:
+            raise InputError(
+                f"{str(file)!r}: the lists are nested {len(shape)} deep: give {_SHAPES}"
+            )
         _require_numbers(file, place, value, shape or [0])
         return np.array(value, np.float64)
 
@@ -151,7 +155,8 @@ def _require_numbers(file: Path, place: str, value: Any, shape: list[int]) -> No
 def _of_array(file: Path, array: Array, model: Model) -> Counts:
     where = repr(str(file))
     if array.dtype.kind not in "iuf":
-        raise InputError(f"{where}: the values are {array.dtype}, not numbers: save the counts")
+        kind = f"{array.dtype!s:.40}"
+        raise InputError(f"{where}: the values are {kind}, not numbers: save the counts")
     if not array.size or array.ndim not in (1, 2, 3) or array.shape[-1] not in _widths(model):
         raise InputError(
             f"{where}: the shape is {list(array.shape)}, but it must be {_SHAPES} with the model's "
@@ -166,7 +171,8 @@ def _of_array(file: Path, array: Array, model: Model) -> Counts:
     layers_held(file, steps.shape[1], model, model.moe_layers[0])
     rows, at_a_time = np.zeros(steps.shape[1:]), max(1, _COUNTS_AT_A_TIME // steps[0].size)
     for start in range(0, len(steps), at_a_time):
-        part = np.asarray(steps[start : start + at_a_time], np.float64)
+        with np.errstate(invalid="ignore", over="ignore"):  # NaN and infinity are refused next
+            part = np.asarray(steps[start : start + at_a_time], np.float64)
         if not (is_count := (part >= 0) & (part <= MOST_COUNT)).all():
             step, *rest = first = np.argwhere(~is_count)[0].tolist()
             raise InputError(

@@ -14,7 +14,13 @@ from moecomm._model.model import Model
 from moecomm._workload.array_maps import SHAPES, Map, map_of_array, of_slots
 from moecomm._workload.balancer import Placement
 from moecomm._workload.kinds import NPY, head_of, mapped_npy
-from moecomm._workload.map_checks import bad_map, checked_experts, require_all, require_devices
+from moecomm._workload.map_checks import (
+    bad_map,
+    checked_experts,
+    require_all,
+    require_devices,
+    require_few_slots,
+)
 
 _SGLANG_KEY = "physical_to_logical_map"
 _CONVERT = (
@@ -62,6 +68,8 @@ def _of_devices(
     for rank, device in enumerate(devices):
         at = f"{place}.device_list[{rank}]"
         experts = _list_at(file, at, device, "device_expert")
+        if rank == 0:  # the others must have as many
+            require_few_slots(file, place, len(devices) * len(experts))
         placement.append(checked_experts(file, f"{at}.device_expert", experts, model))
         if len(placement[rank]) != len(placement[0]):
             raise bad_map(

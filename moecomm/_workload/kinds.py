@@ -1,6 +1,9 @@
 """Tells a file's kind from its first bytes, and opens it without ever loading a pickle."""
 
+import math
 import re
+import warnings
+from io import BytesIO
 from pathlib import Path
 
 import numpy as np
@@ -28,13 +31,26 @@ def head_of(file: Path, kind: str, *, convert: str) -> bytes:
 
 def mapped_npy(file: Path, head: bytes, shape: str) -> Array:
     """Mapped, so that only the part that is used is ever in memory."""
-    with parsing(file, ".npy"):
-        refuse_objects(file, head, shape)
+    # NumPy warns of a header that is old or damaged, and then reads or refuses it all the same.
+    with parsing(file, ".npy"), warnings.catch_warnings(action="ignore"):
+        _refuse_objects(file, head, shape)
         array: Array = np.load(file, mmap_mode="r", allow_pickle=False)
         return array
 
 
-def refuse_objects(file: Path, npy: bytes, shape: str) -> None:
+def embedded_npy(file: Path, data: bytes, shape: str) -> Array:
+    """A view of `data`. numpy.load would first allocate whatever size the header claims."""
+    with parsing(file, "base64 .npy"), warnings.catch_warnings(action="ignore"):
+        _refuse_objects(file, data, shape)
+        stream, npy = BytesIO(data), np.lib.format
+        is_first_version = npy.read_magic(stream) == (1, 0)
+        read_header = npy.read_array_header_1_0 if is_first_version else npy.read_array_header_2_0
+        sizes, is_fortran, dtype = read_header(stream)
+        values = np.frombuffer(data, dtype, math.prod(sizes), offset=stream.tell())
+        return values.reshape(sizes, order="F" if is_fortran else "C")
+
+
+def _refuse_objects(file: Path, npy: bytes, shape: str) -> None:
     if re.search(rb"'\|O\d*'", npy[:HEAD_BYTES].partition(b"\n\x00")[0]):
         raise InputError(
             f"{str(file)!r} holds pickled Python objects, which are never loaded: "

@@ -6,7 +6,7 @@ from typing import Any
 
 from moecomm._errors import InputError
 from moecomm._model.model import Model
-from moecomm._workload.balancer import Placement
+from moecomm._workload.balancer import MOST_SLOTS, Placement
 
 
 def checked_experts(file: Path, place: str, experts: list[Any], model: Model) -> tuple[int, ...]:
@@ -30,6 +30,11 @@ def require_devices(file: Path, place: str, devices: int, ranks: int, shared_ran
             f"the map is for {devices} devices, but there are {ranks - shared_ranks} "
             f"ranks{besides}: use -n {devices + shared_ranks}, or another map",
         )
+
+
+def require_few_slots(file: Path, place: str, slots: int) -> None:
+    if slots > MOST_SLOTS:
+        raise bad_map(file, place, f"there are {slots:,} slots: the limit is {MOST_SLOTS:,}")
 
 
 def require_all(file: Path, place: str, placement: Placement, model: Model) -> None:

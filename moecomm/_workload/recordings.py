@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from functools import partial
-from io import BytesIO
+from itertools import chain
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -23,9 +23,9 @@ from moecomm._transport.routing import NO_EXPERT, first_bad_token
 from moecomm._workload.kinds import (
     NPY,
     decoded,
+    embedded_npy,
     head_of,
     mapped_npy,
-    refuse_objects,
     refuse_text_above_json,
     text_of,
 )
@@ -126,8 +126,9 @@ def _from_json(
     series: dict[Hashable, list[_Part]] = {}
     filled = 0
     for one in found:
-        place = f", {one.place.lstrip('.')}" if one.place else ""
+        place = f", {one.place.lstrip('.'):.120}" if one.place else ""
         if (part := _part(file, place, one.value, model)).array.size:
+            _require_numbers(f"{str(file)!r}{place}", part.array)
             filled += 1
             _extend(series.setdefault(one.series, []), part)
     parts = [part for held in series.values() for part in held]
@@ -159,6 +160,7 @@ def _extend(held: list[_Part], part: _Part) -> None:
     held.append(part)
 
 
+@np.errstate(invalid="ignore")  # a signalling NaN is refused later, like any other
 def _starts_with(array: Array, parts: list[_Part]) -> bool:
     rest = np.atleast_1d(array)
     for part in parts:
@@ -170,6 +172,9 @@ def _starts_with(array: Array, parts: list[_Part]) -> bool:
 
 def _part(file: Path, place: str, value: Any, model: Model) -> _Part:
     """Decode nested lists, or base64 of a .npy file or of bare int32."""
+    # NumPy would make every number as long as the longest text.
+    if isinstance(value, list) and str in _innermost_types(value):
+        raise _not_numbers(f"{str(file)!r}{place}")
     try:
         if not isinstance(value, str):
             return _Part(place, np.array(value))
@@ -180,11 +185,15 @@ def _part(file: Path, place: str, value: Any, model: Model) -> _Part:
             "save the response again"
         ) from None
     if data.startswith(NPY):
-        with parsing(file, "base64 .npy"):
-            refuse_objects(file, data, _SHAPE)
-            return _Part(place, np.load(BytesIO(data), allow_pickle=False))
+        return _Part(place, embedded_npy(file, data, _SHAPE))
     note = "The recording has no header, and is read as int32 [tokens, layers, top_k]."
     return _Part(place, _shaped(file, place, data, model), (note,))
+
+
+def _innermost_types(items: list[Any]) -> set[type]:
+    while (types := set(map(type, items))) == {list}:
+        items = list(chain.from_iterable(items))
+    return types
 
 
 def _read(file: Path, part: _Part, model: Model, layer: int) -> Recording:
@@ -210,6 +219,7 @@ def _shaped(file: Path, place: str, data: bytes, model: Model) -> Array:
     )
 
 
+@np.errstate(invalid="ignore", over="ignore")  # NaN, and float16 beside a larger number
 def _one_layer(file: Path, place: str, array: Array, model: Model, layer: int) -> Recording:
     where = f"{str(file)!r}{place}"
     _require_shape(where, array, model)
@@ -232,10 +242,18 @@ def _one_layer(file: Path, place: str, array: Array, model: Model, layer: int) -
     return Recording(np.delete(ids, blank, 0).astype(np.int64), layer if layered else None, notes)
 
 
+def _require_numbers(where: str, array: Array) -> None:
+    if array.dtype.kind not in "iuf":
+        raise _not_numbers(where)
+
+
+def _not_numbers(where: str) -> InputError:
+    return InputError(f"{where}: the values are not all numbers: save expert ids as integers")
+
+
 def _require_shape(where: str, array: Array, model: Model) -> None:
     top_k = model.top_k
-    if array.dtype.kind not in "iuf":
-        raise InputError(f"{where}: the values are not all numbers: save expert ids as integers")
+    _require_numbers(where, array)
     if array.size == 0:
         raise InputError(f"{where}: there are no tokens: record it again")
     if array.ndim not in (2, 3) or array.shape[-1] != top_k:
@@ -253,13 +271,10 @@ def _require_shape(where: str, array: Array, model: Model) -> None:
 
 
 def _require_ids(where: str, ids: Array, num_experts: int) -> None:
-    if ids.dtype.kind == "f":
-        with np.errstate(invalid="ignore"):
-            broken = np.argwhere(ids != np.floor(ids))
-        if len(broken):
-            raise InputError(
-                f"{where}: token {broken[0, 0]} has {ids[tuple(broken[0])]}, but ids are whole "
-                f"numbers: save the ids, not the weights, with {NO_EXPERT} for no expert"
-            )
+    if ids.dtype.kind == "f" and len(broken := np.argwhere(ids != np.floor(ids))):
+        raise InputError(
+            f"{where}: token {broken[0, 0]} has {ids[tuple(broken[0])]}, but ids are whole "
+            f"numbers: save the ids, not the weights, with {NO_EXPERT} for no expert"
+        )
     if bad := first_bad_token(ids, num_experts):
         raise InputError(f"{where}: token {bad[0]} {bad[1]}")

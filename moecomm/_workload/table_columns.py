@@ -14,7 +14,7 @@ from moecomm._model.layers import listed
 from moecomm._model.model import Model
 from moecomm._transport.routing import first_bad_token
 from moecomm._workload.table_header import read_body
-from moecomm._workload.table_rows import Row, number, table_error, trimmed
+from moecomm._workload.table_rows import Row, number, pad, table_error, trimmed
 
 NUMBER_SUFFIX = r"([\W_]*(ids?|idx|index|no|num|number))?"
 INDEX_NAME = re.compile(rf"|#|unnamed: \d+|index|idx|row|(pos(ition)?|tok(en)?){NUMBER_SUFFIX}")
@@ -58,10 +58,10 @@ class Table:
         self.error = partial(table_error, path)
         self.number: Callable[[str], float | None] = cache(number)  # few cells differ
         self.rows, self.names, self.notes = read_body(path, text, model)
-        width = self._square_up()
+        width = self._square_up(path)
         self.columns = [c for c in range(width) if any(row.cells[c] for row in self.rows)]
 
-    def _square_up(self) -> int:
+    def _square_up(self, path: Path) -> int:
         # The middle one of three, so that a damaged first row takes the blame itself.
         early = sorted(self.rows[:3], key=lambda row: len(trimmed(row.cells)))
         usual = early[len(early) // 2]
@@ -79,7 +79,7 @@ class Table:
                     f"this row has {len(trimmed(row.cells))} cells, but line {usual.line} "
                     f"has {width}: give every token the same columns, with -1 for no expert",
                 )
-            row.cells.extend([""] * (width - len(row.cells)))
+        pad(path, self.rows, width)
         if self.names:
             self.names += [""] * (width - len(self.names))
         return width

@@ -14,6 +14,8 @@ _SEPARATORS = ";\t|, "  # the comma comes late, since it may be a decimal mark
 _SAMPLED_LINES = 200
 _LONGEST_LINE = 1 << 20
 _MOST_COLUMNS = 1 << 14  # as in a spreadsheet
+_FEW_CELLS = 1 << 20
+_MOST_PADDING = 16  # missing cells for each that is there
 _NUMBER = re.compile(r"[-+]?(\d{1,30}([.,]\d{0,30})?|\.\d{1,30})(e[-+]?\d{1,2})?", re.IGNORECASE)
 # Spreadsheets' #N/A, #REF! and #### are no comments: they stand where a value should be.
 COMMENT = re.compile(r"```|#(?![A-Z#]\S*$)")
@@ -44,24 +46,55 @@ def split_rows(
         raise table_error(
             path, None, "this is not text, .npy or JSON: save the ids as one of those"
         )
-    text = text.rstrip("\0\x1a")
-    lines = io.StringIO(text, newline=None).readlines()
-    if (longest := max(map(len, lines), default=0)) > _LONGEST_LINE:
-        line = next(at for at, text in enumerate(lines, 1) if len(text) == longest)
-        raise _too_long(path, line, f"{longest:,} characters", _LONGEST_LINE, hint)
-    declared = re.match(r'\s*"?sep=(.)', text, re.IGNORECASE)
+    text = text.rstrip("\0\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    # Long lines come first, so that one at the end of a large table is refused at once.
+    for start, long in _longer_lines(text, _LONGEST_LINE):
+        line = 1 + text.count("\n", 0, start)
+        raise _too_long(path, line, f"{len(long):,} characters", _LONGEST_LINE, hint)
+    declared, lines = re.match(r'\s*"?sep=(.)', text, re.IGNORECASE), io.StringIO(text)
     sample = list(islice(filter(str.strip, lines), _SAMPLED_LINES))
     separator = declared[1] if declared else separator
     separator = separator or max(_SEPARATORS, key=lambda s: _fit(sample, s))
+    for start, long in _longer_lines(text, _MOST_COLUMNS - 1):
+        [(_, cells)] = _records(path, [long], separator)
+        if len(cells) > _MOST_COLUMNS:
+            line = 1 + text.count("\n", 0, start)
+            raise _too_long(path, line, f"{len(cells):,} cells", _MOST_COLUMNS, hint)
+    lines.seek(0)
     rows: list[Row] = []
     for line, cells in _records(path, lines, separator):
-        if len(cells) > _MOST_COLUMNS:
+        if len(cells) > _MOST_COLUMNS:  # quotes may join several lines
             raise _too_long(path, line, f"{len(cells):,} cells", _MOST_COLUMNS, hint)
         cells = [cell.strip().strip("'") for cell in cells]
         if any(cells):
             labelled = cells[0] == "#" and separator != " " and filled(cells) > 1
             rows.append(Row(line, cells, bool(COMMENT.match(cells[0])) and not labelled))
     return rows, separator
+
+
+def pad(path: Path, rows: list[Row], width: int) -> None:
+    """Adds empty cells to the short rows. A few wide rows must not make a small file huge."""
+    lengths = [len(row.cells) for row in rows]
+    missing = sum(width - length for length in lengths if length < width)
+    if missing > max(_FEW_CELLS, _MOST_PADDING * sum(lengths)):
+        raise table_error(
+            path,
+            None,
+            f"the table has {width:,} columns, but its rows lack {missing:,} cells of them: "
+            "delete the columns that most rows do not have",
+        )
+    for row in rows if missing else ():
+        row.cells.extend([""] * (width - len(row.cells)))
+
+
+def _longer_lines(text: str, length: int) -> Iterator[tuple[int, str]]:
+    """The lines of over `length` characters, each with its start. It leaps over the others."""
+    start = 0
+    while start + length < len(text):
+        if not (end := text.rfind("\n", start, start + length) + 1):
+            end = text.find("\n", start) + 1 or len(text)
+            yield start, text[start:end]
+        start = end
 
 
 def _records(path: Path, lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
