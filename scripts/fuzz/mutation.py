@@ -24,7 +24,7 @@ _AWKWARD = [
 
 def mutated(data, most_bytes, seed, *, words):
     rng = random.Random(seed)
-    if len(data) > _USUAL_BYTES and rng.random() < 0.95:  # or long inputs would take all the time
+    if len(data) > _USUAL_BYTES and rng.random() < 0.99:  # or long inputs would take all the time
         data = data[: _USUAL_BYTES // 2] + data[-_USUAL_BYTES // 2 :]
     choice, found = rng.random(), list(_WORD.finditer(data, 0, _USUAL_BYTES))
     if choice < 0.4 or not found:
@@ -32,7 +32,7 @@ def mutated(data, most_bytes, seed, *, words):
     start, end = rng.choice(found).span()
     if choice < 0.8:
         new = rng.choice(rng.choice([_AWKWARD, words or _AWKWARD]))
-    elif choice < 0.99:
+    elif choice < 0.999:
         lines = data.splitlines(keepends=True)
         line = _WORD.sub(rng.choice(words), rng.choice(lines), 1) if words else b""
         lines.insert(rng.randint(0, len(lines)), rng.choice([line, rng.choice(lines)]))
