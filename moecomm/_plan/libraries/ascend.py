@@ -102,7 +102,7 @@ def a2_window(traffic: DirectTraffic) -> Buffer:
         bytes=size,
         worst_case_rows=most_rows(spec, slots),
         served_by=_served_by(algorithm, _A2[algorithm], spec.max_tokens, "all-gather"),
-        limits=[f"The A2's {algorithm} operators take {rule}" for rule in rules],
+        limits=[f"the A2's {algorithm} operators take {rule}" for rule in rules],
         warnings=[*_overflows(size, traffic)],
         notes=[] if does_it else [_nearest(traffic, algorithm)],
     )
