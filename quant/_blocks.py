@@ -1,7 +1,6 @@
 """Cutting rows into the blocks that share a scale."""
 
 from collections.abc import Iterator
-from math import gcd
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -44,16 +43,13 @@ def largest_magnitudes(tile: Array, block: int) -> NDArray[np.float32]:
 def block_maxima(sizes: Array, block: int) -> Array:
     """The maximum of each block of small unsigned integers, as a flat array.
 
-    NumPy is slow along a short axis. So this takes the maximum of the whole array and itself
-    shifted, until the first integer of each word is the word's largest, and keeps only those.
+    NumPy is slow along a short axis, and with a stride. So this halves the blocks while it can: it
+    takes the maximum of the whole array and itself shifted by one, and a cast keeps every other.
     """
     sizes = sizes.ravel()
-    while (per_word := gcd(block, 8 // sizes.itemsize)) > 1:
-        spares = np.empty((2, len(sizes)), sizes.dtype)
-        for step in range(per_word.bit_length() - 1):
-            shift, spare = 1 << step, spares[step % 2]
-            np.maximum(sizes[:-shift], sizes[shift:], out=spare[:-shift])
-            sizes = spare
-        sizes = sizes.view(f"<u{per_word * sizes.itemsize}").astype(sizes.dtype)
-        block //= per_word
+    while block % 2 == 0:
+        pairs = np.empty_like(sizes)
+        np.maximum(sizes[:-1], sizes[1:], out=pairs[:-1])
+        sizes = pairs.view(f"<u{2 * sizes.itemsize}").astype(sizes.dtype)
+        block //= 2
     return sizes if block == 1 else np.asarray(sizes.reshape(-1, block).max(axis=1))

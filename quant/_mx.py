@@ -16,7 +16,9 @@ _PAIR = 2 * MX_BLOCK  # the device stores scales in pairs
 _FRACTION_BITS = 7  # of a bfloat16
 _BIAS = 127
 _NAN_SCALE = 255
-_MOST_SUBNORMAL = 1 / 16  # the share of a tile beyond which it is faster to look up every code
+_WORD = 8  # codes in a uint64
+# If a larger share of a tile's words hold a subnormal code, it is faster to look up every code.
+_MOST_SUBNORMAL = 1 / 4
 # From this scale byte on, a bfloat16 zero or subnormal is nearest to 0 in every format even when
 # it is read as a normal number: 2**(1 - 18) is half of e5m2's smallest value.
 _SMALLEST_ORDINARY_SCALE = 18
@@ -90,12 +92,13 @@ class MxRule:
 
     def _quantize(self, blocks: Bits) -> tuple[Codes, Codes]:
         """A byte per element and a scale byte per block, from bfloat16 bits [blocks, 32]."""
-        exponents = _shifted_bytes(blocks, _FRACTION_BITS)
+        exponents = (blocks >> _FRACTION_BITS).astype(np.uint8)
         largest = self._largest(blocks, exponents)
         scale = look_up(_scale_table(self), largest)
-        if self.rounding == "floor":  # tells -0 from a tiny negative, which shifting does not
+        if self.rounding == "floor":  # it tells -0 from a tiny negative, which shifting does not
             return self._by_multiplying(blocks, largest, scale), scale
         codes = self._by_rounding(blocks, exponents, largest, scale)
+        del exponents  # so that the next temporary takes its place in the cache
         if codes is None:
             codes = self._by_shifting(blocks, _spread(_shift_table(self).take(largest)))
         unusual = ((scale < _SMALLEST_ORDINARY_SCALE) & (largest > 0)) | (scale == _NAN_SCALE)
@@ -128,43 +131,49 @@ class MxRule:
     ) -> Codes | None:
         """Faster than a table, where nearly every code is a normal number. None elsewhere.
 
-        Such a code is the bfloat16 itself, rounded to fewer bits, with another exponent bias.
+        Such a code is the bfloat16 itself, rounded to fewer bits, with another exponent bias. It
+        is built from bytes, in place, since a pass over 16-bit integers takes twice as long.
+        Overwrites `exponents`, unless it returns None.
         """
         if self.element.bits < 8:
             return None
         bias, fraction_bits, top_code = _fields(self.element)
-        lowest_normal = np.maximum(scale, bias) - np.uint8(bias - 1)
-        small = np.flatnonzero(exponents < _spread(lowest_normal))
-        if len(small) > blocks.size * _MOST_SUBNORMAL:
+        spare = _spread(scale - np.uint8(bias))  # the exponent that becomes field 0
+        small_words = np.flatnonzero((exponents <= spare).view(np.uint64) != 0)
+        if len(small_words) * _WORD > blocks.size * _MOST_SUBNORMAL:
             return None
-        dropped = _FRACTION_BITS - fraction_bits
-        rounded: Array = blocks >> dropped
-        rounded &= 1  # so that a tie goes to even
-        rounded += blocks
-        rounded += (1 << dropped - 1) - 1
-        codes = _shifted_bytes(rounded, dropped)  # lost exponent bits cancel below
-        del rounded  # so that the next temporary takes its place in the cache
-        spare = _spread((np.uint8(bias) - scale) * np.uint8(1 << fraction_bits))
-        codes += spare
-        spare.fill(top_code)  # a minimum with a scalar is ten times slower
-        np.minimum(codes, spare, out=codes)
+        codes = exponents
+        codes -= spare
+        codes *= 1 << fraction_bits
+        codes += _rounded_fractions(blocks, fraction_bits, spare)
+        codes.clip(np.uint8(0), top_code, out=codes)  # `minimum` with a scalar is ten times slower
         np.less(blocks.view(np.int16), 0, out=spare.view(bool))
         spare *= 0x80
         codes |= spare
-        shifts = _shift_table(self).take(largest[small // MX_BLOCK])
-        codes.put(small, self._by_shifting(blocks.take(small), shifts))
+        # Finding subnormal codes one by one costs more than looking up their neighbours too.
+        small = blocks.reshape(-1, _WORD).take(small_words, axis=0).ravel()
+        shifts = _shift_table(self).take(largest[small_words // (MX_BLOCK // _WORD)]).repeat(_WORD)
+        codes.view(np.uint64).put(small_words, self._by_shifting(small, shifts).view(np.uint64))
         return codes
 
 
-def _shifted_bytes(bits: Bits, by: int) -> Codes:
-    """The low byte of `bits >> by`. NumPy casts through a buffer that stays in the cache."""
-    return np.right_shift(bits, by, out=np.empty(bits.shape, np.uint8), casting="unsafe")
+def _rounded_fractions(bits: Bits, kept: int, spare: Codes) -> Codes:
+    """Each fraction in `kept` bits, ties to even. `2**kept` is a carry. Overwrites `spare`."""
+    dropped = _FRACTION_BITS - kept
+    half = np.uint8(1 << dropped - 1)
+    fractions = bits.astype(np.uint8)
+    fractions &= (1 << _FRACTION_BITS) - 1
+    # Add half a step where the last kept bit is odd, and just under half where it is even.
+    np.bitwise_and(fractions, 1 << dropped, out=spare)
+    fractions += spare.clip(half - 1, half, out=spare)
+    fractions >>= dropped
+    return fractions
 
 
 def _spread(per_block: Array) -> Array:
     """[blocks, 32] of bytes or shifts. Copying rows of a table is much faster than `repeat`."""
     if per_block.dtype == np.uint8:
-        return _rows_of(np.uint8, 1).take(per_block, axis=0)
+        return _rows_of(np.uint8, 1).take(per_block, axis=0, mode="clip")
     return _rows_of(np.uint16, 1 << _FRACTION_BITS).take(per_block >> _FRACTION_BITS, axis=0)
 
 
@@ -174,10 +183,10 @@ def _rows_of(dtype: type, step: int) -> Array:
 
 
 @cache
-def _fields(element: FloatFormat) -> tuple[int, int, int]:
+def _fields(element: FloatFormat) -> tuple[int, int, np.uint8]:
     """An 8-bit format's exponent bias, its number of fraction bits, and its largest code."""
     one, two, top = encode(np.array([1.0, 2.0, element.highest]), element, "rint").tolist()
-    return one // (two - one), (two - one).bit_length() - 1, top
+    return one // (two - one), (two - one).bit_length() - 1, np.uint8(top)
 
 
 @cache
