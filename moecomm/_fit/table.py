@@ -13,12 +13,12 @@ from typing import Any
 from moecomm._errors import InputError
 from moecomm._fit.cases import Case, Timing
 from moecomm._fit.numerals import AmbiguousError, Numerals
-from moecomm._io.reading import PathLike, as_text, existing_file, parsing
+from moecomm._io.reading import PathLike, existing_file, read_text
 from moecomm._plan.timing import PHASES
 from moecomm._plan.topology import ONCE_PER
 from moecomm._workload.table_rows import Row, filled, split_rows, table_error, trimmed
 
-_MAX_BYTES = 1 << 23
+_MOST_MIB = 8
 _MOST = {
     "ranks": 4096,
     "ranks_per_node": 1_000_000,
@@ -62,14 +62,10 @@ def read_timings(
 
 
 def _text(path: Path) -> str:
-    with parsing(path, "CSV"):
-        if path.stat().st_size > _MAX_BYTES:
-            problem = f"a timing table's limit is {_MAX_BYTES >> 20} MiB: give fewer rows"
-            raise table_error(path, None, problem)
-        text = as_text(path.read_bytes())
+    text = read_text(path, _MOST_MIB, "give fewer rows")
     if "\0" in text.rstrip("\0"):
         raise table_error(path, None, "this is not text: save the table as CSV")
-    return text.replace("\N{NO-BREAK SPACE}", " ").replace("\N{ZERO WIDTH NO-BREAK SPACE}", "")
+    return text.replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _header_separator(text: str) -> str:

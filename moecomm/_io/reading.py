@@ -1,5 +1,6 @@
 """Open users' files so that whatever is wrong with one becomes a one-line InputError."""
 
+import io
 import json
 import os
 from collections.abc import Iterator
@@ -14,9 +15,6 @@ from moecomm._errors import InputError
 
 PathLike = str | os.PathLike[str]
 
-# The index of the largest checkpoints is some tens of megabytes.
-_MAX_JSON_BYTES = 1 << 27
-
 
 def reason(error: BaseException) -> str:
     """The gist of a library's error, in one short printable line."""
@@ -25,11 +23,23 @@ def reason(error: BaseException) -> str:
 
 
 def as_text(data: bytes) -> str:
-    """UTF-8, UTF-16 or UTF-32, with or without a byte-order mark.
+    """UTF-8, UTF-16 or UTF-32, with every line ending as a newline and no byte-order mark.
 
     All that matters in our files is ASCII, so a legacy encoding in a title or comment does no harm.
     """
-    return data.decode(json.detect_encoding(data), errors="replace")
+    text = io.TextIOWrapper(io.BytesIO(data), json.detect_encoding(data), "replace").read()
+    return text.replace("\ufeff", "")  # files that were joined have a mark each
+
+
+def read_text(path: Path, most_mib: int, fix: str = "check that it is the right file") -> str:
+    """A file that is too large is refused unread, and `fix` says what to do then."""
+    with parsing(path, "text"):
+        if (size := existing_file(path).stat().st_size) > most_mib << 20:
+            raise InputError(
+                f"{str(path)!r} has {size:,} bytes, but the limit for its kind is {most_mib} MiB: "
+                f"{fix}"
+            )
+        return as_text(path.read_bytes())
 
 
 def existing_file(path: PathLike) -> Path:
@@ -68,22 +78,17 @@ def open_safetensors(path: Path) -> Iterator[Any]:
             yield file
 
 
-def read_json_object(path: Path, *, max_bytes: int = _MAX_JSON_BYTES) -> dict[str, Any]:
-    """Read a file that holds one JSON object, in which no key has two values."""
+def read_json_object(path: Path, most_mib: int) -> dict[str, Any]:
     with parsing(path, "JSON"):
-        if not isinstance(value := read_json(path, max_bytes=max_bytes), dict):
+        if not isinstance(value := parsed_json(path, read_text(path, most_mib)), dict):
             raise ValueError("not an object")
         return value
 
 
-def read_json(path: Path, *, max_bytes: int = _MAX_JSON_BYTES) -> Any:
+def parsed_json(path: Path, text: str) -> Any:
+    """The one value in a file's `text`, in which no key may have two values."""
     with parsing(path, "JSON"):
-        if existing_file(path).stat().st_size > max_bytes:
-            raise InputError(
-                f"{str(path)!r} is far too large, above the limit of {max_bytes >> 20} MiB; "
-                "check that it is the right file"
-            )
-        return json.loads(as_text(path.read_bytes()), object_pairs_hook=unambiguous)
+        return json.loads(text, object_pairs_hook=unambiguous)
 
 
 def unambiguous(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

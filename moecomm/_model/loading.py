@@ -17,7 +17,7 @@ from moecomm._model.shards import Shards, weight_files
 from moecomm._model.sources import CONFIG, Folder, HubName, HubRepo, could_be_hub_id
 from moecomm._model.storage import other_quantisation
 
-_MAX_CONFIG_BYTES = 1 << 24
+_MOST_CONFIG_MIB = 16
 _WEIGHTS_SUFFIXES = (".safetensors", ".bin", ".pt", ".pth", ".index.json")
 
 
@@ -132,4 +132,4 @@ def _config_values(place: Path | Folder | HubRepo, source: str) -> dict[str, Any
     path = place if isinstance(place, Path) else place.find(CONFIG)
     if path is None:
         raise InputError(f"{source!r} has no {CONFIG}; pass the folder that holds the checkpoint")
-    return read_json_object(path, max_bytes=_MAX_CONFIG_BYTES)
+    return read_json_object(path, _MOST_CONFIG_MIB)

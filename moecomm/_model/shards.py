@@ -28,6 +28,7 @@ _MSMODELSLIM = tuple(
     for suffix in (".safetensors", f".safetensors{_INDEX_SUFFIX}", _INDEX_SUFFIX)
 )
 _ENTRIES = (_SINGLE, _INDEX, *_MSMODELSLIM)
+_MOST_INDEX_MIB = 128  # that of the largest checkpoints has some tens
 
 
 class Wanted(NamedTuple):
@@ -134,7 +135,7 @@ def _read_fp8(path: Path, name: str, shape: list[int], row: int | None) -> NDArr
 
 
 def _weight_map(index: Path) -> dict[str, Any]:
-    weight_map = read_json_object(index).get("weight_map")
+    weight_map = read_json_object(index, _MOST_INDEX_MIB).get("weight_map")
     if not isinstance(weight_map, dict) or not weight_map:
         raise InputError(f"{str(index)!r} has no weight_map; download the checkpoint again")
     return weight_map

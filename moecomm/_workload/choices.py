@@ -9,7 +9,7 @@ from moecomm._errors import InputError
 from moecomm._io.free_memory import free_memory
 from moecomm._protocols.traffic import Senders
 
-_MOST_IDS = 1 << 26  # 1,024 ranks of 8,192 tokens at top-8
+MOST_IDS = 1 << 26  # 1,024 ranks of 8,192 tokens at top-8
 _WORKING_COPIES = 5  # of the ids, at the peak of drawing, balancing or counting them
 _SURELY_FREE_BYTES = 1 << 20
 
@@ -78,10 +78,10 @@ class Choices:
 
 
 def require_few_enough(tokens: int, top_k: int) -> None:
-    if tokens * top_k > _MOST_IDS:
+    if tokens * top_k > MOST_IDS:
         raise InputError(
             f"there are {tokens:,} tokens on all ranks together, but the limit at "
-            f"top-{top_k} is {_MOST_IDS // top_k:,}: use fewer --tokens"
+            f"top-{top_k} is {MOST_IDS // top_k:,}: use fewer --tokens"
         )
 
 

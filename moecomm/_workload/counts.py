@@ -1,6 +1,5 @@
 """How often a server's tokens chose each expert, from an array, JSON or a table."""
 
-import json
 import os
 import re
 import reprlib
@@ -13,18 +12,11 @@ import numpy as np
 
 from moecomm._arrays import Array
 from moecomm._errors import InputError, require_path, shown
-from moecomm._io.reading import PathLike, existing_file, parsing, unambiguous
+from moecomm._io.reading import PathLike, as_text, existing_file, parsed_json, parsing, read_text
 from moecomm._model.layers import layers_held, listed
 from moecomm._model.model import Model
 from moecomm._workload.count_table import MOST_COUNT, read_count_table
-from moecomm._workload.kinds import (
-    NPY,
-    decoded,
-    head_of,
-    mapped_npy,
-    refuse_text_above_json,
-    text_of,
-)
+from moecomm._workload.kinds import NPY, head_of, mapped_npy, refuse_text_above_json
 from moecomm._workload.route_log import csv_log_separator, is_json_log
 
 _KEY = "logical_count"  # SGLang's
@@ -33,6 +25,7 @@ _CONVERT = (
     "save the counts as .npy or CSV; for SGLang's recorder that is "
     f'numpy.save("counts.npy", torch.load(FILE, map_location="cpu")["{_KEY}"].numpy())'
 )
+_SAVE_AS_NPY = "save the counts as .npy"
 _JSON = re.compile(r'\{|\[\s*[-\d\[\]{"]')
 _MOST_JSON_MIB = 256
 _MOST_TABLE_MIB = 64
@@ -92,11 +85,11 @@ def read_counts(source: PathLike | Array, model: Model) -> Counts:
     head = head_of(file, "load", convert=_CONVERT)
     if head.startswith(NPY):
         return _of_array(file, mapped_npy(file, head, _SHAPES), model)
-    start = decoded(head).lstrip()
+    start = as_text(head).lstrip()
     try:
         return _of_text(file, start, model)
     except InputError:
-        if (is_json_log(start) and _KEY not in start) or csv_log_separator(decoded(head)):
+        if (is_json_log(start) and _KEY not in start) or csv_log_separator(as_text(head)):
             raise InputError(
                 f"{str(file)!r} is a route log, which has each token's experts and no counts: "
                 "give it to --routing"
@@ -108,13 +101,14 @@ def _of_text(file: Path, start: str, model: Model) -> Counts:
     if _JSON.match(start):
         return _of_array(file, _from_json(file), model)
     refuse_text_above_json(file, start)
-    rows, layers, notes = read_count_table(file, text_of(file, _MOST_TABLE_MIB, "counts"), model)
+    text = read_text(file, _MOST_TABLE_MIB, _SAVE_AS_NPY)
+    rows, layers, notes = read_count_table(file, text, model)
     return Counts(file=file, model=model, rows=rows, layers=layers, notes=notes)
 
 
 def _from_json(file: Path) -> Array:
     with parsing(file, "JSON"):
-        value = json.loads(text_of(file, _MOST_JSON_MIB, "counts"), object_pairs_hook=unambiguous)
+        value = parsed_json(file, read_text(file, _MOST_JSON_MIB, _SAVE_AS_NPY))
         place = _KEY if isinstance(value, dict) else ""
         if place and _KEY not in value:
             raise InputError(

@@ -8,7 +8,7 @@ from typing import Any
 
 from moecomm._errors import InputError
 from moecomm._io.atomic import replacing
-from moecomm._io.reading import PathLike, existing_file, read_json
+from moecomm._io.reading import PathLike, existing_file, parsed_json, read_text
 from moecomm._model.layers import layers_held
 from moecomm._model.model import Model
 from moecomm._workload.array_maps import SHAPES, Map, map_of_array, of_slots
@@ -23,6 +23,7 @@ from moecomm._workload.map_checks import (
 )
 
 _SGLANG_KEY = "physical_to_logical_map"
+_MOST_JSON_MIB = 128
 _CONVERT = (
     "save the map as .npy; for SGLang's that is "
     f'numpy.save("map.npy", torch.load(FILE, map_location="cpu")["{_SGLANG_KEY}"])'
@@ -42,7 +43,7 @@ def open_expert_map(path: PathLike, model: Model) -> Map:
     head = head_of(file, "placement", convert=_CONVERT)
     if head.startswith(NPY):
         return map_of_array(file, mapped_npy(file, head, SHAPES), model)
-    value, key = read_json(file), ""
+    value, key = parsed_json(file, read_text(file, _MOST_JSON_MIB)), ""
     if isinstance(value, dict):
         if _SGLANG_KEY in value:
             value, key = value[_SGLANG_KEY], _SGLANG_KEY

@@ -10,7 +10,7 @@ import numpy as np
 
 from moecomm._arrays import Array
 from moecomm._errors import InputError
-from moecomm._io.reading import as_text, parsing
+from moecomm._io.reading import parsing
 
 HEAD_BYTES = 4096
 NPY = np.lib.format.MAGIC_PREFIX
@@ -63,18 +63,3 @@ def refuse_text_above_json(file: Path, start: str) -> None:
     if below := re.search(r'^[ \t]*(data: ?)?\{\s*"', start, re.MULTILINE):
         above = start[: below.start()].partition("\n")[0].strip()[:40]
         raise InputError(f"{str(file)!r} has {above!r} above its JSON: keep only the JSON")
-
-
-def text_of(file: Path, most_mib: int, what: str) -> str:
-    """`what` the file holds, such as "ids"."""
-    with parsing(file, "text"):
-        if (size := file.stat().st_size) > most_mib << 20:
-            raise InputError(
-                f"{str(file)!r} has {size:,} bytes, but the limit for its kind is {most_mib} MiB: "
-                f"save the {what} as .npy"
-            )
-        return decoded(file.read_bytes())
-
-
-def decoded(data: bytes) -> str:
-    return as_text(data).replace("\ufeff", "")  # files that were joined have a mark each

@@ -16,19 +16,12 @@ import numpy as np
 
 from moecomm._arrays import Array, Ints
 from moecomm._errors import InputError
-from moecomm._io.reading import PathLike, existing_file, parsing
+from moecomm._io.reading import PathLike, as_text, existing_file, parsing, read_text
 from moecomm._model.layers import layer_counts, layers_held, listed
 from moecomm._model.model import Model
 from moecomm._transport.routing import NO_EXPERT, first_bad_token
-from moecomm._workload.kinds import (
-    NPY,
-    decoded,
-    embedded_npy,
-    head_of,
-    mapped_npy,
-    refuse_text_above_json,
-    text_of,
-)
+from moecomm._workload.choices import MOST_IDS
+from moecomm._workload.kinds import NPY, embedded_npy, head_of, mapped_npy, refuse_text_above_json
 from moecomm._workload.responses import is_event_stream, routed_experts, without_framing
 from moecomm._workload.route_log import RouteLog, csv_log_separator, is_json_log
 from moecomm._workload.routing_table import read_table
@@ -36,7 +29,6 @@ from moecomm._workload.table_columns import Table
 
 _MOST_TEXT_MIB = 512
 _MOST_TABLE_MIB = 32
-_MOST_IDS = 1 << 26  # in one layer
 _SHAPE = "[tokens, layers, top_k]"
 # Base64 of a .npy file, or of int32 ids, whose high bytes are all zeros or all ones.
 _BASE64 = re.compile(r"k05VTVBZ|(?=[\w+/]{0,4}(AA|//))[A-Za-z0-9+/=]{8,}[ \t]*(\r|\n|$)")
@@ -77,7 +69,7 @@ def open_recording(path: PathLike, model: Model) -> Callable[[int], Recording]:
     head = head_of(file, "routing", convert=f"save the ids as CSV, or with numpy.save as {_SHAPE}")
     if head.startswith(NPY):
         return partial(_one_layer, file, "", mapped_npy(file, head, _SHAPE), model)
-    start, text = decoded(head).lstrip(), partial(text_of, file, what="ids")
+    start, text = as_text(head).lstrip(), partial(read_text, file, fix="save the ids as .npy")
     if _BASE64.match(start):
         return partial(_read, file, _part(file, "", text(_MOST_TEXT_MIB), model), model)
     if _JSON.match(start) or _BASE64.match(start.removeprefix('"')):
@@ -87,7 +79,7 @@ def open_recording(path: PathLike, model: Model) -> Callable[[int], Recording]:
     if is_event_stream(start):
         return _from_json(file, without_framing(text(_MOST_TEXT_MIB)), model, is_stream=True)
     refuse_text_above_json(file, start)
-    if separator := csv_log_separator(decoded(head)):  # a leading tab is an empty cell
+    if separator := csv_log_separator(as_text(head)):  # a leading tab is an empty cell
         return _from_log(RouteLog(file, text(_MOST_TEXT_MIB), model, separator))
     table = Table(file, text(_MOST_TABLE_MIB), model)
     return lambda layer: Recording(*read_table(table, layer))
@@ -263,10 +255,10 @@ def _require_shape(where: str, array: Array, model: Model) -> None:
             f"[tokens, layers, {top_k}] or [tokens, {top_k}]: check --model and the order of axes"
             + (", or give counts to --load" if has_each_expert else "")
         )
-    if len(array) * top_k > _MOST_IDS:
+    if len(array) * top_k > MOST_IDS:
         raise InputError(
             f"{where}: there are {len(array):,} tokens, but the limit is "
-            f"{_MOST_IDS // top_k:,}: save a part of them"
+            f"{MOST_IDS // top_k:,}: save a part of them"
         )
 
 

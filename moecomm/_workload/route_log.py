@@ -68,7 +68,6 @@ class RouteLog:
     def __init__(self, file: Path, text: str, model: Model, separator: str | None = None) -> None:
         self._file, self._model = file, model
         self._notes: list[str] = []
-        text = text.replace("\r\n", "\n").replace("\r", "\n")
         self._layers = self._gathered(self._csv(text, separator) if separator else self._json(text))
 
     def read(self, layer: int) -> tuple[Ints, int | None, tuple[str, ...]]:

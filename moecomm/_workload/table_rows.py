@@ -46,7 +46,7 @@ def split_rows(
         raise table_error(
             path, None, "this is not text, .npy or JSON: save the ids as one of those"
         )
-    text = text.rstrip("\0\x1a").replace("\r\n", "\n").replace("\r", "\n")
+    text = text.rstrip("\0\x1a")
     # Long lines come first, so that one at the end of a large table is refused at once.
     for start, long in _longer_lines(text, _LONGEST_LINE):
         line = 1 + text.count("\n", 0, start)

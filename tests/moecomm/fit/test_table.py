@@ -106,7 +106,7 @@ def test_rows_to_predict_need_no_time(read, text):
         pytest.param(BODY, "", "line 1: no rows follow this header", id="no rows"),
         pytest.param(CLEAN, "", "no row names the columns", id="empty"),
         pytest.param(HEADER, "PK\3\4\0\0", "this is not text: save the table as CSV", id="xlsx"),
-        pytest.param(BODY, BODY * 90_000, "limit is 8 MiB", id="large"),
+        pytest.param(BODY, BODY * 90_000, "limit for its kind is 8 MiB", id="large"),
     ],
 )
 def test_a_mistake_is_named_with_its_file_and_place(read, old, new, words):
