@@ -101,7 +101,7 @@ def _require_few_rows(file: str, series: str | None, sizes: Counter[str]) -> Non
     name = series or next(iter(sizes))
     if (series or len(sizes) == 1) and sizes[name] > MOST_ROWS:
         raise InputError(
-            f"{file} has {sizes[name]:,} rows of {name!r:.210}, but a fit's limit is "
+            f"{file} has too many rows of {name!r:.210}, since a fit's limit is "
             f"{MOST_ROWS:,}: give the median of repeated measurements"
         )
 

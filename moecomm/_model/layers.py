@@ -34,14 +34,19 @@ def layers_held(path: Path, count: int, model: Model, layer: int) -> Sequence[in
     )
 
 
-def model_numbers(held: Sequence[int], model: Model) -> Sequence[int] | None:
+def model_numbers(path: Path, held: Sequence[int], model: Model) -> Sequence[int]:
     """The model's numbers for the layers that a file numbers `held`, which are in order.
 
-    They are its own, unless they count just its MoE layers from 0. None if they can be neither.
+    They are its own, unless they count just its MoE layers from 0.
     """
     if set(held) <= set(model.moe_layers) or list(held) == list(range(model.layers)):
         return held
-    return model.moe_layers if list(held) == list(range(len(model.moe_layers))) else None
+    if list(held) == list(range(len(model.moe_layers))):
+        return model.moe_layers
+    raise InputError(
+        f"{str(path)!r}: the layers are {listed(held)}, but the model's MoE layers are "
+        f"{listed(model.moe_layers)}: check --model, or number them as it does"
+    )
 
 
 def layer_counts(model: Model) -> str:

@@ -1,7 +1,6 @@
 """Counts as a table: a layer a row, or one (layer, expert) a row under names that say so."""
 
 import re
-import reprlib
 from collections.abc import Sequence
 from functools import cache, partial
 from pathlib import Path
@@ -9,19 +8,25 @@ from pathlib import Path
 import numpy as np
 
 from moecomm._arrays import Array
-from moecomm._model.layers import listed, model_numbers
+from moecomm._model.layers import model_numbers
 from moecomm._model.model import Model
-from moecomm._workload.table_columns import NUMBER_SUFFIX
-from moecomm._workload.table_rows import (
+from moecomm._workload.numerals import (
     LABELLED,
-    Row,
-    filled,
+    AmbiguousError,
+    Numerals,
+    may_have_thousands,
     number,
     numbered,
-    pad,
+)
+from moecomm._workload.table_columns import NUMBER_SUFFIX
+from moecomm._workload.table_rows import (
+    Row,
+    column_names,
+    filled,
     split_rows,
     table_error,
     trimmed,
+    usual_row,
 )
 
 MOST_COUNT = 1e18
@@ -33,8 +38,7 @@ _COUNT = re.compile(
 )
 _TOTAL = re.compile(r"(grand )?(total|sum|all)")
 _ASIDE = re.compile(rf"|#|unnamed: \d+|index|idx|row|(step|iter(ation)?){NUMBER_SUFFIX}")
-_GROUPED = re.compile(r"[1-9]\d{0,2}(?:([.,'\u2019_ \xa0\u202f])\d{3})(?:\1\d{3})*")  # 1,234,567
-_LONGEST_NAME = 200
+_HEADER_WITHIN_ROWS = 50
 
 
 def read_count_table(
@@ -49,14 +53,15 @@ def read_count_table(
 class _CountTable:
     def __init__(self, path: Path, text: str, model: Model) -> None:
         self.path, self.model, self.error = path, model, partial(table_error, path)
-        self.rows, self.separator = split_rows(path, text)
+        rows, self.separator = split_rows(path, text, each="layer")
+        self.rows = list(rows)
         self.number, self.numbered = cache(number), cache(numbered)
         self.notes: tuple[str, ...] = ()
 
     def pairs(self) -> tuple[Array, Sequence[int] | None] | None:
         """One expert a row, if a row of names says so. Rows for the same expert add up."""
-        for at, header in enumerate(self.rows[:50]):
-            names = _names(header)
+        for at, header in enumerate(self.rows[:_HEADER_WITHIN_ROWS]):
+            names = column_names(header.cells)
             experts, counts = _named(names, _EXPERT), _named(names, _COUNT)
             if len(experts) == len(counts) == 1:
                 rows = self._body(self.rows[at + 1 :], header)
@@ -76,14 +81,17 @@ class _CountTable:
     def layers(self) -> tuple[Array, Sequence[int] | None]:
         """One layer a row. Rows that name the same layer add up."""
         header, rows = self._header_and_body()
-        lengths = sorted(rows[:3], key=lambda row: len(trimmed(row.cells)))
-        usual = lengths[len(lengths) // 2]  # so that a damaged first row takes the blame itself
+        usual = usual_row(rows)
         width = len(trimmed(usual.cells))
         self._require_width(rows, width, usual, is_exact=True)
         if width == 1 and len(rows) in self._widths:  # one layer, written downwards
             return self._counts(rows, [0]).T, None
         # R leaves the index column without a name.
-        names = [*[""] * (width - len(trimmed(header.cells))), *_names(header)] if header else []
+        names = (
+            [*[""] * (width - len(trimmed(header.cells))), *column_names(header.cells)]
+            if header
+            else []
+        )
         layer, columns = self._columns(rows, names[:width], width)
         if len(columns) not in self._widths:
             raise self.error(
@@ -127,7 +135,7 @@ class _CountTable:
 
     def _has_counts(self, row: Row, usual: int) -> bool:
         cells = [cell for cell in row.cells if cell]
-        numbers = sum(self.number(c) is not None or bool(_GROUPED.fullmatch(c)) for c in cells)
+        numbers = sum(self.number(c) is not None or may_have_thousands(c) for c in cells)
         return not row.comment and 2 * numbers > len(cells) and (numbers > 2 or len(cells) >= usual)
 
     def _is_above_an_index(self, row: Row, below: Row) -> bool:
@@ -166,7 +174,6 @@ class _CountTable:
                     f"this row has {length} cells, but line {like.line} has {width}: "
                     "give every row the same columns",
                 )
-        pad(self.path, rows, width)
 
     def _columns(
         self, rows: list[Row], names: list[str], width: int
@@ -201,13 +208,7 @@ class _CountTable:
         held, positions = np.unique(labels, return_inverse=True)
         if len(held) == 1:
             return positions, None
-        if (layers := model_numbers(held.tolist(), self.model)) is None:
-            raise self.error(
-                None,
-                f"the layers are {listed(held.tolist())}, but the model's MoE layers are "
-                f"{listed(self.model.moe_layers)}: check --model, or number them as it does",
-            )
-        return positions, layers
+        return positions, model_numbers(self.path, held.tolist(), self.model)
 
     def _expert(self, row: Row, column: int) -> int:
         if (expert := self._whole(row, column, "expert")) >= self.model.num_ids:
@@ -216,47 +217,37 @@ class _CountTable:
         return expert
 
     def _whole(self, row: Row, column: int, what: str) -> int:
-        cell = row.cells[column]
-        if (value := self.numbered(cell)) is not None:
+        if (value := self.numbered(row.cell(column))) is not None:
             return value
-        raise self.error(row, f"{_shown(cell)} is no {what}: write its number", column)
+        raise self.error(row, f"{row.shown(column)} is no {what}: write its number", column)
 
     def _counts(self, rows: list[Row], columns: list[int]) -> Array:
-        cells = {row.cells[column] for row in rows for column in columns}
-        grouped = {cell: match for cell in cells if (match := _GROUPED.fullmatch(cell))}
-        values = {cell: self.number(cell) for cell in cells}
-        # 1.234 is 1234 if the table has 1.234.567 too, and just over 1 if it has 0.5 or 1234.
-        has_decimals = any(
-            value is not None and cell not in grouped and not (cell.isdigit() and value < 1000)
-            for cell, value in values.items()
-        )
-        marks = {m[1] for cell, m in grouped.items() if values[cell] is None}
-        marks |= {","} & {self.separator}
-        doubtful = set()
-        for cell, match in grouped.items():
-            if match[1] in marks:
-                values[cell] = float(cell.replace(match[1], "")[:99])
-            elif not has_decimals and len(grouped) < len(cells - {"0"}):
-                doubtful.add(cell)
-        bad = {c for c, value in values.items() if value is None or not 0 <= value <= MOST_COUNT}
-        for row in rows if bad or doubtful else ():
-            for column in columns:
-                if (cell := row.cells[column]) in bad:
-                    problem = f"{_shown(cell)} is no count: use a number from 0 to {MOST_COUNT:g}"
-                    raise self.error(row, problem, column)
-                if cell in doubtful:
-                    problem = f"{cell} may have decimals or thousands: save it with no separator"
-                    raise self.error(row, problem, column)
-        return np.array([[values[row.cells[column]] for column in columns] for row in rows])
+        cells = {row.cell(column) for row in rows for column in columns}
+        numerals = Numerals(cells)
+        # In a table of commas, a comma within quotes is hardly a decimal mark.
+        thousands = "," if self.separator == "," else ""
+        decimals = ".," if _thousands_go_unmarked(cells) else ""
+        read = cache(partial(numerals.read, thousands=thousands, decimals=decimals))
+
+        def count(row: Row, column: int) -> float:
+            try:
+                value = read(cell := row.cell(column))
+            except AmbiguousError:
+                problem = f"{cell} may have decimals or thousands: save it with no separator"
+                raise self.error(row, problem, column) from None
+            if value is None or not 0 <= value <= MOST_COUNT:
+                problem = f"{row.shown(column)} is no count: use a number from 0 to {MOST_COUNT:g}"
+                raise self.error(row, problem, column)
+            return value
+
+        return np.array([[count(row, column) for column in columns] for row in rows])
 
 
-def _names(header: Row) -> list[str]:
-    return [name.lstrip("# ").lower()[:_LONGEST_NAME] for name in header.cells]
+def _thousands_go_unmarked(cells: set[str]) -> bool:
+    """Whether 1.234 may be read as just over 1: the table has 1234, or nothing but such cells."""
+    others = [cell for cell in cells - {"0"} if not may_have_thousands(cell)]
+    return not others or any(not cell.isdigit() or len(cell) > 3 for cell in others)
 
 
 def _named(names: list[str], pattern: re.Pattern[str]) -> list[int]:
     return [column for column, name in enumerate(names) if pattern.fullmatch(name)]
-
-
-def _shown(cell: str) -> str:
-    return reprlib.repr(cell) if cell else "an empty cell"

@@ -19,8 +19,9 @@ from moecomm._io.reading import reason, unambiguous
 from moecomm._model.layers import listed, model_numbers
 from moecomm._model.model import Model
 from moecomm._transport.routing import NO_EXPERT, first_bad_token
+from moecomm._workload.numerals import number, numbered
 from moecomm._workload.table_columns import LAYER_NAMES
-from moecomm._workload.table_rows import COMMENT, number, numbered
+from moecomm._workload.table_rows import COMMENT, LONGEST_NAME
 
 _IDS = (
     r"top[ _]?k[ _](?:ids|idx|indices|experts)|expert[ _](?:ids|indices)|(?:selected[ _])?experts"
@@ -34,7 +35,6 @@ _AROUND_IDS = re.compile(r"(?:np\.\w+|array|tensor)\(|(?:dtype|device)=[\w.:']+|
 _RECORD_START = re.compile(r"[^\s\[\],\0\x1a]")  # a list of records reads as a log of them
 _LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _SETTINGS_CHARACTERS = 1 << 20
-_LONGEST_NAME = 200
 # A server warms up on thousands of copies of one token. Real text repeats a choice a few times.
 _WARM_UP_ROWS = 64
 
@@ -164,11 +164,7 @@ class RouteLog:
             return dict(layers)
         if -1 in layers:
             raise self._error(layers[-1][0], "this row has no layer, though others do: give it one")
-        if (own := model_numbers(held, self._model)) is None:
-            raise InputError(
-                f"{str(self._file)!r}: the layers are {listed(held)}, but the model's MoE layers "
-                f"are {listed(self._model.moe_layers)}: check --model, or number them as it does"
-            )
+        own = model_numbers(self._file, held, self._model)
         return {ours: layers[theirs] for ours, theirs in zip(own, held, strict=True)}
 
     def _layer(self, line: int, label: Any) -> int:
@@ -215,7 +211,7 @@ def _whole(text: str) -> int | None:
 
 def _find(names: Sequence[str], *patterns: re.Pattern[str]) -> int | None:
     """The position of the name that matches the earliest pattern."""
-    plain = list(enumerate(name[:_LONGEST_NAME].strip("#' ").lower() for name in names))
+    plain = list(enumerate(name[:LONGEST_NAME].strip("#' ").lower() for name in names))
     return next((at for each in patterns for at, name in plain if each.fullmatch(name)), None)
 
 

@@ -13,8 +13,9 @@ from moecomm._arrays import Ints
 from moecomm._model.layers import listed
 from moecomm._model.model import Model
 from moecomm._transport.routing import first_bad_token
-from moecomm._workload.table_header import read_body
-from moecomm._workload.table_rows import Row, number, pad, table_error, trimmed
+from moecomm._workload.numerals import number, numbered
+from moecomm._workload.table_grid import read_grid
+from moecomm._workload.table_rows import LONGEST_NAME, Row, table_error
 
 NUMBER_SUFFIX = r"([\W_]*(ids?|idx|index|no|num|number))?"
 INDEX_NAME = re.compile(rf"|#|unnamed: \d+|index|idx|row|(pos(ition)?|tok(en)?){NUMBER_SUFFIX}")
@@ -39,10 +40,7 @@ LAYER_NAMES = (
     ),
 )
 _LAYER_PATH = re.compile(r"\D*(layer|block|blk)s?[\W_]?\d+\D*", re.IGNORECASE)
-_LABELLED_NUMBER = re.compile(r"[a-z]\D*(\d{1,9})\D*", re.IGNORECASE)
-_LONGEST_PATH = 200
 _MOST_SHOWN = 4
-_MOST_CELLS = 1 << 25  # no table within the limit on bytes has more, unless its rows are ragged
 
 
 class Table:
@@ -57,32 +55,8 @@ class Table:
         self.model = model
         self.error = partial(table_error, path)
         self.number: Callable[[str], float | None] = cache(number)  # few cells differ
-        self.rows, self.names, self.notes = read_body(path, text, model)
-        width = self._square_up(path)
+        (self.rows, self.names, self.notes), width = read_grid(path, text, model)
         self.columns = [c for c in range(width) if any(row.cells[c] for row in self.rows)]
-
-    def _square_up(self, path: Path) -> int:
-        # The middle one of three, so that a damaged first row takes the blame itself.
-        early = sorted(self.rows[:3], key=lambda row: len(trimmed(row.cells)))
-        usual = early[len(early) // 2]
-        width = max(len(trimmed(usual.cells)), len(trimmed(self.names)))
-        if width * len(self.rows) > _MOST_CELLS:
-            raise self.error(
-                None,
-                f"{len(self.rows):,} rows of {width:,} columns pass the limit of {_MOST_CELLS:,} "
-                "cells: keep only the columns with the ids",
-            )
-        for row in self.rows:
-            if any(row.cells[width:]):
-                raise self.error(
-                    row,
-                    f"this row has {len(trimmed(row.cells))} cells, but line {usual.line} "
-                    f"has {width}: give every token the same columns, with -1 for no expert",
-                )
-        pad(path, self.rows, width)
-        if self.names:
-            self.names += [""] * (width - len(self.names))
-        return width
 
     def named(self, pattern: re.Pattern[str]) -> list[int]:
         return [c for c in self.columns if self.names and pattern.fullmatch(self.names[c])]
@@ -139,18 +113,15 @@ class Table:
         paths = (
             column
             for column in self.columns
-            if all(_LAYER_PATH.fullmatch(row.cells[column][:_LONGEST_PATH]) for row in self.rows)
+            if all(_LAYER_PATH.fullmatch(row.cells[column][:LONGEST_NAME]) for row in self.rows)
         )
         return next(chain(named, paths), None)
 
     def _layer_of(self, row: Row, column: int) -> int:
-        cell = row.cells[column]
-        if labelled := _LABELLED_NUMBER.fullmatch(cell):
-            return int(labelled[1])
-        if (number := self.number(cell)) is None or number % 1:
-            problem = f"{reprlib.repr(cell)} is no layer: write its number, as in 3 or layers.3"
+        if (layer := numbered(row.cells[column])) is None:
+            problem = f"{row.shown(column)} is no layer: write its number, as in 3 or layers.3"
             raise self.error(row, problem, column)
-        return int(number)
+        return layer
 
     def quoted(self, columns: list[int]) -> str:
         shown = ", ".join(reprlib.repr(self.names[column]) for column in columns[:_MOST_SHOWN])
@@ -159,8 +130,8 @@ class Table:
     def whole(self, row: Row, column: int) -> int:
         number = self.number(row.cells[column])
         if number is None or number % 1 or abs(number) >= 2**53:
-            cell = reprlib.repr(row.cells[column]) if row.cells[column] else "an empty cell"
-            raise self.error(row, f"{cell} is no id: use whole numbers, -1 for no expert", column)
+            problem = f"{row.shown(column)} is no id: use whole numbers, -1 for no expert"
+            raise self.error(row, problem, column)
         return int(number)
 
     def checked(self, ids: Ints, rows: Sequence[Row]) -> Ints:

@@ -7,12 +7,13 @@ from typing import NamedTuple
 
 from moecomm._model.layers import listed
 from moecomm._model.model import Model
+from moecomm._workload.numerals import number
 from moecomm._workload.table_rows import (
+    LONGEST_NAME,
     Row,
+    column_names,
     counts_up,
     filled,
-    number,
-    split_rows,
     table_error,
     trimmed,
 )
@@ -22,7 +23,6 @@ _MISSING = re.compile(r"[-+]?(nan|inf)|<?n/?a>?|null|none|\?+|#[A-Z#]\S*", re.IG
 _NUMBERED_NAME = re.compile(r"(e|k|id|(expert|top)\w*?)[\W_]*\d+", re.IGNORECASE)
 # With fewer ordered choices than this, a real token may well choose 0, 1, 2, ...
 _FEW_CHOICES = 1000
-_LONGEST_NAME = 200  # no more is looked at, since matching a name takes quadratic time
 
 
 class Body(NamedTuple):
@@ -41,8 +41,8 @@ class _Shape(NamedTuple):
     values: int
 
 
-def read_body(path: Path, text: str, model: Model) -> Body:
-    rows, separator = split_rows(path, text)
+def read_body(path: Path, rows: list[Row], separator: str, model: Model) -> Body:
+    rows = rows.copy()
     while rows and rows[-1].comment:
         rows.pop()
     first = _first_token(rows, model, spaced=separator == " ") if rows else 0
@@ -62,9 +62,7 @@ def read_body(path: Path, text: str, model: Model) -> Body:
     if not rows:
         raise table_error(path, None, "there are no rows of expert ids: give one token a row")
     padding = [""] * (len(rows[0].cells) - len(header)) if header else []
-    return Body(
-        rows, padding + [name.lstrip("# ").lower()[:_LONGEST_NAME] for name in header], notes
-    )
+    return Body(rows, padding + column_names(header), notes)
 
 
 def _first_token(rows: list[Row], model: Model, *, spaced: bool) -> int:
@@ -153,4 +151,4 @@ def _values(cells: list[str]) -> int:
 
 
 def _numbered_names(cells: list[str]) -> int:
-    return sum(bool(_NUMBERED_NAME.fullmatch(cell[:_LONGEST_NAME])) for cell in cells)
+    return sum(bool(_NUMBERED_NAME.fullmatch(cell[:LONGEST_NAME])) for cell in cells)

@@ -3,30 +3,36 @@
 import csv
 import io
 import re
+import reprlib
 from collections.abc import Iterable, Iterator
 from itertools import islice, pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 from moecomm._errors import InputError
+from moecomm._workload.numerals import number
 
 _SEPARATORS = ";\t|, "  # the comma comes late, since it may be a decimal mark
 _SAMPLED_LINES = 200
 _LONGEST_LINE = 1 << 20
 _MOST_COLUMNS = 1 << 14  # as in a spreadsheet
-_FEW_CELLS = 1 << 20
-_MOST_PADDING = 16  # missing cells for each that is there
-_NUMBER = re.compile(r"[-+]?(\d{1,30}([.,]\d{0,30})?|\.\d{1,30})(e[-+]?\d{1,2})?", re.IGNORECASE)
 # Spreadsheets' #N/A, #REF! and #### are no comments: they stand where a value should be.
 COMMENT = re.compile(r"```|#(?![A-Z#]\S*$)")
-LABELLED = re.compile(r"[a-z]\D*(\d{1,9})\D*", re.IGNORECASE)  # layer_3, model.layers.3.mlp
-_LONGEST_LABEL = 200
+LONGEST_NAME = 200  # no more of a cell is looked at, since matching a name takes quadratic time
 
 
 class Row(NamedTuple):
     line: int
     cells: list[str]
     comment: bool
+
+    def cell(self, column: int) -> str:
+        """Empty beyond the row's end."""
+        return self.cells[column] if column < len(self.cells) else ""
+
+    def shown(self, column: int) -> str:
+        """A cell, for a message."""
+        return reprlib.repr(cell) if (cell := self.cell(column)) else "an empty cell"
 
 
 def table_error(path: Path, row: Row | None, problem: str, column: int | None = None) -> InputError:
@@ -36,55 +42,41 @@ def table_error(path: Path, row: Row | None, problem: str, column: int | None = 
 
 
 def split_rows(
-    path: Path, text: str, *, separator: str = "", hint: str = "give each token its own row"
-) -> tuple[list[Row], str]:
+    path: Path, text: str, *, each: str, separator: str = ""
+) -> tuple[Iterator[Row], str]:
     """The rows that hold anything, and the separator, which is guessed unless it is given.
 
-    `hint` is the fix for a line that is too long.
+    A row is cut only when it is asked for. `each` is what a row holds, such as "token".
     """
     if "\0" in text.rstrip("\0"):
-        raise table_error(
-            path, None, "this is not text, .npy or JSON: save the ids as one of those"
-        )
+        raise table_error(path, None, "this is not text: save the table as CSV")
     text = text.rstrip("\0\x1a")
     # Long lines come first, so that one at the end of a large table is refused at once.
     for start, long in _longer_lines(text, _LONGEST_LINE):
         line = 1 + text.count("\n", 0, start)
-        raise _too_long(path, line, f"{len(long):,} characters", _LONGEST_LINE, hint)
+        raise _too_long(path, line, f"{len(long):,} characters", _LONGEST_LINE, each)
     declared, lines = re.match(r'\s*"?sep=(.)', text, re.IGNORECASE), io.StringIO(text)
     sample = list(islice(filter(str.strip, lines), _SAMPLED_LINES))
     separator = declared[1] if declared else separator
     separator = separator or max(_SEPARATORS, key=lambda s: _fit(sample, s))
     for start, long in _longer_lines(text, _MOST_COLUMNS - 1):
-        [(_, cells)] = _records(path, [long], separator)
-        if len(cells) > _MOST_COLUMNS:
-            line = 1 + text.count("\n", 0, start)
-            raise _too_long(path, line, f"{len(cells):,} cells", _MOST_COLUMNS, hint)
+        if long.count(separator) >= _MOST_COLUMNS:
+            [(_, cells)] = _records(path, [long], separator)
+            if len(cells) > _MOST_COLUMNS:
+                line = 1 + text.count("\n", 0, start)
+                raise _too_long(path, line, f"{len(cells):,} cells", _MOST_COLUMNS, each)
     lines.seek(0)
-    rows: list[Row] = []
+    return _rows(path, lines, separator, each), separator
+
+
+def _rows(path: Path, lines: Iterable[str], separator: str, each: str) -> Iterator[Row]:
     for line, cells in _records(path, lines, separator):
         if len(cells) > _MOST_COLUMNS:  # quotes may join several lines
-            raise _too_long(path, line, f"{len(cells):,} cells", _MOST_COLUMNS, hint)
+            raise _too_long(path, line, f"{len(cells):,} cells", _MOST_COLUMNS, each)
         cells = [cell.strip().strip("'") for cell in cells]
         if any(cells):
             labelled = cells[0] == "#" and separator != " " and filled(cells) > 1
-            rows.append(Row(line, cells, bool(COMMENT.match(cells[0])) and not labelled))
-    return rows, separator
-
-
-def pad(path: Path, rows: list[Row], width: int) -> None:
-    """Adds empty cells to the short rows. A few wide rows must not make a small file huge."""
-    lengths = [len(row.cells) for row in rows]
-    missing = sum(width - length for length in lengths if length < width)
-    if missing > max(_FEW_CELLS, _MOST_PADDING * sum(lengths)):
-        raise table_error(
-            path,
-            None,
-            f"the table has {width:,} columns, but its rows lack {missing:,} cells of them: "
-            "delete the columns that most rows do not have",
-        )
-    for row in rows if missing else ():
-        row.cells.extend([""] * (width - len(row.cells)))
+            yield Row(line, cells, bool(COMMENT.match(cells[0])) and not labelled)
 
 
 def _longer_lines(text: str, length: int) -> Iterator[tuple[int, str]]:
@@ -108,8 +100,8 @@ def _records(path: Path, lines: Iterable[str], separator: str) -> Iterator[tuple
         raise table_error(path, None, "this is no table: check its quotes and separators") from None
 
 
-def _too_long(path: Path, line: int, size: str, limit: int, hint: str) -> InputError:
-    problem = f"this line has {size}, but the limit is {limit:,}: {hint}"
+def _too_long(path: Path, line: int, size: str, limit: int, each: str) -> InputError:
+    problem = f"this line has {size}, but the limit is {limit:,}: give each {each} its own row"
     return table_error(path, Row(line, [], comment=False), problem)
 
 
@@ -123,17 +115,14 @@ def _fit(lines: list[str], separator: str) -> int:
     return score
 
 
-def number(cell: str) -> float | None:
-    cell = cell.replace("\N{MINUS SIGN}", "-")
-    return float(cell.replace(",", ".")) if _NUMBER.fullmatch(cell) else None
+def column_names(header: list[str]) -> list[str]:
+    return [name.lstrip("# ").lower()[:LONGEST_NAME] for name in header]
 
 
-def numbered(cell: str) -> int | None:
-    """The number of a layer or an expert, written bare or within a name."""
-    if (value := number(cell)) is not None and 0 <= value < 1e9 and not value % 1:
-        return int(value)
-    labelled = LABELLED.fullmatch(cell[:_LONGEST_LABEL])
-    return int(labelled[1]) if labelled else None
+def usual_row(rows: list[Row]) -> Row:
+    """Of the first three, that of middle length, so that a damaged first row takes the blame."""
+    early = sorted(rows[:3], key=lambda row: len(trimmed(row.cells)))
+    return early[len(early) // 2]
 
 
 def filled(cells: list[str]) -> int:

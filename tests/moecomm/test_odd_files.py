@@ -83,7 +83,6 @@ REFUSED = {
     "records as counts": (load, FIELDS, "not numbers"),
     "records as a map": (placement, FIELDS, "give numbers"),
     "sparse routing": (routing, WIDE * 2 + "1,2\n" * 2000 + WIDE, "rows lack 4,000,000 cells"),
-    "sparse counts": (load, "expert,count" + ",a" * 2000 + "\n1,2" * 2000, "rows lack 4,000,000"),
     "deep key": (topology, "a." * 3000 + "a = 1", "a key of over 100 parts"),
     "deep table": (topology, "[" + "\"a\" . 'b' . " * 100 + "c]", "a key of over 100 parts"),
 }
@@ -140,10 +139,35 @@ def test_a_long_last_line_is_refused_before_the_rows_above_are_read(saved, last,
     assert pstats.Stats(profile).total_calls < 100_000
 
 
-def test_too_many_timings_are_refused_before_their_numbers_are_read(saved):
+# The csv module gives up at this line, so any other message shows that it was never reached.
+UNREADABLE = '"' + "x" * 200_000
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [(2000, "its rows lack 3,99"), (20_000, "20,002 rows of 2,002 columns pass the limit")],
+)
+def test_a_ragged_table_is_refused_from_its_first_rows(saved, rows, message):
+    with refused(message):
+        routing(saved(WIDE * 2 + "1,2\n" * rows + UNREADABLE))
+    with refused("this is no table"):
+        routing(saved("1,2\n" * 100 + UNREADABLE))
+
+
+@pytest.mark.parametrize("filler", ["\n", "# a comment\n"])
+def test_lines_that_are_no_rows_do_not_make_a_table_ragged(saved, filler):
+    text = "e0,e1" + ",remark" * 200 + "\n" + ("1,2" + ",x" * 200 + "\n") * 70 + filler * 10_000
+    assert routing(saved(text)) == [[1, 2]] * 70
+
+
+def test_counts_need_none_of_the_columns_that_their_rows_lack(saved):
+    assert load(saved("expert,count" + ",a" * 2000 + "\n1,2" * 2000)) == [0, 4000, 0, 0]
+
+
+def test_too_many_timings_are_refused_before_the_rest_is_read(saved):
     columns = "phase,ranks,ranks_per_node,tokens,hidden,experts,top_k,once_per,row_bytes,time_us"
-    with refused("has 10,001 rows of 'f', but a fit's limit is 10,000"):
-        moecomm.fit(saved(columns + "\ndispatch,no number" * 10_001))
+    with refused("has too many rows of 'f', since a fit's limit is 10,000"):
+        moecomm.fit(saved(columns + "\ndispatch,no number" * 11_000 + "\n" + UNREADABLE))
 
 
 @pytest.mark.parametrize(

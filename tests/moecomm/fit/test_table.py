@@ -117,7 +117,7 @@ def test_a_mistake_is_named_with_its_file_and_place(read, old, new, words):
 def test_a_series_has_a_limit(tmp_path):
     rows = "".join(BODY.replace("4096", str(tokens)) for tokens in range(1, 5002))
     (tmp_path / "lab.csv").write_text(HEADER + rows)
-    with pytest.raises(moecomm.InputError, match=r"10,002 rows of 'lab', but .* limit is 10,000"):
+    with pytest.raises(moecomm.InputError, match=r"many rows of 'lab', .* limit is 10,000"):
         moecomm.fit(tmp_path / "lab.csv")
 
 

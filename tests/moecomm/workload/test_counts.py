@@ -53,6 +53,9 @@ SAME = {
     "totals": "Layer,0,1,2,3,Total\n2,1200,30,0,700,1930\n3,5,2500,900,60,3465\nTotal,1,1,1,1,4",
     "thousands": '"1,200",30,0,700\n5,"2,500",900,60\n',
     "thousands with spaces": "1\xa0200;30;0;700\n5;2\xa0500;900;60\n",
+    "thousands and decimals": '"1,200.0",30.0,0.0,700.0\n5.0,"2,500.0",900.0,60.0\n',
+    "thousands beside a decimal comma": "1.200;30,0;0;700\n5;2.500;900;60\n",
+    "three decimals": "1200;30.000;0;700.000\n5.000;2500;900;60\n",
     "pairs": "layer,expert,count\n" + PAIRS,
     "pairs in two steps": "layer_id,expert_id,tokens\n2,0,200\n" + PAIRS.replace("1200", "1000"),
 }
