@@ -23,7 +23,7 @@ from moecomm._workload.map_checks import (
 SHAPES = "SGLang's [layers, slots] or omni-infer's [ranks, layers, experts]"
 _MOST_ENTRIES = 1 << 28
 
-# Takes a layer, the ranks and the shared ranks.
+# Takes a layer, the ranks and the shared ranks. Gives the experts of each rank that is not shared.
 Map = Callable[[int, int, int], Placement]
 
 

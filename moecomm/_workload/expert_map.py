@@ -12,7 +12,7 @@ from moecomm._io.reading import PathLike, existing_file, parsed_json, read_text
 from moecomm._model.layers import layers_held
 from moecomm._model.model import Model
 from moecomm._workload.array_maps import SHAPES, Map, map_of_array, of_slots
-from moecomm._workload.balancer import Placement
+from moecomm._workload.balancer import MOST_SLOTS, Placement
 from moecomm._workload.kinds import NPY, head_of, mapped_npy
 from moecomm._workload.map_checks import (
     bad_map,
@@ -21,6 +21,7 @@ from moecomm._workload.map_checks import (
     require_devices,
     require_few_slots,
 )
+from moecomm._workload.stretches import long_stretches
 
 _SGLANG_KEY = "physical_to_logical_map"
 _MOST_JSON_MIB = 128
@@ -30,20 +31,14 @@ _CONVERT = (
 )
 
 
-def read_expert_map(
-    path: PathLike, model: Model, layer: int, *, ranks: int, shared_ranks: int = 0
-) -> tuple[tuple[int, ...], ...]:
-    """The experts of each rank in one layer. A map leaves the shared ranks out."""
-    return open_expert_map(path, model)(layer, ranks, shared_ranks)
-
-
 def open_expert_map(path: PathLike, model: Model) -> Map:
     """Parses a file once. Its kind is told from its content."""
     file = existing_file(path)
     head = head_of(file, "placement", convert=_CONVERT)
     if head.startswith(NPY):
         return map_of_array(file, mapped_npy(file, head, SHAPES), model)
-    value, key = parsed_json(file, read_text(file, _MOST_JSON_MIB)), ""
+    _refuse_huge_layers(file, text := read_text(file, _MOST_JSON_MIB))
+    value, key = parsed_json(file, text), ""
     if isinstance(value, dict):
         if _SGLANG_KEY in value:
             value, key = value[_SGLANG_KEY], _SGLANG_KEY
@@ -55,6 +50,14 @@ def open_expert_map(path: PathLike, model: Model) -> Map:
     if not isinstance(value, list) or not value:
         raise bad_map(file, key, f"{reprlib.repr(value)} is no map: give lists of [layers, slots]")
     return partial(of_slots, file, key, value if isinstance(value[0], list) else [value], model)
+
+
+def _refuse_huge_layers(file: Path, text: str) -> None:
+    """Before parsing, which takes seconds for them. A comma follows a slot, or a key's value."""
+    between_layers = '"device_list"' if '"device_list"' in text else "["
+    for _, layer in long_stretches(text, between_layers, 2 * MOST_SLOTS):
+        if layer.count(",") - layer.count(":") > MOST_SLOTS:
+            raise bad_map(file, "", f"a layer has too many slots: the limit is {MOST_SLOTS:,}")
 
 
 def _of_devices(

@@ -58,13 +58,8 @@ class Recording:
     notes: tuple[str, ...] = ()
 
 
-def read_recording(path: PathLike, model: Model, layer: int) -> Recording:
-    """Read the routing of one of the model's MoE layers, and check every id in it."""
-    return open_recording(path, model)(layer)
-
-
 def open_recording(path: PathLike, model: Model) -> Callable[[int], Recording]:
-    """Parses a file once. What it returns gives any of the file's layers."""
+    """Parses a file once. What it returns gives any of the file's layers, with every id checked."""
     file = existing_file(path)
     head = head_of(file, "routing", convert=f"save the ids as CSV, or with numpy.save as {_SHAPE}")
     if head.startswith(NPY):
@@ -86,7 +81,7 @@ def open_recording(path: PathLike, model: Model) -> Callable[[int], Recording]:
 
 
 def recording_of(array: Array, model: Model, layer: int) -> Recording:
-    """The same for an array that is already in memory. Errors call it "routing"."""
+    """One layer of an array that is already in memory. Errors call it "routing"."""
     return _one_layer(Path("routing"), "", array, model, layer)
 
 

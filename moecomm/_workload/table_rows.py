@@ -11,6 +11,7 @@ from typing import NamedTuple
 
 from moecomm._errors import InputError
 from moecomm._workload.numerals import number
+from moecomm._workload.stretches import long_stretches
 
 _SEPARATORS = ";\t|, "  # the comma comes late, since it may be a decimal mark
 _SAMPLED_LINES = 200
@@ -52,14 +53,14 @@ def split_rows(
         raise table_error(path, None, "this is not text: save the table as CSV")
     text = text.rstrip("\0\x1a")
     # Long lines come first, so that one at the end of a large table is refused at once.
-    for start, long in _longer_lines(text, _LONGEST_LINE):
+    for start, long in long_stretches(text, "\n", _LONGEST_LINE):
         line = 1 + text.count("\n", 0, start)
         raise _too_long(path, line, f"{len(long):,} characters", _LONGEST_LINE, each)
     declared, lines = re.match(r'\s*"?sep=(.)', text, re.IGNORECASE), io.StringIO(text)
     sample = list(islice(filter(str.strip, lines), _SAMPLED_LINES))
     separator = declared[1] if declared else separator
     separator = separator or max(_SEPARATORS, key=lambda s: _fit(sample, s))
-    for start, long in _longer_lines(text, _MOST_COLUMNS - 1):
+    for start, long in long_stretches(text, "\n", _MOST_COLUMNS - 1):
         if long.count(separator) >= _MOST_COLUMNS:
             [(_, cells)] = _records(path, [long], separator)
             if len(cells) > _MOST_COLUMNS:
@@ -79,16 +80,6 @@ def _rows(path: Path, lines: Iterable[str], separator: str, each: str) -> Iterat
             yield Row(line, cells, bool(COMMENT.match(cells[0])) and not labelled)
 
 
-def _longer_lines(text: str, length: int) -> Iterator[tuple[int, str]]:
-    """The lines of over `length` characters, each with its start. It leaps over the others."""
-    start = 0
-    while start + length < len(text):
-        if not (end := text.rfind("\n", start, start + length) + 1):
-            end = text.find("\n", start) + 1 or len(text)
-            yield start, text[start:end]
-        start = end
-
-
 def _records(path: Path, lines: Iterable[str], separator: str) -> Iterator[tuple[int, list[str]]]:
     if separator == " ":
         lines = (" ".join(line.split()) for line in lines)
@@ -105,14 +96,18 @@ def _too_long(path: Path, line: int, size: str, limit: int, each: str) -> InputE
     return table_error(path, Row(line, [], comment=False), problem)
 
 
-def _fit(lines: list[str], separator: str) -> int:
-    """How many lines a separator cuts into cells of which over a third are numbers."""
+def _fit(lines: list[str], separator: str) -> float:
+    """How many lines a separator cuts into cells of which over a third are numbers.
+
+    In a table that is mostly words there are none, and being in most lines then scores a half.
+    """
     score = 0
     for line in lines:
         cells = [cell.strip().strip("\"'") for cell in line.strip()[:1000].split(separator)]
         if len(cells := list(filter(None, cells))) > 1:
             score += sum(number(cell) is not None for cell in cells) * 3 > len(cells)
-    return score
+    cut = [separator in line for line in lines if not COMMENT.match(line)]
+    return score or (0.5 if 2 * sum(cut) > len(cut) else 0)
 
 
 def column_names(header: list[str]) -> list[str]:

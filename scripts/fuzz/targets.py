@@ -14,18 +14,20 @@ from moecomm._errors import InputError
 from moecomm._fit.table import read_timings
 from moecomm._model import settings
 from moecomm._model.families import FAMILIES
-from moecomm._model.loading import load_model
+from moecomm._model.loading import load_model, load_weights
 from moecomm._model.model import Model
 from moecomm._model.soundness import require_sound
 from moecomm._plan.topology import PRESET_FOLDER
 from moecomm._plan.topology_file import load_topology
 from moecomm._workload.counts import read_counts
-from moecomm._workload.expert_map import read_expert_map
-from moecomm._workload.recordings import read_recording
+from moecomm._workload.expert_map import open_expert_map
+from moecomm._workload.recordings import open_recording
+from moecomm._workload.tensors import read_input, require_finite
 from ranks import ReplayError
 from ranks._job import Job
 from ranks._search import tokens
 from ranks._search.schedules import Sampled, Scripted
+from scripts.fuzz.tensor_files import DTYPES, as_npz, as_safetensors
 
 MODEL = Model(name="m", hidden=8, num_experts=4, top_k=2, width=8, layers=3, moe_layers=(1, 2))
 OTHER_MODEL = replace(MODEL, top_k=1, copy_experts=1, moe_layers=())
@@ -56,6 +58,28 @@ def read_sound_config(file):
     return model
 
 
+def read_tokens_file(file):
+    """The first word picks the container. Any other file is read as it is."""
+    pack = {b"npz": as_npz, b"saf": as_safetensors}.get((data := file.read_bytes())[:3], bytes)
+    (packed := file.with_name("packed")).write_bytes(pack(data))
+    batch = read_input(packed, MODEL, ranks=2)
+    require_finite(packed, batch, np.dtype(np.float16), ranks=2)
+    return batch
+
+
+def read_checkpoint(file):
+    """Tensors, and below them perhaps an index, whose shard they then are."""
+    tensors, brace, index = file.read_bytes().partition(b"{")
+    (folder := file.with_name("sharded" if brace else "single")).mkdir(exist_ok=True)
+    family = "gpt_oss" if tensors.startswith(b"gpt_oss") else "granitemoe"
+    (folder / "config.json").write_text(json.dumps({"model_type": family, **CHECKPOINT_SIZES}))
+    (folder / ("shard" if brace else "model.safetensors")).write_bytes(as_safetensors(tensors))
+    if brace:
+        (folder / "model.safetensors.index.json").write_bytes(brace + index)
+    weights = load_weights(str(folder), load_model(str(folder)), layer=0)
+    return weights and (weights.router(), weights.router_bias(), weights.expert(1), weights.norm())
+
+
 def read_token(file):
     text = file.read_bytes().decode(errors="surrogateescape")
     return tokens.decode(JOB, text).schedule.scheduler()
@@ -78,7 +102,7 @@ def in_base64(data):
     return base64.b64encode(data).decode()
 
 
-read_routing = with_a_model(lambda file, model: read_recording(file, model, 1))
+read_routing = with_a_model(lambda file, model: open_recording(file, model)(1))
 
 TABLE = Target(
     read_routing,
@@ -139,7 +163,7 @@ LOAD = Target(
 )
 DEVICES = {"device_count": 2, "device_list": [{"device_expert": [0, 1]}, {"device_expert": [3, 2]}]}
 MAP = Target(
-    with_a_model(lambda file, model: read_expert_map(file, model, 1, ranks=2)),
+    with_a_model(lambda file, model: open_expert_map(file, model)(1, 2, 0)),
     [
         npy(np.array([[0, 1, 2, 3, 0, 1]] * 2)),
         npy(np.array([[[1, 1, 0, 0]], [[0, 1, 1, 1]]], np.float32)),
@@ -196,6 +220,51 @@ CONFIG = Target(
     ),
     quoted([*settings.ALL, "model_type", "text_config", "ffn_config", "noaux_tc", "moe_other"]),
 )
+BATCH = b"""
+hidden_states BF16 3,8 63
+topk_ids I64 3,2 255
+topk_weights F32 3,2 63
+residual F16 3,8 0
+output F64 3,8 0
+"""
+INPUT = Target(
+    read_tokens_file,
+    [b"npz" + BATCH, b"safetensors" + BATCH, b"npz\nhidden_states F32 1,2,8 0\n"],
+    [*DTYPES, *BATCH.split(), b"data.pkl"],
+)
+CHECKPOINT_SIZES = {**SIZES, "hidden_size": 32, "intermediate_size": 32, "num_hidden_layers": 1}
+
+
+def layer_of(block, tensors):
+    lines = [f"{block}.{tensor}" for tensor in tensors] + ["post_attention_layernorm.weight F32 32"]
+    return "".join(f"\nmodel.layers.0.{line} 56" for line in lines).encode()
+
+
+def granite(dtype, *scales):
+    matrices = [f"input_linear.weight {dtype} 4,64,32", f"output_linear.weight {dtype} 4,32,32"]
+    return layer_of("block_sparse_moe", ["router.layer.weight F32 4,32", *matrices, *scales])
+
+
+GPT_OSS = [
+    *("router.weight BF16 4,32", "router.bias BF16 4"),
+    *("experts.gate_up_proj_blocks U8 4,64,1,16", "experts.gate_up_proj_scales U8 4,64,1"),
+    *("experts.down_proj BF16 4,32,32", "experts.down_proj_bias BF16 4,32"),
+    "experts.gate_up_proj_bias BF16 4,64",
+]
+SHARD_OF = {line.split()[0].decode(): "shard" for line in granite("F16").strip().splitlines()}
+CHECKPOINT = Target(
+    read_checkpoint,
+    [
+        granite("BF16"),
+        granite("F8_E4M3", *(f"{n}put_linear.weight_scale_inv F32 4,1,1" for n in ("in", "out"))),
+        granite(
+            "I8", "input_linear.weight_scale F32 4,64", "output_linear.weight_scale F16 4,32,1"
+        ),
+        b"gpt_oss" + layer_of("mlp", GPT_OSS),
+        granite("F16") + b"\n" + as_json({"weight_map": SHARD_OF})[0],
+    ],
+    [*DTYPES, b'"shard"', b'"../shard"', b'"config.json"', b'"."', b'"weight_map"'],
+)
 
 TARGETS = {
     "table": TABLE,
@@ -207,4 +276,6 @@ TARGETS = {
     "topology": TOPOLOGY,
     "token": TOKEN,
     "config": CONFIG,
+    "input": INPUT,
+    "checkpoint": CHECKPOINT,
 }

@@ -9,6 +9,8 @@ import pytest
 from safetensors.numpy import save_file
 
 from moecomm._errors import InputError
+from moecomm._workload.expert_map import open_expert_map
+from moecomm._workload.recordings import open_recording
 
 BF16 = ml_dtypes.bfloat16
 CONFIG = {
@@ -44,6 +46,14 @@ def save_checkpoint(folder, *, sharded=False, dtype=BF16):
     else:
         save_file(tensors, folder / "model.safetensors")
     return tensors
+
+
+def read_recording(path, model, layer):
+    return open_recording(path, model)(layer)
+
+
+def read_expert_map(path, model, layer, *, ranks, shared_ranks=0):
+    return open_expert_map(path, model)(layer, ranks, shared_ranks)
 
 
 def refused(message):

@@ -14,9 +14,7 @@ import pytest
 import moecomm
 from moecomm._plan.topology_file import load_topology
 from moecomm._workload.counts import read_counts
-from moecomm._workload.expert_map import read_expert_map
-from moecomm._workload.recordings import read_recording
-from tests.moecomm.files_support import refused
+from tests.moecomm.files_support import read_expert_map, read_recording, refused
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -127,6 +125,16 @@ def test_a_map_of_devices_has_the_limit_on_slots(saved):
 
 
 @pytest.mark.parametrize(
+    "start",
+    ["[[", '{"layer_list": [{"device_list": [{"device_expert": ['],
+    ids=["slots", "devices"],
+)
+def test_a_map_with_far_too_many_slots_is_refused_before_it_is_parsed(saved, start):
+    with refused("too many slots: the limit is 1,048,576"):
+        placement(saved(start + "0," * 1_100_000 + "no JSON"))
+
+
+@pytest.mark.parametrize(
     ("last", "message"),
     [("1" * 1_048_577, "1,048,577 characters"), ("," * 16_384, "16,385 cells")],
     ids=["characters", "cells"],
@@ -145,7 +153,7 @@ UNREADABLE = '"' + "x" * 200_000
 
 @pytest.mark.parametrize(
     ("rows", "message"),
-    [(2000, "its rows lack 3,99"), (20_000, "20,002 rows of 2,002 columns pass the limit")],
+    [(2000, "its rows lack 4,000,000"), (20_000, "20,002 rows of 2,002 columns pass the limit")],
 )
 def test_a_ragged_table_is_refused_from_its_first_rows(saved, rows, message):
     with refused(message):
@@ -158,6 +166,12 @@ def test_a_ragged_table_is_refused_from_its_first_rows(saved, rows, message):
 def test_lines_that_are_no_rows_do_not_make_a_table_ragged(saved, filler):
     text = "e0,e1" + ",remark" * 200 + "\n" + ("1,2" + ",x" * 200 + "\n") * 70 + filler * 10_000
     assert routing(saved(text)) == [[1, 2]] * 70
+
+
+@pytest.mark.parametrize("separator", ",;\t|")
+def test_a_table_that_is_mostly_words_shows_its_separator(saved, separator):
+    text = "model,host,prompt,word,e0,e1\n" + "m,a,my prompt,the,3,1\n" * 2 + "# the end\n"
+    assert routing(saved(text.replace(",", separator))) == [[3, 1]] * 2
 
 
 def test_counts_need_none_of_the_columns_that_their_rows_lack(saved):

@@ -6,8 +6,7 @@ import pytest
 
 import moecomm
 from moecomm._model.model import Model
-from moecomm._workload.expert_map import read_expert_map
-from tests.moecomm.files_support import assert_survives_damage, refused
+from tests.moecomm.files_support import assert_survives_damage, read_expert_map, refused
 
 MODEL = Model(name="m", hidden=64, num_experts=4, top_k=2, width=8, layers=3, moe_layers=(1, 2))
 KEY = "physical_to_logical_map"

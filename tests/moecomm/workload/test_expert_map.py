@@ -4,8 +4,8 @@ from dataclasses import replace
 import pytest
 
 from moecomm._model.model import Model
-from moecomm._workload.expert_map import read_expert_map, write_expert_map
-from tests.moecomm.files_support import assert_survives_damage, refused
+from moecomm._workload.expert_map import write_expert_map
+from tests.moecomm.files_support import assert_survives_damage, read_expert_map, refused
 
 MODEL = Model(name="m", hidden=8, num_experts=4, top_k=2, width=8, layers=3, moe_layers=(1, 2))
 PLACEMENT = ((0, 1, 3), (2, 3, 0))

@@ -9,8 +9,7 @@ import numpy as np
 import pytest
 
 from moecomm._model.model import Model
-from moecomm._workload.recordings import read_recording
-from tests.moecomm.files_support import assert_survives_damage, refused
+from tests.moecomm.files_support import assert_survives_damage, read_recording, refused
 
 MODEL = Model(name="m", hidden=8, num_experts=256, top_k=2, width=8, layers=4, moe_layers=(1, 3))
 IDS = np.array([[[1, 2], [255, 0]], [[3, 4], [7, 5]], [[5, 6], [9, 8]], [[7, 8], [0, 1]]])

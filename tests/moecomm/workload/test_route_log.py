@@ -8,8 +8,7 @@ import pytest
 
 import moecomm
 from moecomm._model.model import Model
-from moecomm._workload.recordings import read_recording
-from tests.moecomm.files_support import assert_survives_damage, refused
+from tests.moecomm.files_support import assert_survives_damage, read_recording, refused
 
 MODEL = Model(name="m", hidden=8, num_experts=16, top_k=2, width=8, layers=3, moe_layers=(1, 2))
 IDS = {1: [[3, 9], [12, 0], [5, -1]], 2: [[1, 2], [7, 4], [15, 8]]}

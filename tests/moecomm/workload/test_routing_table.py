@@ -7,8 +7,7 @@ import numpy as np
 import pytest
 
 from moecomm._model.model import Model
-from moecomm._workload.recordings import read_recording
-from tests.moecomm.files_support import assert_survives_damage, refused
+from tests.moecomm.files_support import assert_survives_damage, read_recording, refused
 
 MODEL = Model(name="m", hidden=8, num_experts=32, top_k=3, width=8, layers=2)
 IDS = [[3, 17, 0], [4, 2, 31], [5, -1, 9]]
