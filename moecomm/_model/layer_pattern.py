@@ -35,20 +35,20 @@ def _hybrid_pattern(keys: Keys, notes: Notes) -> list[bool] | None:
     kinds = keys.values.get(settings.BLOCK_TYPES)
     # A list with neither tells only the kinds of attention apart, as Granite's does.
     if isinstance(kinds, list) and ("moe" in kinds or "mlp" in kinds):
-        name, is_moe = settings.BLOCK_TYPES, [kind == "moe" for kind in kinds]
-    elif (pattern := keys.text(settings.PATTERN)) is not None:
-        name, is_moe = settings.PATTERN, [letter == "E" for letter in pattern]
-        if unknown := "".join(sorted(set(pattern) - set("EM*-"))):
+        name, moe_kind = settings.BLOCK_TYPES, "moe"
+    elif (kinds := keys.text(settings.PATTERN)) is not None:
+        name, moe_kind = settings.PATTERN, "E"
+        if unknown := "".join(sorted(set(kinds[:MAX_LAYERS]) - set("EM*-"))):
             notes.doubt(
                 f"{unknown!r:.40} in {keys.path(name)} is not understood, and read as dense"
             )
     else:
         return None
-    if not 1 <= len(is_moe) <= MAX_LAYERS:
+    if not 1 <= len(kinds) <= MAX_LAYERS:
         keys.refuse(name, f"have 1 to {MAX_LAYERS:,} entries")
-    if (count := keys.first(*settings.LAYERS)) and keys.values[count] != len(is_moe):
-        notes.add(f"{keys.told(count)}, but the {len(is_moe)} layers of {name} are what is read")
-    return is_moe
+    if (count := keys.first(*settings.LAYERS)) and keys.values[count] != len(kinds):
+        notes.add(f"{keys.told(count)}, but the {len(kinds)} layers of {name} are what is read")
+    return [kind == moe_kind for kind in kinds]
 
 
 def _moe_layers(keys: Keys, layers: int, notes: Notes) -> list[int]:
@@ -58,7 +58,7 @@ def _moe_layers(keys: Keys, layers: int, notes: Notes) -> list[int]:
             numbers = [int(p) if p.isdecimal() and len(p) < 10 else p for p in parts]
             keys = keys.changed({name: numbers})
         return sorted(set(keys.counts(name, most=layers - 1)))
-    if keys.has("mlp_layer_types") or isinstance(keys.values.get("moe_layer_freq"), list):
+    if keys.has(settings.LAYER_TYPES) or isinstance(keys.values.get(settings.FREQUENCY), list):
         name = keys.first(*settings.LAYER_KINDS) or ""
         kinds = keys.values[name]
         if not isinstance(kinds, list) or len(kinds) < layers:
@@ -87,7 +87,7 @@ def _periodic(keys: Keys, layers: int) -> list[int]:
 
 
 def _hashed_layers(keys: Keys, layers: int) -> list[int]:
-    if isinstance(kinds := keys.values.get("mlp_layer_types"), list):
+    if isinstance(kinds := keys.values.get(settings.LAYER_TYPES), list):
         return [layer for layer, kind in enumerate(kinds[:layers]) if kind == _HASHED]
     count = keys.count(settings.HASH_LAYERS, least=0, most=MAX_LAYERS, default=0)
     return list(range(min(count, layers)))

@@ -55,7 +55,8 @@ SHARED = (*SHARED_COUNT, *SHARED_WIDTH)
 LAYERS = ("num_hidden_layers", "num_layers", "n_layers", "n_layer")
 PATTERN, BLOCK_TYPES = "hybrid_override_pattern", "layers_block_type"
 LAYER_LIST = ("moe_layers", "moe_layer_list", "moe_layers_enum")
-LAYER_KINDS = ("mlp_layer_types", "moe_layer_freq")
+LAYER_TYPES, FREQUENCY = "mlp_layer_types", "moe_layer_freq"
+LAYER_KINDS = (LAYER_TYPES, FREQUENCY)
 FIRST_LAYER = (
     "first_k_dense_replace",
     "num_dense_layers",
@@ -65,11 +66,11 @@ FIRST_LAYER = (
     "moe_layer_num_skipped",
 )
 LAST_LAYER = "moe_layer_end_index"
-PERIOD, OFFSET = ("moe_layer_freq", "expert_layer_period"), "expert_layer_offset"
+PERIOD, OFFSET = (FREQUENCY, "expert_layer_period"), "expert_layer_offset"
 STEP = ("decoder_sparse_step", "interleave_moe_layer_step", "moe_layer_interval")
 DENSE_LIST = "mlp_only_layers"
 HASH_LAYERS = "num_hash_layers"
-DENSE = (*FIRST_LAYER, "mlp_layer_types", *LAYER_LIST, DENSE_LIST, PATTERN, BLOCK_TYPES)
+DENSE = (*FIRST_LAYER, LAYER_TYPES, *LAYER_LIST, DENSE_LIST, PATTERN, BLOCK_TYPES)
 
 SCORING = (
     "scoring_func",

@@ -37,10 +37,9 @@ class Header(NamedTuple):
 class Folder:
     path: Path
 
-    def find(self, *names: str) -> Path | None:
-        """The first of these files that the folder has."""
+    def find(self, name: str) -> Path | None:
         try:
-            return next((self.path / name for name in names if (self.path / name).exists()), None)
+            return self.path / name if (self.path / name).exists() else None
         except OSError as error:
             raise InputError(
                 f"cannot read {error.filename!r}: {reason(error)}; check the folder"
@@ -97,20 +96,19 @@ class HubRepo:
         except Exception as error:
             raise self._failed(name, error) from error
 
-    def find(self, *names: str) -> Path | None:
-        """The first of these files that the repository has. A cached one needs no network."""
+    def find(self, name: str) -> Path | None:
+        """Downloads the file, if the repository has it. A cached one needs no network."""
         from huggingface_hub import errors, hf_hub_download
 
-        if cached := next(filter(None, map(self._cached, names)), None):
+        if cached := self._cached(name):
             return cached
         self._require_reachable()
-        for name in names:
-            try:
-                return Path(hf_hub_download(self.id, name, revision=self.revision))
-            except Exception as error:  # the HTTP library, and so its errors, vary by version
-                absent = isinstance(error, errors.EntryNotFoundError)
-                if not absent or isinstance(error, errors.LocalEntryNotFoundError):
-                    raise self._failed(name, error) from error
+        try:
+            return Path(hf_hub_download(self.id, name, revision=self.revision))
+        except Exception as error:  # the HTTP library, and so its errors, vary by version
+            absent = isinstance(error, errors.EntryNotFoundError)
+            if not absent or isinstance(error, errors.LocalEntryNotFoundError):
+                raise self._failed(name, error) from error
         return None
 
     def _cached(self, name: str) -> Path | None:

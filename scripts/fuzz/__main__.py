@@ -6,16 +6,16 @@ import re
 import resource
 import sys
 import tempfile
+from importlib.util import find_spec
 from pathlib import Path
-
-from scripts.fuzz.session import fuzz
-
-NAMES = ("table", "recording", "log", "load", "map", "timings", "topology", "token", "config")
 
 
 def main():
+    # Not at the top: each session imports this module again, and must instrument the parsers first.
+    from scripts.fuzz.targets import TARGETS
+
     parser = argparse.ArgumentParser(prog="python -m scripts.fuzz", description=__doc__)
-    parser.add_argument("targets", nargs="*", help=f"of {', '.join(NAMES)} (default: all)")
+    parser.add_argument("targets", nargs="*", help=f"of {', '.join(TARGETS)} (default: all)")
     parser.add_argument("--seconds", type=int, default=60, help="for each target (default: 60)")
     parser.add_argument(
         "--folder",
@@ -24,16 +24,20 @@ def main():
         help="keeps each target's corpus, crashes and log (default: %(default)s)",
     )
     flags = parser.parse_args()
-    if unknown := [name for name in flags.targets if name not in NAMES]:
-        parser.error(f"there is no target {unknown[0]!r}: use some of {', '.join(NAMES)}")
+    if unknown := [name for name in flags.targets if name not in TARGETS]:
+        parser.error(f"there is no target {unknown[0]!r}: use some of {', '.join(TARGETS)}")
     if flags.seconds < 1:  # libFuzzer takes 0 for no bound
         parser.error(f"--seconds is {flags.seconds}, but it must be at least 1")
-    passed = [run(name, flags.folder / name, flags.seconds) for name in flags.targets or NAMES]
+    if not find_spec("atheris"):
+        parser.error("atheris is not installed: run scripts/setup fuzz")
+    passed = [run(name, flags.folder / name, flags.seconds) for name in flags.targets or TARGETS]
     return 0 if all(passed) else 1
 
 
 def run(name, folder, seconds):
     """In a process of its own, since libFuzzer ends the one that it runs in."""
+    from scripts.fuzz.session import fuzz  # needs atheris
+
     crashes, log = folder / "crashes", folder / "log"
     crashes.mkdir(parents=True, exist_ok=True)
     (folder / "corpus").mkdir(exist_ok=True)
