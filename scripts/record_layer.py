@@ -22,6 +22,7 @@ from moecomm._errors import InputError
 from moecomm._io.reading import existing_file, parsing, reason
 from moecomm._model.loading import load_model, load_weights, place_of
 from moecomm._model.sources import Folder, HubRepo
+from moecomm._units import counted
 from moecomm._workload.tensors import check_output, write_tensors
 
 DEFAULT_MODEL = "ibm-granite/granite-3.1-1b-a400m-instruct"
@@ -67,13 +68,19 @@ def load_tokenizer(place: Folder | HubRepo) -> Any:
         return transformers.AutoTokenizer.from_pretrained(**where)
 
 
-def load_language_model(place: Folder | HubRepo) -> tuple[Any, list[str]]:
-    """The model in float32, and the names of the weights that its checkpoint lacks."""
+def load_language_model(place: Folder | HubRepo) -> Any:
+    """The model in float32, from a checkpoint that has all its weights."""
     with _loading(place) as (transformers, where):
         model, found = transformers.AutoModelForCausalLM.from_pretrained(
             **where, dtype="float32", experts_implementation="eager", output_loading_info=True
         )
-    return model.requires_grad_(False), sorted(found["missing_keys"])
+    if missing := sorted(found["missing_keys"]):
+        raise InputError(
+            f"{where['pretrained_model_name_or_path']!r} lacks {counted(len(missing), 'tensor')}, "
+            f"such as {missing[0]!r}, which transformers would fill at random: "
+            "pass a whole checkpoint"
+        )
+    return model.requires_grad_(False)
 
 
 def load_skeleton(place: Folder | HubRepo) -> Any:
@@ -165,7 +172,7 @@ def main() -> int:
         prompt = load_tokenizer(place)(
             text, return_tensors="pt", truncation=True, max_length=arguments.tokens
         )
-        model, _ = load_language_model(place)
+        model = load_language_model(place)
         arrays = record(model.model, prompt.input_ids, layer, before_norm=arguments.before_norm)
         write_tensors(arguments.output, arrays)
     except InputError as error:

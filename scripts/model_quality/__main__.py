@@ -85,8 +85,7 @@ def evaluate(arguments: argparse.Namespace) -> dict[str, Any]:
         load_tokenizer(place), text, tokens=arguments.tokens, window=arguments.window
     )
     checks.check_windows(skeleton, windows)
-    language_model, missing = load_language_model(place)
-    checks.check_complete(missing, model)
+    language_model = load_language_model(place)
     checks.check_layers(language_model, model)  # loading a quantised checkpoint replaces modules
     return report.as_data(
         *measure(language_model, windows, pairs),

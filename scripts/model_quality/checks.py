@@ -39,11 +39,3 @@ def check_memory(language_model: Any) -> None:
             f"the model takes {in_bytes(needed)} in float32, but {in_bytes(free)} are free: "
             "use a smaller model or a larger machine"
         )
-
-
-def check_complete(missing: list[str], model: moecomm.Model) -> None:
-    if missing:
-        raise InputError(
-            f"{model.name!r} lacks {counted(len(missing), 'tensor')}, such as {missing[0]!r}, "
-            "which transformers would fill at random: pass a whole checkpoint"
-        )

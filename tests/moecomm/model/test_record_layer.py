@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from safetensors.numpy import load_file, save_file
 
 from moecomm._model.loading import load_model, load_weights
 from moecomm._workload.tensors import read_input
@@ -44,6 +45,22 @@ def test_a_run_repeats_a_recording_of_other_kinds_of_expert(command, record, tmp
     flags = f"--model . --layer {LAYER} --input in.safetensors --quant none --backend sim"
     run = command("run", "--json", *flags.split()).json
     assert run["verified"] and run["relative_error"]["input_file"] < 0.01
+
+
+@pytest.mark.slow
+def test_a_checkpoint_that_lacks_an_earlier_tensor_is_refused(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    Path("text").write_text("abcdefabc")
+    save_with_tokenizer("granitemoe", tmp_path)
+    lacking = "model.layers.0.self_attn.q_proj.weight"
+    tensors = {name: each.copy() for name, each in load_file("model.safetensors").items()}
+    del tensors[lacking]
+    save_file(tensors, "model.safetensors", {"format": "pt"})
+    arguments = f"--model . --layer {LAYER} --text text --output in.safetensors"
+    monkeypatch.setattr(sys, "argv", [SCRIPT.name, *arguments.split()])
+    assert runpy.run_path(str(SCRIPT))["main"]() == 2
+    assert f"lacks 1 tensor, such as {lacking!r}" in capsys.readouterr().err
+    assert not Path("in.safetensors").exists()
 
 
 def swiglu(x, gate_up, down):
