@@ -13,7 +13,7 @@ from moecomm._errors import InputError
 from moecomm._fused.inbox import Inbox, peers_in_turn
 from moecomm._fused.packing import PackedRows
 from moecomm._fused.product import BFLOAT16, Operand, Product
-from moecomm._fused.tiling import Tiling, checked, plan, shifted, tiles_of
+from moecomm._fused.tiling import Tiling, checked_tiling, plan, shifted, tiles_of
 
 _Tile = tuple[slice, slice, Array]
 _LARGEST_PRODUCT = 128 * 128  # of two int8 codes
@@ -35,7 +35,7 @@ class AllGatherMatmul:
     def __init__(
         self, rank: ranks.Rank, tiling: Tiling | None = None, *, name: str = "all-gather"
     ) -> None:
-        self._rank, self._tiling, self._name = rank, checked(tiling), name
+        self._rank, self._tiling, self._name = rank, checked_tiling(tiling), name
         self._inbox = Inbox(rank, name)
         self._last: PackedRows | None = None
 

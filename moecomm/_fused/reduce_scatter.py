@@ -11,7 +11,7 @@ from moecomm._arrays import Array
 from moecomm._errors import InputError, shown
 from moecomm._fused.inbox import Inbox, peers_in_turn
 from moecomm._fused.product import BFLOAT16, Operand, Product
-from moecomm._fused.tiling import Tiling, checked, plan, shifted, tiles_of
+from moecomm._fused.tiling import Tiling, checked_tiling, plan, shifted, tiles_of
 
 
 class MatmulReduceScatter:
@@ -29,7 +29,7 @@ class MatmulReduceScatter:
     def __init__(
         self, rank: ranks.Rank, tiling: Tiling | None = None, *, name: str = "reduce-scatter"
     ) -> None:
-        self._rank, self._tiling, self._name = rank, checked(tiling), name
+        self._rank, self._tiling, self._name = rank, checked_tiling(tiling), name
         self._inbox = Inbox(rank, name)
 
     def __call__(

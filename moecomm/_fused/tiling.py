@@ -83,7 +83,7 @@ def tiles_of(
             yield f"tile {tile.index}", tile.rows, tile.columns
 
 
-def checked(tiling: Tiling | None) -> Tiling:
+def checked_tiling(tiling: Tiling | None) -> Tiling:
     if not isinstance(tiling, Tiling | None):
         raise InputError(f"tiling is {shown(tiling)}, but it must be a moecomm.Tiling")
     return tiling or Tiling()

@@ -11,17 +11,12 @@ from moecomm._errors import InputError
 from moecomm._exchange.arguments import Arguments
 from moecomm._exchange.exchange import Dispatched
 from moecomm._exchange.micro_batches import MicroBatches, require_micro_batches
-from moecomm._layer.experts import (
-    Experts,
-    StandIns,
-    expert_format,
-    require_runnable,
-    require_shareable,
-    stand_in_gain,
-)
+from moecomm._layer.expert_checks import expert_format, require_runnable, require_shareable
+from moecomm._layer.experts import Experts
 from moecomm._layer.norm import Norm
 from moecomm._layer.router import Router
 from moecomm._layer.smoothing import folded
+from moecomm._layer.stand_ins import StandIns, stand_in_gain
 from moecomm._model.expert import Expert, part_of, require_extras, routed_expert, shared_expert
 from moecomm._model.model import Model, Weights
 from moecomm._model.norm_options import NormOptions
@@ -85,7 +80,7 @@ class Layer:
         smooth: Floats | None = None,
         name: str = "moe",
     ) -> None:
-        # The exchange alone may do without these, if it is given ids that name none.
+        # The exchange alone needs no zero or copy experts, if it is given ids that name none.
         unsent = () if exchange_only else ("zero_experts", "copy_experts")
         for size in ("hidden", "num_experts", "top_k", *unsent):
             if getattr(spec, size) != getattr(model, size):
@@ -100,7 +95,7 @@ class Layer:
             require_shareable(model, spec.shared_experts, format)
         count = require_micro_batches("micro_batches", micro_batches)
         self._rank, self._model, self._weights = rank, model, weights
-        self._smooth = None if smooth is None else _table(rank, spec, smooth, exchange_only)
+        self._smooth = None if smooth is None else _smoothing(rank, spec, smooth, exchange_only)
         options = norm if isinstance(norm, NormOptions) else None
         self._norm = Norm(spec.quant, model, weights, options) if norm else None
         self._batches = MicroBatches(rank, spec, count, name)
@@ -172,8 +167,8 @@ class Layer:
                 raise InputError(f"rank {self._rank.id}: {error}") from None
 
 
-def _table(rank: ranks.Rank, spec: ExchangeSpec, smooth: Floats, exchange_only: bool) -> Floats:
-    """As dispatch takes it: with rows of ones for the shared experts, which are not smoothed."""
+def _smoothing(rank: ranks.Rank, spec: ExchangeSpec, smooth: Floats, exchange_only: bool) -> Floats:
+    """`smooth`, checked, after a row of ones for each shared expert, which is not smoothed."""
     if exchange_only:
         raise InputError(
             "smooth was given with exchange_only, but only the experts' weights undo it: "

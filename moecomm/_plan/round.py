@@ -7,7 +7,7 @@ import numpy as np
 
 from moecomm._arrays import Ints, block_sizes
 from moecomm._exchange.micro_batches import spec_of_one
-from moecomm._layer.experts import require_packable
+from moecomm._layer.expert_checks import require_packable
 from moecomm._plan.counting import count_batches
 from moecomm._plan.roofline import ExpertsTime, Roofline
 from moecomm._plan.settings import PlanSettings

@@ -6,7 +6,7 @@ import ranks
 from moecomm._arrays import Floats
 from moecomm._errors import InputError, require_choice, require_count, require_flag
 from moecomm._exchange.arguments import why_not_smoothable
-from moecomm._layer.experts import require_runnable
+from moecomm._layer.expert_checks import require_runnable
 from moecomm._layer.norm import Norm
 from moecomm._layer.smoothing import smoothing_table
 from moecomm._model.layers import moe_layer

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from moecomm._exchange.micro_batches import spec_of_one
-from moecomm._layer.experts import expert_format
+from moecomm._layer.expert_checks import expert_format
 from moecomm._model.model import Model
 from moecomm._protocols.lookup import allocations_of
 from moecomm._transport.routing import NO_EXPERT, Slots

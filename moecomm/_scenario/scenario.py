@@ -20,7 +20,7 @@ from moecomm._errors import (
 )
 from moecomm._exchange.micro_batches import require_micro_batches
 from moecomm._io.reading import PathLike
-from moecomm._layer.experts import expert_format, require_shareable
+from moecomm._layer.expert_checks import expert_format, require_shareable
 from moecomm._model.layers import moe_layer
 from moecomm._model.loading import despite_doubt, load_model, load_weights
 from moecomm._model.model import Model, Weights

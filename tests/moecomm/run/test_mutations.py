@@ -10,9 +10,10 @@ import pytest
 import moecomm
 import quant
 from moecomm._layer import router
-from moecomm._layer.experts import Experts, StandIns
+from moecomm._layer.experts import Experts
 from moecomm._layer.layer import Layer
 from moecomm._layer.norm import Norm
+from moecomm._layer.stand_ins import StandIns
 from moecomm._protocols.counter import Counter
 from moecomm._protocols.dedup import Dedup
 from moecomm._run.experiment import Experiment
