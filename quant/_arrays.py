@@ -14,9 +14,11 @@ DType = np.dtype[Any]
 BFLOAT16: DType = np.dtype(ml_dtypes.bfloat16)
 FLOAT16: DType = np.dtype(np.float16)
 FLOAT32: DType = np.dtype(np.float32)
+UINT8: DType = np.dtype(np.uint8)
 E8M0: DType = np.dtype(ml_dtypes.float8_e8m0fnu)
 SIXTEEN_BIT = (BFLOAT16, FLOAT16)
 FLOATS = (*SIXTEEN_BIT, FLOAT32)
+FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 # A float32 block of this many elements stays in the L2 cache between passes.
 CACHE_ELEMENTS = 1 << 17

@@ -10,9 +10,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from quant._arrays import Array, DType, one_of
-
-_UINT8: DType = np.dtype(np.uint8)
+from quant._arrays import UINT8, Array, DType, one_of
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -131,7 +129,7 @@ def _fp4(name: str, *magnitudes: float) -> FloatFormat:
         name=name,
         bits=4,
         highest=magnitudes[-1],
-        storage=_UINT8,
+        storage=UINT8,
         magnitudes=magnitudes,
         roundings=("rint", "round", "floor"),
         scale_algs=("ocp",),
@@ -139,7 +137,7 @@ def _fp4(name: str, *magnitudes: float) -> FloatFormat:
 
 
 INT8 = IntegerFormat(name="int8", bits=8, highest=127, storage=np.dtype(np.int8))
-INTEGER_FORMATS = (INT8, IntegerFormat(name="int4", bits=4, highest=7, storage=_UINT8))
+INTEGER_FORMATS = (INT8, IntegerFormat(name="int4", bits=4, highest=7, storage=UINT8))
 E4M3 = _fp8("e4m3", ml_dtypes.float8_e4m3fn, 448)
 E2M1 = _fp4("e2m1", 0, 0.5, 1, 1.5, 2, 3, 4, 6)
 FP8_FORMATS = (E4M3, _fp8("e5m2", ml_dtypes.float8_e5m2, 57344))

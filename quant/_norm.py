@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from quant._arrays import (
+    FLOAT32_MAX,
     FLOATS,
     SIXTEEN_BIT,
     Array,
@@ -23,7 +24,6 @@ from quant._platform import Platform
 from quant._quantized import Quantized
 
 _MAX_AXES = 7  # the device's limit
-_LARGEST_EPSILON = float(np.finfo(np.float32).max)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -149,7 +149,7 @@ def _check_epsilon(epsilon: object) -> None:
     value = np.asarray(epsilon)
     if value.ndim or not (value.dtype.kind in "fiu" or value.dtype in FLOATS):
         raise ValueError(f"epsilon is {epsilon!r}, but must be a number, such as 1e-6")
-    if not 0 <= float(value) <= _LARGEST_EPSILON:
+    if not 0 <= float(value) <= FLOAT32_MAX:
         raise ValueError(
             f"epsilon is {epsilon!r}, but must be 0 or more, and finite in float32; try 1e-6"
         )

@@ -7,7 +7,7 @@ from numpy.typing import DTypeLike
 
 from quant._arrays import BFLOAT16, FLOATS, ceil_div, dtype_among, round_up, whole_number
 from quant._formats import FLOAT_FORMATS, format_among
-from quant._platform import Platform
+from quant._platform import Platform, checked_platform
 
 LANES = 64  # float32 values in a vector
 _ALIGN_BYTES = 32
@@ -63,9 +63,7 @@ def plan_norm(
     element = format_among(format, FLOAT_FORMATS)
     element.packed_shape((rows, width))
     gamma_bytes = dtype_among("gamma_dtype", gamma_dtype, FLOATS).itemsize
-    platform = Platform() if platform is None else platform
-    if not isinstance(platform, Platform):
-        raise ValueError(f"platform is {platform!r}, but must be a quant.Platform")
+    platform = checked_platform(platform)
     if rows == 0 or width == 0:
         cores = min(platform.cores, ceil_div(4 * rows, _EMPTY_BYTES_PER_CORE))
         return NormPlan(mode="reduce-empty", key=2, core_rows=_shares(rows, cores))

@@ -20,3 +20,10 @@ class Platform:
     def __post_init__(self) -> None:
         for name in ("cores", "buffer_bytes"):
             object.__setattr__(self, name, whole_number(name, getattr(self, name), least=1))
+
+
+def checked_platform(platform: object) -> Platform:
+    """None stands for the default chip."""
+    if not isinstance(platform, Platform | None):
+        raise ValueError(f"platform is {platform!r}, but must be a quant.Platform")
+    return platform or Platform()

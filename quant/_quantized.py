@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from quant._arrays import (
     FLOAT32,
     SIXTEEN_BIT,
+    UINT8,
     Array,
     Rows,
     as_rows,
@@ -25,7 +26,6 @@ from quant._formats import E2M1, E4M3, FloatFormat, Format, format_named
 
 MX_BLOCK = 32
 NVFP4_BLOCK = 16
-_UINT8 = np.dtype(np.uint8)
 
 
 @dataclass(frozen=True, kw_only=True, eq=False)
@@ -63,7 +63,7 @@ class Quantized:
             raise ValueError(f"shape is {self.shape!r}, but must be a tuple of integers") from None
         if not shape:
             raise ValueError("shape is (), but must have at least one axis")
-        accepted = list(dict.fromkeys([element.storage, _UINT8, np.dtype(np.int8)]))
+        accepted = list(dict.fromkeys([element.storage, UINT8, np.dtype(np.int8)]))
         fix = "pass the device's bytes, or quantise the values"
         codes = typed_array("codes", self.codes, accepted, fix).view(element.storage)
         require_shape("codes", codes, element.packed_shape(shape), f"{shape} in {self.format}")
@@ -79,7 +79,7 @@ class Quantized:
             object.__setattr__(self, "block", whole_number("block", self.block, least=1))
             object.__setattr__(self, "scale", self._checked_block_scale(element, self.block))
             return
-        if np.asarray(self.scale).dtype == _UINT8:
+        if np.asarray(self.scale).dtype == UINT8:
             raise ValueError(f"scale holds MX bytes, but block is None; pass block={MX_BLOCK}")
         for name in ("scale",) if self.offset is None else ("scale", "offset"):
             self._set_per_row(name)
@@ -98,7 +98,7 @@ class Quantized:
                 )
         if self.offset is not None:
             raise ValueError("offset is given, but must be None with a row_scale")
-        scale = typed_array("scale", self.scale, [E4M3.storage, _UINT8], "pass the e4m3 bytes")
+        scale = typed_array("scale", self.scale, [E4M3.storage, UINT8], "pass the e4m3 bytes")
         shape = (*self.shape[:-1], ceil_div(self.shape[-1], NVFP4_BLOCK))
         require_shape("scale", scale, shape, f"one per {NVFP4_BLOCK} elements")
         object.__setattr__(self, "scale", scale.view(E4M3.storage))
@@ -114,8 +114,8 @@ class Quantized:
             )
         if self.offset is not None:
             raise ValueError(f"offset is given, but must be None with block={block}")
-        scale = typed_array("scale", self.scale, [FLOAT32, _UINT8] if is_float else SIXTEEN_BIT)
-        if scale.dtype != _UINT8:
+        scale = typed_array("scale", self.scale, [FLOAT32, UINT8] if is_float else SIXTEEN_BIT)
+        if scale.dtype != UINT8:
             blocks = ceil_div(self.shape[-1], block)
             require_shape("scale", scale, (*self.shape[:-1], blocks), f"one per {block} elements")
         elif block == MX_BLOCK:
@@ -176,7 +176,7 @@ def row_scales(q: Quantized) -> Array | None:
 def _factors(scale: Array, block: int | None, width: int) -> NDArray[np.float32]:
     if block is None:
         return scale[..., None]
-    if scale.dtype != _UINT8:
+    if scale.dtype != UINT8:
         return scale.astype(np.float32, copy=False)
     exponents: Array = scale.reshape(*scale.shape[:-2], 2 * scale.shape[-2])[
         ..., : ceil_div(width, block)

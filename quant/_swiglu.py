@@ -5,9 +5,7 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quant._arrays import FLOATS, Array, Rows, as_rows, row_blocks, typed_array
-
-_FLOAT32_MAX = float(np.finfo(np.float32).max)
+from quant._arrays import FLOAT32_MAX, FLOATS, Array, Rows, as_rows, row_blocks, typed_array
 
 
 def swiglu(
@@ -60,10 +58,6 @@ def swiglu(
 
 
 def _finite(name: str, value: object) -> np.float32:
-    if (
-        isinstance(value, Real)
-        and not isinstance(value, bool)
-        and abs(float(value)) <= _FLOAT32_MAX
-    ):
+    if isinstance(value, Real) and not isinstance(value, bool) and abs(float(value)) <= FLOAT32_MAX:
         return np.float32(float(value))
     raise ValueError(f"{name} is {value!r}, but must be one number that is finite as a float32")

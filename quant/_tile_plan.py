@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from quant._arrays import ceil_div, whole_number
-from quant._platform import Platform
+from quant._platform import Platform, checked_platform
 
 _BAND_ROWS = 4  # tile rows swept together, so that they share each column of weights
 
@@ -98,7 +98,7 @@ def plan_matmul(
         split: Cut the tiles of the very last round into this many rows and columns of pieces,
             if there is a core for each piece. "auto" takes as many as there are cores for.
     """
-    cores = _checked_platform(platform).cores
+    cores = checked_platform(platform).cores
     rows, columns = whole_number("rows", rows, least=0), whole_number("columns", columns, least=0)
     tile = _pair("tile", tile)
     is_auto = isinstance(split, str) and split == "auto"
@@ -216,15 +216,8 @@ def _included_ranks(ranks: int, skip_rank: int | None) -> list[int]:
     return [rank for rank in range(ranks) if rank != skip_rank]
 
 
-def _checked_platform(platform: object) -> Platform:
-    if not isinstance(platform, Platform | None):
-        raise ValueError(f"platform is {platform!r}, but must be a quant.Platform")
-    return platform or Platform()
-
-
 def _pair(name: str, value: object, also: str = "") -> tuple[int, int]:
     if not isinstance(value, tuple | list) or len(value) != 2:
         raise ValueError(f"{name} is {value!r}, but must be {also}a pair: (rows, columns)")
-    return whole_number(f"{name}[0]", value[0], least=1), whole_number(
-        f"{name}[1]", value[1], least=1
-    )
+    rows, columns = (whole_number(f"{name}[{at}]", value[at], least=1) for at in (0, 1))
+    return rows, columns

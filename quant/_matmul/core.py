@@ -5,15 +5,14 @@ from types import EllipsisType
 from typing import Any
 
 import numpy as np
-from numpy.typing import DTypeLike, NDArray
+from numpy.typing import NDArray
 
-from quant._arrays import FLOATS, Array, DType, dtype_among, row_blocks
+from quant._arrays import Array, DType, row_blocks
 from quant._formats import Format, IntegerFormat, format_named
 from quant._quantized import Quantized, block_scales
 
 INT8: DType = np.dtype(np.int8)
 INT32: DType = np.dtype(np.int32)
-UINT8: DType = np.dtype(np.uint8)
 OFFSET_RANGE = (-256, 255)  # the device requantises through nine bits
 
 # 1024 products of two int8 codes sum to at most 2**24, so float32 BLAS adds them exactly.
@@ -132,20 +131,6 @@ def _within_int32(sums: NDArray[np.float64]) -> NDArray[np.float64]:
     return sums
 
 
-def require_int32_inputs(operand: Array | Quantized, bias: Array | None) -> None:
-    """Refuse what an int32 result cannot hold."""
-    if not is_integer(operand):
-        found = operand.format if isinstance(operand, Quantized) else operand.dtype
-        raise ValueError(
-            f"dtype is int32, which needs integer operands, not {found}; choose a float dtype"
-        )
-    if bias is not None and bias.dtype != INT32:
-        raise ValueError(
-            f"bias has dtype {bias.dtype}, but must be int32 for an int32 result; "
-            "add a float bias after the scales"
-        )
-
-
 def multiply(left: Operand, right: Operand, epilogue: Epilogue, out: Array) -> None:
     """Fill `out` with `left @ right.T`, finished by `epilogue`.
 
@@ -173,39 +158,3 @@ def multiply(left: Operand, right: Operand, epilogue: Epilogue, out: Array) -> N
                         partial *= left.factors[rows, number, None].astype(np.float64)
                     sums += partial
                 out[rows, columns] = epilogue.apply(sums, rows, columns)
-
-
-def is_integer(operand: Array | Quantized) -> bool:
-    return isinstance(operand, Quantized) and isinstance(
-        format_named(operand.format), IntegerFormat
-    )
-
-
-def require_same_kind(**operands: Quantized) -> None:
-    """Refuse a pair that no matmul unit multiplies. Two integer or two float formats may mix."""
-    for name, operand in operands.items():
-        if operand.offset is not None:
-            raise ValueError(f"{name} has offsets, but must be symmetric; use symmetric=True")
-        if is_integer(operand) and operand.block is not None:
-            raise ValueError(
-                f"{name} is {operand.format} in blocks of {operand.block}, but integer operands "
-                "must be scaled by row; use dynamic_quant"
-            )
-    if len({(is_integer(q), _scaling(q)) for q in operands.values()}) > 1:
-        found = " and ".join(f"{name} is {q.format} {_scaling(q)}" for name, q in operands.items())
-        raise ValueError(
-            f"{found}, but both must be integer or both float, and scaled alike along K; "
-            "use one quantiser for both"
-        )
-
-
-def _scaling(q: Quantized) -> str:
-    if q.block is None:
-        return "without blocks"
-    if q.row_scale is not None:
-        return "with NVFP4 scales"
-    return "with MX scales" if q.scale.dtype == UINT8 else f"in blocks of {q.block}"
-
-
-def result_dtype(dtype: DTypeLike, *also: DType) -> DType:
-    return dtype_among("dtype", dtype, (*FLOATS, INT32, *also))

@@ -5,20 +5,24 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from quant._arrays import BFLOAT16, FLOAT32, FLOATS, SIXTEEN_BIT, Array, require_shape, typed_array
-from quant._formats import FP8_FORMATS, format_named
-from quant._matmul.core import (
-    INT8,
-    INT32,
+from quant._arrays import (
+    BFLOAT16,
+    FLOAT32,
+    SIXTEEN_BIT,
     UINT8,
-    Epilogue,
-    Operand,
+    Array,
+    require_shape,
+    typed_array,
+)
+from quant._formats import FP8_FORMATS, format_named
+from quant._matmul.checks import (
+    checked_bias,
     is_integer,
-    multiply,
     require_int32_inputs,
     require_same_kind,
     result_dtype,
 )
+from quant._matmul.core import INT8, INT32, Epilogue, Operand, multiply
 from quant._matmul.scales import PACKED, cut, scale_array, unpack_scale
 from quant._quantized import MX_BLOCK, Quantized, mx_scale_shape, row_scales
 
@@ -79,9 +83,7 @@ def quant_matmul(
             "[K, N], unless transpose_a or transpose_b is set"
         )
     _require_a_pair(left.matrix, right.matrix)
-    if bias is not None:
-        bias = typed_array("bias", bias, (*FLOATS, INT32) if is_integer(left.matrix) else FLOATS)
-        require_shape("bias", bias, (width,), "one per output channel")
+    bias = checked_bias(bias, left.matrix, (width,), "one per output channel")
 
     rows, columns = _part("rows", rows), _part("columns", columns)
     shape = len(range(height)[rows]), len(range(width)[columns])

@@ -5,23 +5,19 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from quant._arrays import (
     BFLOAT16,
-    FLOATS,
     SIXTEEN_BIT,
     Array,
     integer_vector,
     require_shape,
     typed_array,
 )
-from quant._matmul.core import (
-    INT32,
-    Epilogue,
-    Operand,
-    is_integer,
-    multiply,
+from quant._matmul.checks import (
+    checked_bias,
     require_int32_inputs,
     require_same_kind,
     result_dtype,
 )
+from quant._matmul.core import INT32, Epilogue, Operand, multiply
 from quant._quantized import Quantized, row_scales
 
 
@@ -51,9 +47,7 @@ def grouped_matmul(
     x, weight = _checked_operands(x, weight)
     groups, channels, _ = weight.shape
     sizes = _checked_counts(counts, groups, x.shape[0])
-    if bias is not None:
-        bias = typed_array("bias", bias, (*FLOATS, INT32) if is_integer(x) else FLOATS)
-        require_shape("bias", bias, (groups, channels), "one per group and output channel")
+    bias = checked_bias(bias, x, (groups, channels), "one per group and output channel")
     early_bias, late_bias = (bias, None) if bias is None or bias.dtype == INT32 else (None, bias)
 
     out = np.empty((x.shape[0], channels), result_dtype(dtype))

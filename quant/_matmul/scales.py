@@ -3,8 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from quant._arrays import BFLOAT16, FLOAT32, Array, DType, e8m0_as_bytes, typed_array
-from quant._matmul.core import OFFSET_RANGE, UINT8
+from quant._arrays import BFLOAT16, FLOAT32, UINT8, Array, DType, e8m0_as_bytes, typed_array
+from quant._matmul.core import OFFSET_RANGE
 
 PACKED: DType = np.dtype(np.uint64)
 _KEPT_BITS = np.uint32(0xFFFFE000)  # sign, exponent and ten bits of the fraction
