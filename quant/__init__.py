@@ -2,14 +2,13 @@
 
 from quant._block_quant import block_quant
 from quant._dynamic import dynamic_quant
-from quant._matmul import a8w4_matmul, grouped_matmul, pack_scale, quant_matmul, scale_sums
+from quant._matmul import grouped_matmul, pack_scale, quant_matmul
 from quant._mx import mx_quant
 from quant._norm import Normalized, add_rms_norm_mx_quant
 from quant._norm_plan import NormPlan, plan_norm
 from quant._nvfp4 import nvfp4_quant
 from quant._platform import Platform
 from quant._quantized import Quantized
-from quant._static import static_quant
 from quant._swiglu import swiglu
 from quant._tile_plan import MatmulPlan, plan_matmul
 
@@ -19,7 +18,6 @@ __all__ = [
     "Normalized",
     "Platform",
     "Quantized",
-    "a8w4_matmul",
     "add_rms_norm_mx_quant",
     "block_quant",
     "dynamic_quant",
@@ -30,7 +28,5 @@ __all__ = [
     "plan_matmul",
     "plan_norm",
     "quant_matmul",
-    "scale_sums",
-    "static_quant",
     "swiglu",
 ]

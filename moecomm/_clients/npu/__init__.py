@@ -1,1 +1,1 @@
-"""The operators of torch_npu, which translate arguments and layouts and compute nothing."""
+"""The operators of torch_npu, which check arguments and layouts, and compute with `quant`."""

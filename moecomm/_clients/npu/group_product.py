@@ -21,6 +21,7 @@ from moecomm._clients.arguments import (
     unsupported,
 )
 from moecomm._clients.chips import A5, current_chip
+from moecomm._clients.npu.formulas import int8_by_int4
 from moecomm._clients.npu.operands import (
     FP4,
     FP8,
@@ -110,6 +111,11 @@ class GroupProduct:
             "output_dtype", self.dtype, dtypes, f" for {self.x.kind} by {self.weight.kind}"
         )
 
+    def _check_groups(self, name: str, groups: int) -> None:
+        depth = self.weight.shape[0]
+        if not groups or depth % groups:
+            raise OperatorError(f"{name} has {groups} groups, which must divide K = {depth}")
+
     def _multiply(self, weight: Array, **keywords: Any) -> torch.Tensor:
         dtype = numpy_type(torch.float32 if self.act_type else self.dtype)
         out = as_tensor(quant.quant_matmul(self.x.values(), weight, dtype=dtype, **keywords))
@@ -144,10 +150,7 @@ class GroupProduct:
             offset = self._part("antiquant_offset", [own], scale.shape)
         scale, offset = (np.atleast_2d(each).T.astype(np.float32) for each in (scale, offset))
         groups = scale.shape[1]
-        if not groups or depth % groups:
-            raise OperatorError(
-                f"antiquant_scale has {groups} groups, which must divide K = {depth}"
-            )
+        self._check_groups("antiquant_scale", groups)
         codes = self.weight.values().T.reshape(width, groups, depth // groups)
         q = quant.Quantized(
             codes=codes, scale=scale, offset=-offset, format="int8", shape=codes.shape
@@ -194,11 +197,14 @@ class GroupProduct:
     def _a8w4(self) -> torch.Tensor:
         height, width = self.x.shape[0], self.weight.shape[1]
         self._check_result(*FLOAT16S)
-        out = quant.a8w4_matmul(
+        words = self._part("scale", WORDS, ["G", width])
+        self._check_groups("scale", len(words))
+        tokens = self._part("per_token_scale", [torch.float32], [height], [height, 1])
+        out = int8_by_int4(
             self.x.values(),
             self.weight.values(),
-            b_scale=self._part("scale", WORDS, ["G", width]),
-            a_scale=self._part("per_token_scale", [torch.float32], [height], [height, 1]).ravel(),
+            words=words,
+            token_scale=tokens.ravel(),
             bias=self._part("bias", [torch.float32], [width]),
             dtype=numpy_type(self.dtype),
         )

@@ -6,7 +6,7 @@ import torch
 import quant
 from moecomm._arrays import Array
 from moecomm._clients.arguments import (
-    FLOAT16S,
+    FLOATS,
     OperatorError,
     TypeCode,
     check_choice,
@@ -19,6 +19,7 @@ from moecomm._clients.arguments import (
     unsupported,
 )
 from moecomm._clients.chips import A5, current_chip
+from moecomm._clients.npu.formulas import static_codes
 from moecomm._clients.tensors import as_array, as_tensor
 
 _ND, _FRACTAL_NZ = 2, 29
@@ -59,7 +60,7 @@ def npu_quantize(
     kind = "int8" if dtype == torch.qint8 else type_name("dtype", dtype)
     if kind not in ("int8", "int4"):
         raise unsupported(f"dtype {kind}", "use torch.qint8 or torch.quint4x2")
-    check_tensor("input", self, (*FLOAT16S, torch.float32))
+    check_tensor("input", self, FLOATS)
     axis = or_default(axis, 1)
     if div_mode:
         check_choice("dtype", kind, ["int8"], " with div_mode=True")
@@ -78,19 +79,19 @@ def npu_quantize(
         check_tensor(name, tensor, dtypes, [1], [along[axis]], [1] * len(along), along)
         return as_array(tensor.float()).reshape(along if tensor.numel() != 1 else ())
 
-    codes = quant.static_quant(
+    codes = static_codes(
         as_array(self),
-        scale=spread("scales", scales, scale_types),
-        offset=None if zero_points is None else spread("zero_points", zero_points, zero_types),
+        spread("scales", scales, scale_types),
+        None if zero_points is None else spread("zero_points", zero_points, zero_types),
         divide=div_mode,
-        format=kind,
+        bits=4 if kind == "int4" else 8,
     )
-    return int4_words(codes) if kind == "int4" else as_tensor(codes)
+    return _int4_words(codes) if kind == "int4" else as_tensor(codes)
 
 
 @operator
 def npu_convert_weight_to_int4pack(weight: torch.Tensor, inner_k_tiles: int = 0) -> torch.Tensor:
-    """Returns eight elements of the last axis in each int32 word, the first lowest."""
+    """Returns the elements of the last axis as int4, eight to a word."""
     if inner_k_tiles:
         raise unsupported(f"inner_k_tiles {inner_k_tiles}", "leave it at 0")
     if current_chip() == A5 and torch.is_tensor(weight) and weight.dtype == torch.float32:
@@ -101,7 +102,7 @@ def npu_convert_weight_to_int4pack(weight: torch.Tensor, inner_k_tiles: int = 0)
     check_int4_row("weight", weight)
     for extreme in torch.aminmax(weight):
         check_range("an element of weight", int(extreme), -8, 7, "quantise it to int4 first")
-    return int4_words(quant.static_quant(as_array(weight.float()), format="int4"))
+    return _int4_words(as_array(weight))
 
 
 @operator
@@ -126,5 +127,8 @@ def check_int4_row(name: str, tensor: torch.Tensor) -> None:
         )
 
 
-def int4_words(codes: Array) -> torch.Tensor:
-    return as_tensor(codes.view(np.int32))
+def _int4_words(values: Array) -> torch.Tensor:
+    """Eight elements of the last axis in each int32 word, the first lowest."""
+    eights = values.reshape(*values.shape[:-1], values.shape[-1] // 8, 8).astype(np.int32)
+    shifts = np.arange(0, 32, 4, dtype=np.int32)
+    return as_tensor(np.bitwise_or.reduce((eights & 15) << shifts, axis=-1))

@@ -23,6 +23,7 @@ from moecomm._clients.arguments import (
     unsupported,
 )
 from moecomm._clients.chips import A5, current_chip
+from moecomm._clients.npu.formulas import int8_by_int4
 from moecomm._clients.npu.operands import (
     FORMATS,
     FP4,
@@ -35,7 +36,6 @@ from moecomm._clients.npu.operands import (
     is_transposed,
     mx_scale,
     numpy_type,
-    optional_array,
 )
 from moecomm._clients.npu.packing import packed_scale
 from moecomm._clients.tensors import as_array, as_tensor
@@ -242,12 +242,12 @@ def _a8w4(call: _Call) -> torch.Tensor:
     check_tensor("scale", call.scale, WORDS, [depth // _A8W4_GROUP, width], when=call.when)
     check_tensor("offset", call.offset, [torch.float32], [width], when=call.when)
     check_tensor("pertoken_scale", call.token_scale, [torch.float32], [height, 1])
-    out = quant.a8w4_matmul(
+    out = int8_by_int4(
         call.x1.values(),
         call.x2.values(),
-        a_scale=as_array(call.token_scale).ravel(),
-        b_scale=as_array(call.scale).view(np.uint64),
-        bias=optional_array(call.offset),
+        words=as_array(call.scale).view(np.uint64),
+        token_scale=as_array(call.token_scale).ravel(),
+        bias=as_array(call.offset),
         dtype=numpy_type(call.dtype),
     )
     return as_tensor(out)

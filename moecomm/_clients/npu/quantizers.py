@@ -8,6 +8,7 @@ import torch
 import quant
 from moecomm._clients.arguments import (
     FLOAT16S,
+    FLOATS,
     OperatorError,
     TypeCode,
     check_absent,
@@ -21,7 +22,7 @@ from moecomm._clients.arguments import (
 )
 from moecomm._clients.chips import A5
 from moecomm._clients.npu.operands import FORMATS, FP4, FP8, code_type, optional_array
-from moecomm._clients.npu.packing import check_int4_row, int4_words
+from moecomm._clients.npu.packing import check_int4_row
 from moecomm._clients.tensors import as_array, as_tensor
 
 _SCALE_RULES = ("ocp", "cublas")
@@ -98,7 +99,7 @@ def _dynamic_quant(
         symmetric=symmetric,
         divide=by_channel,
     )
-    codes = int4_words(q.codes) if kind == "int4" else as_tensor(q.codes)
+    codes = as_tensor(q.codes.view(np.int32) if kind == "int4" else q.codes)
     per_row = (as_tensor(each) for each in (q.scale, q.offset) if each is not None)
     return codes.mT.contiguous() if by_channel else codes, *per_row
 
@@ -120,7 +121,7 @@ def npu_dynamic_mx_quant(
     _refuse_nonzero(dst_type_max=dst_type_max, max_low_bound=max_low_bound)
     if block_size != 32:
         raise unsupported(f"block_size {block_size}", "use 32")
-    check_tensor("input", input, (*FLOAT16S, torch.float32))
+    check_tensor("input", input, FLOATS)
     if input.dtype == torch.float32:
         raise unsupported("float32 input", "convert it to bfloat16 or float16")
     check_range("the number of axes of input", input.dim(), 1, 7, "reshape it")

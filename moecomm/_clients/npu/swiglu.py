@@ -9,6 +9,7 @@ import quant
 from moecomm._arrays import Array
 from moecomm._clients.arguments import (
     FLOAT16S,
+    FLOATS,
     OperatorError,
     TypeCode,
     check_absent,
@@ -21,11 +22,11 @@ from moecomm._clients.arguments import (
     unsupported,
 )
 from moecomm._clients.chips import A5, current_chip
+from moecomm._clients.npu.formulas import dequantized_sums, static_codes
 from moecomm._clients.npu.group_lists import counted_rows
 from moecomm._clients.npu.operands import FORMATS, FP8, code_type
 from moecomm._clients.tensors import as_array, as_tensor, unwritten
 
-_FLOATS = (torch.float32, *FLOAT16S)
 _DEFAULT_GATE = {"limit": 7.0, "alpha": 1.702, "bias": 1.0}
 _WIDEST_GROUPED_HALF = 10496
 
@@ -33,7 +34,7 @@ _WIDEST_GROUPED_HALF = 10496
 @operator
 def npu_swiglu(self: torch.Tensor, dim: int = -1) -> torch.Tensor:
     """Returns silu(first half) * second half, along `dim`."""
-    check_tensor("input", self, _FLOATS)
+    check_tensor("input", self, FLOATS)
     check_range("the number of axes of input", self.dim(), 1, 8, "reshape it")
     dim = or_default(dim, -1)
     check_range("dim", dim, -self.dim(), self.dim() - 1)
@@ -98,7 +99,7 @@ def npu_dequant_swiglu_quant(
     for group, rows in enumerate(groups):
         values = as_array(x)[rows]
         if x.dtype == torch.int32:
-            values = quant.scale_sums(
+            values = dequantized_sums(
                 values,
                 channel_scale=_row(weight_scale, group, len(groups)),
                 token_scale=None if tokens is None else tokens[rows],
@@ -112,7 +113,7 @@ def npu_dequant_swiglu_quant(
             q = quant.dynamic_quant(hidden, smooth=factor, format=FORMATS[kind])
             as_array(codes)[rows], as_array(scale)[rows] = q.codes, q.scale
         else:
-            as_array(codes)[rows] = quant.static_quant(hidden, scale=factor, offset=offset)
+            as_array(codes)[rows] = static_codes(hidden, factor, offset, divide=True)
     return codes, scale
 
 
@@ -182,7 +183,7 @@ def _check_dequantisers(
     if activation_scale is not None:
         check_tensor("activation_scale", activation_scale, [torch.float32], [height, 1], [height])
     if bias is not None:
-        floats = _FLOATS if current_chip() == A5 else ()
+        floats = FLOATS if current_chip() == A5 else ()
         check_tensor("bias", bias, (torch.int32, *floats), *_shapes(1, width))
 
 
@@ -199,9 +200,9 @@ def _check_quantisers(
     else:
         shapes += [(groups, 1), (groups,)]
     if scale is not None:
-        check_tensor("quant_scale", scale, _FLOATS if is_dynamic else [torch.float32], *shapes)
+        check_tensor("quant_scale", scale, FLOATS if is_dynamic else [torch.float32], *shapes)
     if offset is not None:
-        check_tensor("quant_offset", offset, _FLOATS, *shapes)
+        check_tensor("quant_offset", offset, FLOATS, *shapes)
 
 
 def _shapes(groups: int, length: int) -> list[tuple[int, ...]]:

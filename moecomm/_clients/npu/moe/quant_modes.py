@@ -14,6 +14,7 @@ from moecomm._clients.arguments import (
     unsupported,
 )
 from moecomm._clients.chips import A2, A5, current_chip
+from moecomm._clients.npu.formulas import static_codes
 from moecomm._clients.npu.moe.layer import Layer, refused_by_hierarchy
 from moecomm._clients.tensors import as_array
 
@@ -48,7 +49,7 @@ def encoded(
     rows, experts = x[tokens], _table_rows(layer)[tokens, ks]
     if mode == _STATIC:
         factors = table[experts] if table.ndim == 2 else table
-        return quant.static_quant(rows, scale=factors, divide=False), None
+        return static_codes(rows, factors, None, divide=False), None
     if mode == _PER_TOKEN:
         return _smoothed(rows, table, experts, format)
     # `block_quant` takes no smoothing, so each block is quantised as a row of its own.

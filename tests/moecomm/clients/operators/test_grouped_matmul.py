@@ -154,6 +154,8 @@ def test_int4_weights_with_int4_or_int8_tokens():
     assert_same(grouped(nibbles(x), nibbles(weight), scale=words, **shared), expected)
     by_group, bias = torch.stack([words, words], 1), 8 * weight.float().sum(1)
     assert_same(grouped(x, nibbles(weight), scale=by_group, bias=bias, **shared), expected)
+    with pytest.raises(RuntimeError, match="scale has 3 groups, which must divide K = 16"):
+        grouped(x, nibbles(weight), scale=torch.stack([words] * 3, 1), bias=bias, **shared)
 
 
 @pytest.mark.parametrize(("code", "format"), [(292, "e4m3"), (E2M1, "e2m1")])

@@ -46,6 +46,12 @@ def test_both_ways_to_pack_int4():
     assert_same(packed, nibbles(weight))
 
 
+def test_int4_is_clamped_and_packed_low_nibble_first():
+    x = torch.tensor([[1, -2, 100, -100, 2.5, 3.5, torch.nan, 0]])
+    packed = npu.npu_quantize(x, ones(1), None, torch.quint4x2, -1, False)
+    assert array(packed).tobytes() == bytes([0xE1, 0x87, 0x42, 0x00])
+
+
 def test_a_format_changes_no_element():
     weight = integers(3, 16)
     assert_same(npu.npu_format_cast(npu.npu_format_cast(weight, 29), 2), weight)

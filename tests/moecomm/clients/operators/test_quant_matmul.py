@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 import quant
+from moecomm._clients.npu.formulas import int8_by_int4
 from tests.moecomm.clients.operators.support import (
     BF16,
     E2M1,
@@ -73,7 +74,7 @@ def test_int4_is_packed_along_the_last_axis_in_memory():
         assert_same(out, (a.int() @ b.int()).to(FP16))
 
 
-def test_int8_by_int4_equals_quant():
+def test_int8_by_int4_equals_its_formula():
     a, b, words = integers(5, 512), integers(512, 8, below=8), torch.stack([WORDS, WORDS.flip(0)])
     out = npu.npu_quant_matmul(
         a,
@@ -84,12 +85,13 @@ def test_int8_by_int4_equals_quant():
         output_dtype=BF16,
         group_sizes=[0, 0, 256],
     )
-    expected = quant.a8w4_matmul(
+    expected = int8_by_int4(
         array(a),
         array(b),
-        b_scale=array(words).view(np.uint64),
-        a_scale=array(TOKENS),
+        words=array(words).view(np.uint64),
+        token_scale=array(TOKENS),
         bias=array(SCALE),
+        dtype="bfloat16",
     )
     assert_same(out, expected)
 
