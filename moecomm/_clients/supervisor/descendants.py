@@ -25,7 +25,29 @@ class Descendants:
         self._not_the_commands = set(_children_by_parent().get(os.getpid(), ()))
         self.command = subprocess.Popen(command, env=environment, close_fds=False)
 
-    def living(self) -> list[int]:
+    def command_runs(self) -> bool:
+        """Cheap enough to ask often: it reads /proc only to collect an orphan that has ended."""
+        with contextlib.suppress(ChildProcessError):  # no child is left
+            if os.waitid(os.P_ALL, 0, os.WEXITED | os.WNOHANG | os.WNOWAIT):
+                self._living()
+        return self.command.poll() is None
+
+    def end(self) -> None:
+        for number, spares_cleaners in (
+            (signal.SIGTERM, True),
+            (signal.SIGKILL, True),
+            (signal.SIGKILL, False),
+        ):
+            deadline, told = time.monotonic() + _SECONDS_TO_OBEY, set[int]()
+            while self._any_left() and time.monotonic() < deadline:
+                for pid in set(self._living()) - told:
+                    told.add(pid)
+                    if not (spares_cleaners and _is_cleaner(pid)):
+                        with contextlib.suppress(ProcessLookupError, PermissionError):
+                            os.kill(pid, number)
+                time.sleep(_SECONDS_BETWEEN_CHECKS)
+
+    def _living(self) -> list[int]:
         """Also collects the orphans that have ended."""
         children = _children_by_parent()
         orphans = set(children.get(os.getpid(), ())) - self._not_the_commands - {self.command.pid}
@@ -36,24 +58,9 @@ class Descendants:
             found.extend(children.pop(pid, ()))
         return found
 
-    def end(self) -> None:
-        for number, spares_cleaners in (
-            (signal.SIGTERM, True),
-            (signal.SIGKILL, True),
-            (signal.SIGKILL, False),
-        ):
-            deadline, told = time.monotonic() + _SECONDS_TO_OBEY, set[int]()
-            while self._any_left() and time.monotonic() < deadline:
-                for pid in set(self.living()) - told:
-                    told.add(pid)
-                    if not (spares_cleaners and _is_cleaner(pid)):
-                        with contextlib.suppress(ProcessLookupError, PermissionError):
-                            os.kill(pid, number)
-                time.sleep(_SECONDS_BETWEEN_CHECKS)
-
     def _any_left(self) -> bool:
         """Twice, since a process that ends during one look hands us children that it hides."""
-        return bool(self.living() or self.living())
+        return bool(self._living() or self._living())
 
 
 def _children_by_parent() -> dict[int, list[int]]:

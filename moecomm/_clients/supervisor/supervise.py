@@ -96,7 +96,7 @@ def _start(command: Sequence[str], environment: dict[str, str]) -> Descendants:
 def _watch(processes: Descendants, folder: Path, signals: list[int]) -> None:
     """Until the command ends, a signal comes, or the time after a finding is up."""
     deadline = None
-    while processes.command.pid in processes.living() and not signals:
+    while processes.command_runs() and not signals:
         if deadline is None and reported_findings(folder):
             deadline = time.monotonic() + _SECONDS_AFTER_A_FINDING
         if deadline is not None and time.monotonic() > deadline:

@@ -75,6 +75,11 @@ def test_what_a_command_leaves_behind_goes_with_it():
     assert_all_gone(done.out)
 
 
+def test_an_orphan_that_ends_is_collected_while_the_command_runs():
+    script = "pid=$(sleep 0.1 >/dev/null & echo $!); while [ -e /proc/$pid ]; do sleep 0.1; done"
+    assert run_command(*EXEC, "sh", "-c", script, seconds=30).status == 0
+
+
 @pytest.mark.slow
 def test_a_finding_ends_a_command_that_would_wait_for_ever():
     done = python(f"{FAMILY}{REPORT}misuse('stuck'); time.sleep(100)", seconds=30)
