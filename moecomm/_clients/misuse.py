@@ -43,13 +43,13 @@ def reported_findings(folder: Path) -> list[str]:
     return [path.read_text(encoding="utf-8") for path in paths]
 
 
-def client_line() -> str:
-    """Such as "model.py:31": the innermost caller that is neither ours nor torch's."""
+def with_client_line(operation: str) -> str:
+    """Such as "dispatch (model.py:31)": the innermost caller that is neither ours nor torch's."""
     frame = sys._getframe()
     skipped = _NOT_THE_CLIENT + _WRAPPERS
     while frame.f_back and frame.f_globals.get("__name__", "").split(".")[0] in skipped:
         frame = frame.f_back
-    return f"{Path(frame.f_code.co_filename).name}:{frame.f_lineno}"
+    return f"{operation} ({Path(frame.f_code.co_filename).name}:{frame.f_lineno})"
 
 
 def ranks_by_value(values: Iterable[tuple[int, Value]]) -> dict[Value, list[int]]:

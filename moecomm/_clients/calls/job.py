@@ -6,8 +6,8 @@ from pathlib import Path
 
 import ranks
 from moecomm._clients.calls.lanes import SAME_CALLS, Post, Step
-from moecomm._clients.calls.whereabouts import Diary, Whereabouts, describe_ranks
-from moecomm._clients.misuse import MisuseError, client_line, misuse
+from moecomm._clients.calls.whereabouts import Whereabouts, WhereaboutsFile, describe_ranks
+from moecomm._clients.misuse import MisuseError, misuse
 
 
 class Job:
@@ -19,10 +19,10 @@ class Job:
 
     def __init__(self, folder: Path, id: int, size: int, *, timeout: float) -> None:
         self._folder = folder
-        self._diary = Diary(folder, id)
+        self._whereabouts = WhereaboutsFile(folder, id)
         self._attachment = ExitStack()
         self._has_ended = False
-        self._step = Step("init_process_group", client_line(), "the whole job")
+        self._step = Step.here("init_process_group", "the whole job")
         with self._watch(self._step, waits=True):
             attachment = ranks.attach(folder, id, size, timeout=timeout)
             self.post = Post(self._attachment.enter_context(attachment), self._watch)
@@ -52,12 +52,12 @@ class Job:
             self._note()
 
     def _end(self) -> None:
-        """The diary stays as it is, so that every stuck rank tells the same story."""
+        """The last note stays as it is, so that every stuck rank makes the same finding."""
         self._has_ended = True
-        self._diary.close()
+        self._whereabouts.close()
 
     def _note(self, *, waits: bool = False, has_left: bool = False) -> None:
-        self._diary.note(Whereabouts(str(self._step), self._step.group, waits, has_left))
+        self._whereabouts.note(Whereabouts(str(self._step), self._step.group, waits, has_left))
 
     def _explain(self, error: ranks.ProtocolError) -> str:
         first, *others = describe_ranks(self._folder)

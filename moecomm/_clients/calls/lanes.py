@@ -12,7 +12,13 @@ from typing import Any, NamedTuple
 
 import ranks
 from moecomm._clients.calls.rings import Rings
-from moecomm._clients.misuse import client_line, misuse, named_ranks, ranks_by_value, ranks_that
+from moecomm._clients.misuse import (
+    misuse,
+    named_ranks,
+    ranks_by_value,
+    ranks_that,
+    with_client_line,
+)
 
 SAME_CALLS = "every rank of a group must make the same calls in the same order, even with no tokens"
 
@@ -21,11 +27,15 @@ class Step(NamedTuple):
     """A call, as a finding names it."""
 
     operation: str
-    line: str
+    with_line: str
     group: str
 
+    @classmethod
+    def here(cls, operation: str, group: str) -> "Step":
+        return cls(operation, with_client_line(operation), group)
+
     def __str__(self) -> str:
-        return f"{self.operation} ({self.line})"
+        return self.with_line
 
 
 class Term(NamedTuple):
@@ -116,7 +126,7 @@ class Lane:
         It returns the second half, to be called once, which gives each member's parcel for this
         rank. That raises a finding unless all made the same operation with the same terms.
         """
-        step, agreed = Step(operation, client_line(), self._group), dict(terms or {})
+        step, agreed = Step.here(operation, self._group), dict(terms or {})
         call, self._calls = (*self._key, self._calls), self._calls + 1
         values = {name: str(term.value) for name, term in agreed.items()}
         addressed = zip(self.members, parcels or [None] * self.size, strict=True)

@@ -1,4 +1,4 @@
-"""Dispatch and combine as separate calls, with an `Exchange`'s routing and formats.
+"""Dispatch and combine as separate calls, with an `Exchange`'s routing.
 
 Clients dispatch with no combine, combine twice, and change sizes between calls. So nothing is
 kept from one call to the next: a combine is told which rows it answers.
@@ -11,30 +11,21 @@ import numpy as np
 
 from moecomm._arrays import Array, Ints, joined_ranges, starts_of
 from moecomm._clients.calls.lanes import Lane, Term
-from moecomm._clients.misuse import client_line, misuse
-from moecomm._exchange.packing import Packer
-from moecomm._transport.routing import Route, sent_ids
+from moecomm._clients.misuse import misuse, with_client_line
+from moecomm._transport.routing import Route, Slots, sent_ids
 from moecomm._transport.spec import ExchangeSpec
-from moecomm._transport.wire import Rows
 
 SAME_IDS = "give combine the same ids and mask as the dispatch that it answers"
 
 
-class Received(NamedTuple):
+class Arrived(NamedTuple):
     """The rows that reached this rank, sorted by (slot, source, token).
 
     Attributes:
+        arrays: The rows of each array that was sent.
         origins: [rows, 3], the source, token and k of each.
         cells: [slots, ranks], how many came from each source for each of this rank's experts.
     """
-
-    rows: Rows
-    origins: Ints
-    cells: Ints
-
-
-class Arrived(NamedTuple):
-    """As `Received`, with each array that was sent in place of the rows."""
 
     arrays: list[Array]
     origins: Ints
@@ -53,33 +44,15 @@ class Routed:
     def __init__(self, lane: Lane, spec: ExchangeSpec) -> None:
         self._lane = lane
         self._spec = spec
-        self._packer = Packer(spec, lane.size, lane.id)
-
-    def start_dispatch(
-        self,
-        operation: str,
-        x: Rows,
-        expert_ids: Ints,
-        *,
-        terms: Mapping[str, Term],
-    ) -> Callable[[], Received]:
-        outgoing = self._packer.pack(x, expert_ids, None, None)
-        arrays = outgoing.codes[outgoing.rows], outgoing.scales[outgoing.rows]
-        finish = self.start_sending(operation, outgoing.route, arrays, terms=terms)
-
-        def decode() -> Received:
-            (codes, scales), origins, cells = finish()
-            return Received(self._packer.wire.decode(codes, scales), origins, cells)
-
-        return decode
+        self._slots = Slots(spec, lane.size)
 
     def route(self, expert_ids: Ints) -> Route:
-        return self._packer.slots.route(sent_ids(expert_ids, self._spec), self._lane.id)
+        return self._slots.route(sent_ids(expert_ids, self._spec), self._lane.id)
 
     def start_sending(
         self, operation: str, route: Route, arrays: Sequence[Array], *, terms: Mapping[str, Term]
     ) -> Callable[[], Arrived]:
-        """Dispatch's moves alone. Each array has a row for each of `route.pairs`."""
+        """Dispatch's moves. Each array has a row for each of `route.pairs`."""
         parcels = [
             [counts, *(array[route.to(peer)] for array in (route.pairs, *arrays))]
             for peer, counts in enumerate(route.counts)
@@ -100,12 +73,12 @@ class Routed:
         """Combine's moves. The arrays come back with a row for each token and term.
 
         Args:
-            cells: As in `Received`. Slots that this rank lacks may be left out.
+            cells: As in `Arrived`. Slots that this rank lacks may be left out.
             origins: The token and k of each row, which its source holds against its `route`.
                 Without them it can only count the rows.
         """
-        call = f"{operation} ({client_line()})"
-        cells = np.pad(cells, ((0, self._packer.slots.per_rank - len(cells)), (0, 0)))
+        call = with_client_line(operation)
+        cells = np.pad(cells, ((0, self._slots.per_rank - len(cells)), (0, 0)))
         starts, parcels = starts_of(cells.ravel()).reshape(cells.shape), []
         for source, counts in enumerate(cells.T):
             rows = joined_ranges(starts[:, source], counts)
@@ -130,7 +103,7 @@ class Routed:
         order = joined_ranges(starts.T.ravel(), by_source.T.ravel())
         sources = np.repeat(np.arange(self._lane.size), by_source.sum(axis=1))
         origins = np.column_stack([sources, *np.divmod(pairs, self._spec.terms)])
-        slots = len(self._packer.slots.experts_of(self._lane.id))
+        slots = len(self._slots.experts_of(self._lane.id))
         return Arrived([array[order] for array in arrays], origins[order], by_source.T[:slots])
 
     def _require_answer(self, results: _Results, route: Route, peer: int, call: str) -> None:
@@ -147,7 +120,7 @@ class Routed:
                 return
             slot = np.searchsorted(np.cumsum(asked), rows[0], side="right")
             what = _pair(pairs[rows[0]]), f"a row for {_pair(results.origins[rows[0]])}"
-        members, expert = self._lane.members, self._packer.slots.experts[peer, slot]
+        members, expert = self._lane.members, self._slots.experts[peer, slot]
         raise misuse(
             f"mismatch: in {call}, rank {members[self._lane.id]}'s ids name expert {expert} for "
             f"{what[0]}, but rank {members[peer]} returns {what[1]} from that expert\n"

@@ -17,8 +17,8 @@ class Whereabouts(NamedTuple):
     has_left: bool = False
 
 
-class Diary:
-    """One rank's file."""
+class WhereaboutsFile:
+    """One rank's own, which only it writes."""
 
     def __init__(self, folder: Path, rank: int) -> None:
         self._file = os.open(folder / f"rank-{rank}", os.O_WRONLY | os.O_CREAT, 0o600)

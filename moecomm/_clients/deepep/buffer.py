@@ -16,13 +16,14 @@ from moecomm._clients.arguments import (
 )
 from moecomm._clients.calls.lanes import Lane, Term
 from moecomm._clients.deepep import low_latency, low_latency_checks, normal, normal_checks
+from moecomm._clients.deepep.channels import Channels, Handle
 from moecomm._clients.deepep.checks import (
     check_at_most,
+    check_buffer_size,
     check_dense,
     check_even_experts,
     check_memory_is_not_filled,
     check_multiple,
-    check_room,
 )
 from moecomm._clients.deepep.config import (
     Config,
@@ -36,7 +37,7 @@ from moecomm._clients.deepep.halves import Halves
 from moecomm._clients.deepep.low_latency import COMBINE, DISPATCH
 from moecomm._clients.device.groups import lane_of
 from moecomm._clients.device.streams import Stream
-from moecomm._clients.misuse import client_line
+from moecomm._clients.misuse import with_client_line
 from moecomm._clients.tensors import as_array, unwritten
 from moecomm._errors import require_count
 from moecomm._plan.libraries.deepep_sizes import (
@@ -219,7 +220,7 @@ class Buffer:
         if handle is not None:
             check_absent(" with a handle", topk_idx=topk_idx, topk_weights=topk_weights)
         normal_checks.check_choices(tokens, topk_idx, topk_weights)
-        channels.check_dispatch_room(sent.row_bytes, sent.top_k, sent.scale_count)
+        channels.check_dispatch_fits(sent.row_bytes, sent.top_k, sent.scale_count)
         if handle is None:
             layout = num_tokens_per_rank, is_token_in_rank, num_tokens_per_expert
             normal_checks.check_layout(tokens, self.group_size, *layout)
@@ -269,7 +270,7 @@ class Buffer:
         if topk_weights is not None:
             normal_checks.check_weights(topk_weights, rows, "top-k")
         biases = normal_checks.checked_biases(bias, len(cached.send_head), hidden)
-        channels.check_combine_room(
+        channels.check_combine_fits(
             2 * hidden, 0 if topk_weights is None else topk_weights.shape[1]
         )
         out, weights, finish = normal.start_combine(
@@ -294,7 +295,7 @@ class Buffer:
         require_count(low_latency_checks.MOST_TOKENS, num_max_dispatch_tokens_per_rank, least=0)
         require_count("hidden", hidden)
         signals = low_latency_bytes(0, hidden, require_count("num_experts", num_experts))
-        check_room("num_rdma_bytes", self.num_rdma_bytes, signals, "get_low_latency_rdma_size_hint")
+        check_buffer_size("num_rdma_bytes", self.num_rdma_bytes, signals)
         self._halves.clean()
         self._lane.start("clean_low_latency_buffer", terms={"num_experts": Term(num_experts)})()
 
@@ -412,17 +413,15 @@ class Buffer:
         config: Config | None,
         recommended: Callable[[int], Config],
         previous_event: EventOverlap | None,
-    ) -> normal_checks.Channels:
+    ) -> Channels:
         check_memory_is_not_filled()
         check_normal_ranks(self._lane.size)
         queues = channels_and_tokens(recommended(self.group_size) if config is None else config)
         self._stream.drain(previous_event)
         self._halves.note_normal_call(operation)
-        return normal_checks.Channels(*queues, self.group_size, self.num_nvl_bytes)
+        return Channels(*queues, self.group_size, self.num_nvl_bytes)
 
-    def _finished_handle(
-        self, operation: str, channels: normal_checks.Channels, handle: object
-    ) -> normal_checks.Handle:
+    def _finished_handle(self, operation: str, channels: Channels, handle: object) -> Handle:
         cached = channels.checked_handle(handle)
         self._require_finished(operation, cached.rank_prefix)
         return cached
@@ -430,7 +429,7 @@ class Buffer:
     def _require_finished(self, operation: str, counts: torch.Tensor) -> None:
         if (as_array(counts) < 0).any():
             raise self._halves.finding(
-                f"{operation} ({client_line()}) with the handle of a dispatch that has not ended",
+                f"{with_client_line(operation)} with the handle of a dispatch that has not ended",
                 "call that dispatch's hook, or wait for its event, first",
             )
 

@@ -7,6 +7,11 @@ import torch
 
 from moecomm._clients.arguments import OperatorError, check_contiguous, check_tensor
 
+_SIZE_HINTS = {
+    "num_nvl_bytes": "the config's get_nvl_buffer_size_hint",
+    "num_rdma_bytes": "get_low_latency_rdma_size_hint",
+}
+
 
 def check_dense(name: str, tensor: object, dtype: torch.dtype, *shape: int | str) -> None:
     """A contiguous tensor of this dtype and shape, in which a string is an axis of any length."""
@@ -28,11 +33,11 @@ def check_even_experts(experts: int, ranks: int) -> None:
     check_multiple("num_experts", experts, ranks, "give each rank equally many experts")
 
 
-def check_room(name: str, size: int, needed: int, hint: str) -> None:
+def check_buffer_size(name: str, size: int, needed: int) -> None:
     if size < needed:
         raise OperatorError(
             f"the Buffer's {name} is {size}, but this call needs {needed}; "
-            f"make the Buffer with the size that {hint} gives"
+            f"make the Buffer with the size that {_SIZE_HINTS[name]} gives"
         )
 
 

@@ -1,4 +1,4 @@
-"""The queues of normal mode. They change no result here, but decide which buffers are too small."""
+"""`deep_ep.Config`. It changes no result here, but decides which buffers are too small."""
 
 from moecomm._clients.arguments import OperatorError, either, operator
 from moecomm._clients.deepep.checks import check_at_most, check_multiple

@@ -1,7 +1,5 @@
 """Low-latency mode's FP8 rows, and the layouts of their scales."""
 
-import dataclasses
-
 import numpy as np
 import torch
 
@@ -15,13 +13,13 @@ _SMALLEST_MAXIMUM = np.float32(1e-4)
 _INVERSE_OF_TOP = np.float32(1 / 448)
 
 
-def quantized(x: Array, round_scale: bool) -> quant.Quantized:
+def encoded(x: Array, round_scale: bool, use_ue8m0: bool) -> list[Array]:
     """`quant`'s codes and DeepEP's scales, whose last bit may differ: it multiplies by 1/448."""
     rows = quant.block_quant(x, block=_BLOCK, round_scale=round_scale)
     if round_scale:
-        return rows
+        return [rows.codes, _exponent_words(rows.scale) if use_ue8m0 else rows.scale]
     largest = np.abs(x.astype(np.float32)).reshape(*rows.scale.shape, _BLOCK).max(axis=2)
-    return dataclasses.replace(rows, scale=np.maximum(largest, _SMALLEST_MAXIMUM) * _INVERSE_OF_TOP)
+    return [rows.codes, np.maximum(largest, _SMALLEST_MAXIMUM) * _INVERSE_OF_TOP]
 
 
 def unwritten_scales(packed: tuple[int, int, int], use_ue8m0: bool) -> torch.Tensor:
@@ -33,6 +31,6 @@ def unwritten_scales(packed: tuple[int, int, int], use_ue8m0: bool) -> torch.Ten
     return unwritten((experts, hidden // width, rows), dtype).transpose(1, 2)
 
 
-def exponent_words(scales: Floats) -> Array:
+def _exponent_words(scales: Floats) -> Array:
     """Each power of two's exponent as a byte, four to a word with the first lowest."""
     return (scales.view(np.uint32) >> 23).astype(np.uint8).view("<i4")

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import torch
 
-from moecomm._clients.misuse import MisuseError, client_line, misuse
+from moecomm._clients.misuse import MisuseError, misuse, with_client_line
 from moecomm._clients.tensors import unwritten
 from moecomm._plan.libraries.deepep_sizes import combine_row_bytes
 
@@ -25,7 +25,7 @@ class Halves:
         half = self._next
         if self._normal_call:
             raise self.finding(
-                f"{operation} ({client_line()}) after {self._normal_call} in normal mode, on a "
+                f"{with_client_line(operation)} after {self._normal_call} in normal mode, on a "
                 "Buffer that has not been cleaned since",
                 "call clean_low_latency_buffer on every rank in between, as DeepEP requires",
             )
@@ -36,7 +36,7 @@ class Halves:
                 else f"the hook of {holder}, two calls earlier, is"
             )
             raise self.finding(
-                f"{operation} ({client_line()}) while {hooks} outstanding",
+                f"{with_client_line(operation)} while {hooks} outstanding",
                 "a Buffer has two halves, which calls take in turn: call each hook before the "
                 "second low-latency call after its own",
             )
@@ -45,13 +45,13 @@ class Halves:
 
     def hook(self, half: int, operation: str, finish: Callable[[], None]) -> Callable[[], None]:
         """Keeps the half until the hook that it returns has called `finish`."""
-        call = self._awaiting_hook[half] = f"{operation} ({client_line()})"
+        call = self._awaiting_hook[half] = with_client_line(operation)
         unfinished = [finish]
 
         def hook() -> None:
             if not unfinished:
                 raise self.finding(
-                    f"the hook of {call} a second time ({client_line()})", "call each hook once"
+                    with_client_line(f"the hook of {call} a second time"), "call each hook once"
                 )
             del self._awaiting_hook[half]
             unfinished.pop()()
@@ -59,12 +59,12 @@ class Halves:
         return hook
 
     def note_normal_call(self, operation: str) -> None:
-        self._normal_call = f"{operation} ({client_line()})"
+        self._normal_call = with_client_line(operation)
 
     def clean(self) -> None:
         if holder := next(iter(self._awaiting_hook.values()), None):
             raise self.finding(
-                f"clean_low_latency_buffer ({client_line()}) while the hook of {holder} is "
+                f"{with_client_line('clean_low_latency_buffer')} while the hook of {holder} is "
                 "outstanding",
                 "call the hook first, since cleaning erases the signals that it waits for",
             )
@@ -83,8 +83,8 @@ class Halves:
         rows = self._send_rows.get(self._next)
         if rows is None or rows.shape != shape:
             raise self.finding(
-                f"low_latency_combine ({client_line()}) with zero_copy, but has put no rows in "
-                "the half that this call sends",
+                f"{with_client_line('low_latency_combine')} with zero_copy, but has put no rows "
+                "in the half that this call sends",
                 "fill get_next_low_latency_combine_buffer(handle), with no other low-latency "
                 "call between that and the combine",
             )

@@ -7,14 +7,13 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-import quant
 from moecomm._arrays import Array, Ints, joined_ranges, starts_of
 from moecomm._clients.calls.lanes import Lane, Term
-from moecomm._clients.calls.routed import Received, Routed
+from moecomm._clients.calls.routed import Arrived, Routed
 from moecomm._clients.deepep import fp8
 from moecomm._clients.deepep.low_latency_checks import Sizes
 from moecomm._clients.deepep.returned import NO_ROW, add_up
-from moecomm._clients.misuse import client_line, misuse
+from moecomm._clients.misuse import misuse, with_client_line
 from moecomm._clients.tensors import as_array, unwritten
 from moecomm._plan.libraries.deepep_sizes import MOST_LOW_LATENCY_TOP_K
 from moecomm._transport.routing import NO_EXPERT
@@ -55,10 +54,13 @@ def start_dispatch(
     waits: torch.Tensor | None,
 ) -> tuple[Packed, Callable[[], None]]:
     """Sends. It gives the outputs unwritten, and the second half, which writes them."""
-    rows = fp8.quantized(as_array(x), round_scale) if use_fp8 else as_array(x)
+    spec = _spec(sizes)
+    routed = Routed(lane, spec)
+    route = routed.route(_widened(as_array(topk_idx)))
+    parts = fp8.encoded(as_array(x), round_scale, use_ue8m0) if use_fp8 else [as_array(x)]
+    sent = [part[route.pairs // spec.terms] for part in parts]
     terms = sizes.terms | {"use_fp8": Term(bool(use_fp8)), "use_ue8m0": Term(bool(use_ue8m0))}
-    routed = Routed(lane, _spec(sizes, use_fp8))
-    receive = routed.start_dispatch(DISPATCH, rows, _widened(as_array(topk_idx)), terms=terms)
+    receive = routed.start_sending(DISPATCH, route, sent, terms=terms)
     packed = Packed(
         unwritten(sizes.packed, torch.float8_e4m3fn if use_fp8 else torch.bfloat16),
         fp8.unwritten_scales(sizes.packed, use_ue8m0) if use_fp8 else None,
@@ -68,19 +70,18 @@ def start_dispatch(
     )
 
     def finish() -> None:
-        _pack(_timed(receive, waits), packed, use_ue8m0)
+        _pack(_timed(receive, waits), packed)
         if totals is not None:
             as_array(totals)[:] += as_array(packed.count)
 
     return packed, finish
 
 
-def _spec(sizes: Sizes, use_fp8: bool) -> ExchangeSpec:
+def _spec(sizes: Sizes) -> ExchangeSpec:
     return ExchangeSpec(
         num_experts=sizes.experts,
         hidden=sizes.hidden,
         max_tokens=sizes.tokens,
-        quant="fp8" if use_fp8 else "none",
         top_k=MOST_LOW_LATENCY_TOP_K,
         zero_experts=MOST_LOW_LATENCY_TOP_K,  # which no id names: they let top_k pass num_experts
     )
@@ -92,16 +93,13 @@ def _widened(ids: Ints) -> Ints:
     return np.pad(np.maximum(ids, NO_EXPERT), ((0, 0), (0, spare)), constant_values=NO_EXPERT)
 
 
-def _pack(received: Received, packed: Packed, use_ue8m0: bool) -> None:
-    rows, origins, cells = received
+def _pack(arrived: Arrived, packed: Packed) -> None:
+    (rows, *scales), origins, cells = arrived
     counts = cells.sum(axis=1)
     places = _places(np.zeros_like(counts), counts)
-    if isinstance(rows, quant.Quantized):
-        as_array(packed.scales)[places] = (
-            fp8.exponent_words(rows.scale) if use_ue8m0 else rows.scale
-        )
-        rows = rows.codes
     as_array(packed.x)[places] = rows
+    if scales:
+        as_array(packed.scales)[places] = scales[0]
     as_array(packed.src_info)[places] = origins[:, 1]
     as_array(packed.count)[:] = counts
     as_array(packed.layout_range)[:] = starts_of(cells) << _COUNT_BITS | cells
@@ -133,7 +131,7 @@ def start_combine(
     for ranges in as_array(layout_range).T:
         places = _places(*np.divmod(ranges, 1 << _COUNT_BITS))
         parcels.append(_Results(rows[places], first_expert + places[0], tokens[places]))
-    receive, line = lane.start(COMBINE, parcels, sizes.terms), client_line()
+    receive, call = lane.start(COMBINE, parcels, sizes.terms), with_client_line(COMBINE)
     as_array(out).view(np.int16)[:] = -1
 
     def finish() -> None:
@@ -146,7 +144,7 @@ def start_combine(
             token, k = missing[0]
             owner = lane.members[ids[token, k] // sizes.local_experts]
             raise misuse(
-                f"mismatch: in {COMBINE} ({line}), rank {lane.members[lane.id]}'s topk_idx names "
+                f"mismatch: in {call}, rank {lane.members[lane.id]}'s topk_idx names "
                 f"expert {ids[token, k]} for token {token}, but rank {owner} returns no such row\n"
                 "  fix: give combine the ids and the handle of the dispatch that it answers; "
                 "an id may only change to -1"

@@ -10,10 +10,10 @@ from moecomm._clients.arguments import OperatorError, either
 from moecomm._clients.calls.lanes import Term
 from moecomm._clients.deepep.checks import (
     check_at_most,
+    check_buffer_size,
     check_dense,
     check_even_experts,
     check_multiple,
-    check_room,
     unpacked,
 )
 from moecomm._clients.tensors import as_array
@@ -81,7 +81,7 @@ class Limits:
                 f"is {self._depth}; set it before the Buffer is made, or dispatch fewer tokens"
             )
         needed = low_latency_bytes(tokens, hidden, experts)
-        check_room("num_rdma_bytes", self._rdma_bytes, needed, "get_low_latency_rdma_size_hint")
+        check_buffer_size("num_rdma_bytes", self._rdma_bytes, needed)
         return Sizes(tokens, int(hidden), experts, self._ranks)
 
     def dispatch_sizes(self, x: torch.Tensor, ids: torch.Tensor, most: int, experts: int) -> Sizes:

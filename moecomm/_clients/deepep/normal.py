@@ -11,9 +11,9 @@ import torch
 
 from moecomm._arrays import Array, Floats, Ints, rounded_up, starts_of
 from moecomm._clients.calls.lanes import Lane, Term
-from moecomm._clients.deepep.normal_checks import Channels, Handle
+from moecomm._clients.deepep.channels import Channels, Handle
 from moecomm._clients.deepep.returned import NO_ROW, add_up
-from moecomm._clients.misuse import client_line, misuse
+from moecomm._clients.misuse import misuse, with_client_line
 from moecomm._clients.tensors import as_array, unwritten
 from moecomm._transport.routing import NO_EXPERT
 
@@ -107,7 +107,7 @@ def start_dispatch(
     worst_rows: int,
 ) -> tuple[Payload, list[int], Handle, Finish]:
     """Without `worst_rows` it waits for all ranks, as a host does to learn the outputs' size."""
-    in_rank, line = as_array(is_token_in_rank) != 0, client_line()
+    in_rank, call = as_array(is_token_in_rank) != 0, with_client_line("dispatch")
     by_channel, send_head = _queue_places(in_rank, channels.per_rank)
     by_rank = as_array(per_expert).reshape(lane.size, -1)
     parcels = [
@@ -131,7 +131,7 @@ def start_dispatch(
         tokens = np.concatenate([each.tokens for each in rows])
         if len(tokens) > size:
             raise misuse(
-                f"misuse: rank {lane.members[lane.id]} calls dispatch ({line}) with "
+                f"misuse: rank {lane.members[lane.id]} calls {call} with "
                 f"num_worst_tokens {size}, but receives {len(tokens)} rows\n"
                 "  fix: pass the number of tokens on all ranks together"
             )
@@ -150,13 +150,14 @@ def start_cached_dispatch(
 ) -> tuple[Payload, Finish]:
     operation = "dispatch with a handle"
     parcels = _rows_for_each_rank(sent, as_array(handle.is_token_in_rank))
-    receive, line = lane.start(operation, parcels, channels.terms | sent.terms), client_line()
+    receive = lane.start(operation, parcels, channels.terms | sent.terms)
+    call = with_client_line(operation)
     got, tokens = sent.unwritten(len(handle.source_tokens)), as_array(handle.source_tokens)
     expected = [tokens[span].copy() for span in _spans(handle, lane.id)]
 
     def finish() -> None:
         arrived = receive()
-        _require_one_dispatch(lane, f"{operation} ({line})", arrived, expected)
+        _require_one_dispatch(lane, call, arrived, expected)
         got.write(arrived)
 
     return got, finish
@@ -178,13 +179,13 @@ def start_combine(
     ]
     top_k = None if weights is None else weights.shape[1]
     terms = channels.terms | {"hidden": Term(x.shape[1]), "top-k": Term(top_k)}
-    receive, line = lane.start("combine", parcels, terms), client_line()
+    receive, call = lane.start("combine", parcels, terms), with_client_line("combine")
     out = unwritten((len(in_rank), x.shape[1]), x.dtype)
     out_weights = None if top_k is None else unwritten((len(in_rank), top_k), torch.float32)
 
     def finish() -> None:
         arrived = receive()
-        _require_one_dispatch(lane, f"combine ({line})", arrived, map(np.flatnonzero, in_rank.T))
+        _require_one_dispatch(lane, call, arrived, map(np.flatnonzero, in_rank.T))
         rows = np.concatenate([*map(as_array, biases), *(each.parts[0] for each in arrived)])
         has_row = np.vstack([np.ones((len(biases), len(in_rank)), bool), in_rank.T])
         places = np.where(has_row, has_row.cumsum().reshape(has_row.shape) - 1, NO_ROW)

@@ -11,7 +11,7 @@ import torch
 outstanding: list[Callable[[], object]] = []
 
 
-def synchronize(device: object = None) -> None:
+def synchronize() -> None:
     while outstanding:
         outstanding.pop(0)()
 

@@ -54,7 +54,7 @@ def npu_all_gather_base_mm(
     _check_operands(self, x2, bias)
     a_scale, b_scale = _checked_scales(self, x2, x1_scale, x2_scale, mode)
     dtype = _result_dtype(self, x2_scale, output_dtype)
-    lane = checked_lane(hcom, world_size=world_size)
+    lane = checked_lane(hcom, "world_size", world_size)
     terms = {
         "x1 of shape": Term(tuple(self.shape), "pad x1 to one shape on every rank"),
         "x1 of": Term(self.dtype),
@@ -103,7 +103,7 @@ def npu_mm_reduce_scatter_base(
         )
     a_scale, b_scale = _checked_scales(self, x2, x1_scale, x2_scale, mode)
     dtype = _result_dtype(self, x2_scale, output_dtype)
-    lane = checked_lane(hcom, world_size=world_size)
+    lane = checked_lane(hcom, "world_size", world_size)
     terms = {
         "a product of shape": Term((len(self), x2.shape[1]), "use one m and n on every rank"),
         "a result of": Term(dtype),

@@ -147,8 +147,8 @@ def optional_array(tensor: torch.Tensor | None) -> Array | None:
     return as_array(tensor).view(np.uint64) if tensor.dtype in WORDS else as_array(tensor)
 
 
-def mx_scale(name: str, scale: torch.Tensor | None, *shapes: tuple[int, ...]) -> Array:
-    check_tensor(name, scale, (torch.uint8, torch.int8, torch.float8_e8m0fnu), *shapes)
+def mx_scale(name: str, scale: torch.Tensor | None, shape: tuple[int, ...]) -> Array:
+    check_tensor(name, scale, (torch.uint8, torch.int8, torch.float8_e8m0fnu), shape)
     assert scale is not None
     return as_array(scale.view(torch.uint8))
 

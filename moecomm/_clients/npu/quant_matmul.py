@@ -20,6 +20,7 @@ from moecomm._clients.arguments import (
     operator,
     or_default,
     refuse_unsupported,
+    type_name,
     unsupported,
 )
 from moecomm._clients.chips import A5, current_chip
@@ -42,7 +43,7 @@ from moecomm._clients.tensors import as_array, as_tensor
 
 _A8W4_GROUP = 256
 _FP8_BLOCK = 128
-_OFFSET_BITS = np.uint64(0x1FF << 37)
+_OFFSET_BITS = quant.pack_scale(0, offset=-1) ^ quant.pack_scale(0)  # -1 sets them all
 
 # Multiplies two matrices, and takes `bias` and `dtype` as keywords.
 Multiply = Callable[..., Array]
@@ -67,7 +68,7 @@ class _Call:
     @property
     def when(self) -> str:
         tokens = "without" if self.token_scale is None else "with"
-        result = str(self.dtype).removeprefix("torch.")
+        result = type_name("output_dtype", self.dtype)
         return f" for {self.x1.kind} by {self.x2.kind} to {result}, {tokens} a pertoken_scale"
 
     def check(

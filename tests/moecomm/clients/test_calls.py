@@ -8,7 +8,7 @@ from moecomm._clients.calls.lanes import Post, Term
 from moecomm._clients.calls.rings import Rings
 from moecomm._clients.calls.routed import Routed
 from moecomm._clients.misuse import MisuseError, named_ranks
-from moecomm._transport.wire import narrowed
+from moecomm._transport.wire import narrowed, quantize
 
 
 def pass_messages(rank, lengths, capacity, peers):
@@ -93,10 +93,12 @@ def test_a_routed_dispatch_gives_the_bits_of_an_exchange(options):
         exchange = moecomm.Exchange(rank, spec)
         want = exchange.dispatch(x, ids)
         routed = Routed(Post(rank).lane("all", range(3), "test"), spec)
-        got = routed.start_dispatch("dispatch", x, ids, terms={})()
+        route = routed.route(ids)
+        rows = narrowed(quantize(x, spec.quant), spec.dtype)[route.pairs // spec.terms]
+        got = routed.start_sending("dispatch", route, [rows], terms={})()
         assert np.array_equal(got.origins, want.source)
         assert np.array_equal(got.cells.sum(axis=1), want.counts)
-        assert narrowed(got.rows, spec.dtype).tobytes() == want.x.tobytes()
+        assert got.arrays[0].tobytes() == want.x.tobytes()
 
     ranks.run(program, 3)
 
@@ -111,10 +113,10 @@ def test_a_routed_dispatch_gives_the_bits_of_an_exchange(options):
 def test_a_combine_with_other_ids_is_a_finding(ids, words):
     def program(lane):
         routed = Routed(lane, moecomm.ExchangeSpec(num_experts=3, hidden=4, top_k=2, max_tokens=2))
-        x = np.ones((2, 4), ml_dtypes.bfloat16)
-        y, origins, cells = routed.start_dispatch("d", x, np.array([[0, 1], [1, 2]]), terms={})()
+        route, rows = routed.route(np.array([[0, 1], [1, 2]])), np.ones((4, 4), ml_dtypes.bfloat16)
+        y, origins, cells = routed.start_sending("d", route, [rows], terms={})()
         other = routed.route(np.array(ids))
-        routed.start_returning("c", other, [y], cells, origins=origins[:, 1:], terms={})()
+        routed.start_returning("c", other, y, cells, origins=origins[:, 1:], terms={})()
 
     assert words in caught(program, 1)[0]
 

@@ -58,12 +58,12 @@ def test_the_worked_example_in_each_layout(chip, suffix):
     run_group(program, 2, chip=chip)
 
 
-def exchange_of(rank, me, **fields):
+def exchange_of(rank, me, max_tokens=8, **fields):
     spec = moecomm.ExchangeSpec(
         num_experts=me.common["moe_expert_num"],
         hidden=me.x.shape[1],
         top_k=me.ids.shape[1],
-        max_tokens=8,
+        max_tokens=max_tokens,
         dtype=me.x.dtype,
         rounding="rint",
         **fields,
@@ -282,6 +282,17 @@ def test_smoothing_more_pairs_than_the_quantiser_has_groups():
         assert_same_rows(me.dispatch(quant_mode=2, scales=smooth), want)
 
     run_group(program, 2, chip=A2)
+
+
+def test_smoothing_more_experts_than_the_quantiser_has_groups():
+    def program(rank, name):
+        me = MoeRank(rank, name, tokens=1, moe_expert_num=1024, shared_expert_rank_num=1)
+        smooth = me.normal(1025, 1024)
+        want = exchange_of(rank, me, quant="int8", shared_experts=1, shared_ranks=1, max_tokens=1)
+        got = me.dispatch(quant_mode=2, scales=smooth)
+        assert_same_rows(got, want.dispatch(me.x, me.ids, smooth=smooth))
+
+    run_group(program, 3)
 
 
 def test_a_const_expert_mixes_the_token_with_its_vector_by_a_softmax():

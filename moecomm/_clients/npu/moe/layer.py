@@ -85,7 +85,7 @@ class Layer:
         check_choice("expert_shard_type", expert_shard_type, (0,))
         self.algorithm = limits.chosen_algorithm(comm_alg, is_combine=is_combine)
         self.is_hierarchy = self.algorithm == limits.HIERARCHY
-        self.lane = lane = checked_lane(group_ep, ep_world_size=ep_world_size)
+        self.lane = lane = checked_lane(group_ep, "ep_world_size", ep_world_size)
         check_choice("ep_rank_id", ep_rank_id, (lane.id,), ", this rank's number in the group")
 
         check_tensor(
@@ -115,7 +115,7 @@ class Layer:
         self.ids = _checked_ids(as_array(expert_ids), mask, sum(experts))
         self.routed = Routed(lane, spec)
         self.route = self.routed.route(np.minimum(self.ids, spec.num_experts))
-        self.slots, self.capacity = _room(spec, lane.id, lane.size)
+        self.slots, self.capacity = _slots_and_capacity(spec, lane.id, lane.size)
 
         self.settings: dict[str, object] = {
             **experts._asdict(),
@@ -242,7 +242,7 @@ def _checked_ids(given: Array, mask: Array, id_count: int) -> Ints:
     return ids
 
 
-def _room(spec: ExchangeSpec, rank: int, size: int) -> tuple[int, int]:
+def _slots_and_capacity(spec: ExchangeSpec, rank: int, size: int) -> tuple[int, int]:
     if rank < spec.shared_ranks:
         copies = spec.shared_ranks // spec.shared_experts
         return 1, spec.max_tokens * -(-size // copies)

@@ -1,5 +1,7 @@
 """Dispatch's `quant_mode`: the codes and scales that each (token, expert) pair travels as."""
 
+from functools import partial
+
 import numpy as np
 import torch
 
@@ -16,33 +18,31 @@ from moecomm._clients.arguments import (
 from moecomm._clients.chips import A2, A5, current_chip
 from moecomm._clients.npu.formulas import static_codes
 from moecomm._clients.npu.moe.layer import Layer, refused_by_hierarchy
+from moecomm._clients.npu.operands import FORMATS, FP4, FP8
 from moecomm._clients.tensors import as_array
 
 _PLAIN, _STATIC, _PER_TOKEN, _PER_BLOCK, _MX, _MX_CLIP = range(6)
-_INT8 = {"int8": "int8"}
-_FP8 = {"float8_e4m3fn": "e4m3", "float8_e5m2": "e5m2"}
-_FP4 = {"float4_e2m1fn_x2": "e2m1", "float4_e1m2fn_x2": "e1m2"}
-# For each mode, the types that `y_dtype` may name, and what `quant` calls them.
-_A5_FORMATS = {
-    _STATIC: _INT8,
-    _PER_TOKEN: _INT8 | _FP8,
-    _PER_BLOCK: _FP8,
-    _MX: _FP8 | _FP4,
-    _MX_CLIP: _FP8,
+# The types that `y_dtype` may name in each mode.
+_A5_TYPES = {
+    _STATIC: ("int8",),
+    _PER_TOKEN: ("int8", *FP8),
+    _PER_BLOCK: FP8,
+    _MX: FP8 + FP4,
+    _MX_CLIP: FP8,
 }
 _BLOCK = 128
-_SMOOTHED_AT_A_TIME = 1024  # rows: the most groups that `dynamic_quant` takes
 
 
 def encoded(
     layer: Layer, x: Array, mode: int, y_dtype: TypeCode | None, scales: torch.Tensor | None
 ) -> tuple[Array, Array | None]:
     """A row of codes for each of `layer.route.pairs`, and their scales if the mode has any."""
-    format = _checked_format(mode, y_dtype, x.dtype.name)
+    kind = _checked_type(mode, y_dtype, x.dtype.name)
     table = _checked_table(layer, mode, scales)
     tokens, ks = np.divmod(layer.route.pairs, layer.spec.terms)
     if mode == _PLAIN:
         return x[tokens], None
+    format = FORMATS[kind]
     if table is None:
         codes, found = _quantized(x, mode, format)
         return codes[tokens], found[tokens]
@@ -50,24 +50,25 @@ def encoded(
     if mode == _STATIC:
         factors = table[experts] if table.ndim == 2 else table
         return static_codes(rows, factors, None, divide=False), None
+    smoothed = partial(_smoothed, experts=experts, shared=layer.spec.shared_experts, format=format)
     if mode == _PER_TOKEN:
-        return _smoothed(rows, table, experts, format)
+        return smoothed(rows, table)
     # `block_quant` takes no smoothing, so each block is quantised as a row of its own.
     blocks = [slice(first, first + _BLOCK) for first in range(0, x.shape[1], _BLOCK)]
-    parts = [_smoothed(rows[:, block], table[:, block], experts, format) for block in blocks]
+    parts = [smoothed(rows[:, block], table[:, block]) for block in blocks]
     return np.hstack([part[0] for part in parts]), np.column_stack([part[1] for part in parts])
 
 
-def _checked_format(mode: int, y_dtype: TypeCode | None, x_dtype: str) -> str:
+def _checked_type(mode: int, y_dtype: TypeCode | None, x_dtype: str) -> str:
     chip = current_chip()
-    formats = {_PLAIN: {x_dtype: ""}, **(_A5_FORMATS if chip == A5 else {_PER_TOKEN: _INT8})}
-    check_choice("quant_mode", mode, formats, f" on {chip}")
+    types = {_PLAIN: (x_dtype,), **(_A5_TYPES if chip == A5 else {_PER_TOKEN: ("int8",)})}
+    check_choice("quant_mode", mode, types, f" on {chip}")
     default = x_dtype if mode == _PLAIN else "int8"
     name = default if y_dtype is None else type_name("y_dtype", y_dtype)
     if name == "hifloat8":
         raise unsupported("y_dtype hifloat8", "use float8_e4m3fn")
-    check_choice("y_dtype", name, formats[mode], f" with quant_mode {mode} on {chip}")
-    return formats[mode][name]
+    check_choice("y_dtype", name, types[mode], f" with quant_mode {mode} on {chip}")
+    return name
 
 
 def _checked_table(layer: Layer, mode: int, scales: torch.Tensor | None) -> Floats | None:
@@ -102,13 +103,15 @@ def _quantized(x: Array, mode: int, format: str) -> tuple[Array, Array]:
     return rows.codes, rows.scale
 
 
-def _smoothed(rows: Array, table: Floats, experts: Ints, format: str) -> tuple[Array, Array]:
-    parts = [quant.dynamic_quant(rows[:0], format=format)]  # there may be no rows at all
-    for first in range(0, len(rows), _SMOOTHED_AT_A_TIME):
-        some = slice(first, first + _SMOOTHED_AT_A_TIME)
-        factors = table[experts[some]]
-        ends = 1 + np.arange(len(factors))
-        parts.append(
-            quant.dynamic_quant(rows[some], smooth=factors, group_index=ends, format=format)
-        )
+def _smoothed(
+    rows: Array, table: Floats, *, experts: Ints, shared: int, format: str
+) -> tuple[Array, Array]:
+    """`experts` gives each row's row of `table`, and ascends as the ranks' slots do."""
+    counts = np.bincount(experts, minlength=len(table))
+    # The routed experts alone may be as many as the groups that `dynamic_quant` takes.
+    kinds = np.split(rows, [counts[:shared].sum()]), np.split(table, [shared])
+    parts = [
+        quant.dynamic_quant(some, smooth=factors, group_index=sizes.cumsum(), format=format)
+        for some, factors, sizes in zip(*kinds, np.split(counts, [shared]), strict=True)
+    ]
     return np.concatenate([p.codes for p in parts]), np.concatenate([p.scale for p in parts])

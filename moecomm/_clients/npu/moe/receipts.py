@@ -14,7 +14,7 @@ from moecomm._arrays import Ints, starts_of
 from moecomm._clients.arguments import OperatorError, check_tensor
 from moecomm._clients.calls.routed import SAME_IDS
 from moecomm._clients.chips import A2, current_chip
-from moecomm._clients.misuse import client_line, misuse, named_ranks
+from moecomm._clients.misuse import misuse, named_ranks, with_client_line
 from moecomm._clients.npu.moe.layer import Layer
 from moecomm._clients.npu.moe.limits import RANKS_A_SERVER
 from moecomm._clients.tensors import as_array, partly_written
@@ -41,7 +41,7 @@ def index_output(operation: str, layer: Layer, origins: Ints) -> torch.Tensor:
     words = origins if _holds_triples(operation) else _places(layer)
     length = _WORDS_A_ROW * layer.capacity if operation.endswith("_v2") else layer.ids.size
     index = partly_written(words.astype(np.int32).ravel(), length)
-    _DISPATCH_OF[index] = _Dispatch(f"{operation} ({client_line()})", layer.settings, origins)
+    _DISPATCH_OF[index] = _Dispatch(with_client_line(operation), layer.settings, origins)
     return index
 
 
@@ -71,7 +71,7 @@ class Receipt:
     def __init__(
         self, operation: str, layer: Layer, index: torch.Tensor, counts: torch.Tensor
     ) -> None:
-        self._call, self._layer = f"{operation} ({client_line()})", layer
+        self._call, self._layer = with_client_line(operation), layer
         self._name = "assist_info_for_combine" if operation.endswith("_v2") else "expand_idx"
         self.cells = _checked_cells(layer, counts)
         self.origins: Ints | None = None
