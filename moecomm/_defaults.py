@@ -1,5 +1,7 @@
 """The defaults that a flag and the keyword of the same name share. `--help` imports this."""
 
+SCHEMA_VERSION = 1  # of all that --json prints and to_json returns
+
 MODEL = "granite-1b"
 QUANT = "int8"
 COMBINE_QUANT = "none"
@@ -12,7 +14,8 @@ TOKENS_A_RANK = 64  # so that the default run fits the 64 MB of shared memory in
 
 RUN_RANKS = 4  # unless a launcher has started some
 RUN_ROUTING = "model"
-BACKEND = "mpi"
+BACKENDS = ("mpi", "sim")
+BACKEND = BACKENDS[0]
 ROUNDS = 1
 ROUNDING = "round"
 

@@ -58,6 +58,21 @@ def test_help_imports_nothing_heavy(words):
     assert not imported & {"numpy", "mpi4py", "rich"}
 
 
+@pytest.mark.parametrize(
+    ("command", "unneeded"),
+    [
+        ("check", {"moecomm._scenario", "moecomm._workload"}),
+        ("plan", {"moecomm._run.experiment"}),
+        ("run", {"moecomm._plan.plan"}),
+    ],
+)
+def test_a_command_does_not_import_the_work_of_another(command, unneeded):
+    code = f"import sys, moecomm._cli.{command}; print(*sys.modules)"
+    imported = set(spawn(sys.executable, "-c", code).out.split())
+    assert f"moecomm._cli.{command}" in imported
+    assert not imported & {*unneeded, "rich.progress"}
+
+
 def test_a_new_wire_format_touches_one_file(copy):
     append(copy / "moecomm/_transport/formats.py", NEW_FORMAT)
     (copy / "config.json").write_text(json.dumps(TINY_CONFIG | {"hidden_size": 256}))

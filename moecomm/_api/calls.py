@@ -9,8 +9,9 @@ from typing import Any
 from numpy.typing import ArrayLike, DTypeLike
 
 from moecomm import _defaults as defaults
-from moecomm._api.keywords import files_of, for_a_plan, scenario_of, settings_of
-from moecomm._api.plans import plan_all
+from moecomm._api.files import Files
+from moecomm._api.keywords import record_of, scenario_of
+from moecomm._api.plans import for_a_plan, plan_all
 from moecomm._api.runs import Runner
 from moecomm._api.stages import blaming_the_input, calling
 from moecomm._errors import InputError, shown
@@ -20,6 +21,7 @@ from moecomm._plan.plan import Plan
 from moecomm._protocols.base import Protocol
 from moecomm._run.rank_count import default_ranks
 from moecomm._run.result import RunResult
+from moecomm._run.settings import RunSettings
 
 
 def run(
@@ -122,11 +124,11 @@ def run(
     given = dict(locals())
     _require_one_value_each(given)
     with blaming_the_input():
-        settings = settings_of(given)
+        settings = record_of(RunSettings, given)
         scenario = scenario_of(
             given | {"ranks": default_ranks(backend) if ranks is None else ranks}
         )
-        runner = Runner(settings, files_of(given), calling(progress), _as_call(run, given))
+        runner = Runner(settings, record_of(Files, given), calling(progress), _as_call(run, given))
         return runner.run([scenario])[0]
 
 
@@ -190,11 +192,8 @@ def plan(
     _require_one_value_each(given)
     with blaming_the_input():
         of_scenario, settings = for_a_plan(given)
-        scenarios, files, origin = (
-            [scenario_of(of_scenario)],
-            files_of(given),
-            _as_call(plan, given),
-        )
+        scenarios, files = [scenario_of(of_scenario)], record_of(Files, given)
+        origin = _as_call(plan, given)
         [made] = plan_all(scenarios, settings, topology, files, calling(progress), origin)
     assert isinstance(made, Plan)  # a lone scenario raises if it is refused
     return made

@@ -1,11 +1,13 @@
 """Plans scenarios one after the other, and writes the files that they ask for."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 from moecomm._api.files import Files
+from moecomm._api.keywords import record_of
 from moecomm._api.stages import Stage, blaming_the_input
-from moecomm._errors import InputError, require_path
+from moecomm._errors import InputError, require_flag, require_path
 from moecomm._io.atomic import replacing
 from moecomm._io.reading import PathLike
 from moecomm._plan.layers import count_layers, layers_to_count
@@ -20,6 +22,14 @@ from moecomm._run.trace_file import trace_file
 from moecomm._scenario.scenario import Scenario
 
 _MOST_RANK_PAIRS = 1 << 25  # over all plans: 32 of 1,024 ranks
+
+
+def for_a_plan(given: Mapping[str, Any]) -> tuple[dict[str, Any], PlanSettings]:
+    """The keywords for its scenarios, each of which has one layer; and its own settings."""
+    is_all = isinstance(given["layer"], str) and given["layer"] == "all"
+    timeline = require_flag("--timeline", given["timeline"]) or given["trace"] is not None
+    settings = record_of(PlanSettings, {**given, "all_layers": is_all, "timeline": timeline})
+    return {**given, "layer": None if is_all else given["layer"]}, settings
 
 
 def plan_all(

@@ -15,10 +15,11 @@ from moecomm._api.stages import Stage
 from moecomm._io.rank_zero import is_rank_zero, on_rank_zero
 from moecomm._run.execute import execute
 from moecomm._run.experiment import Experiment
-from moecomm._run.prepare import RunSettings, prepare
+from moecomm._run.prepare import prepare
 from moecomm._run.program import RankResult
 from moecomm._run.rank_count import require_ranks
 from moecomm._run.result import RunResult, summarize
+from moecomm._run.settings import RunSettings
 from moecomm._run.trace_file import scratch_trace, trace_file
 from moecomm._run.verify import verify
 from moecomm._scenario.scenario import Scenario

@@ -10,7 +10,8 @@ from typing import Any, TypeVar
 
 import ranks
 from moecomm import _defaults as defaults
-from moecomm._cli.output import console, print_json, progress
+from moecomm._cli.output import console, print_json
+from moecomm._cli.progress import progress
 from moecomm._cli.status import FAULT, FINE
 from moecomm._cli.user_code import Sink, interruptible, output_to
 from moecomm._errors import InputError

@@ -7,7 +7,8 @@ from rich.text import Text
 
 import ranks
 from moecomm import __version__
-from moecomm._cli.output import console, print_json, progress
+from moecomm._cli.output import console, print_json
+from moecomm._cli.progress import progress
 from moecomm._cli.status import BAD_INPUT, FINE
 from moecomm._io.rank_zero import is_rank_zero
 

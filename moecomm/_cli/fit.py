@@ -4,7 +4,8 @@ from argparse import Namespace
 from functools import partial
 
 from moecomm._api.fits import fit_series
-from moecomm._cli.output import console, print_json, progress
+from moecomm._cli.output import console, print_json
+from moecomm._cli.progress import progress
 from moecomm._cli.status import FINE
 from moecomm._io.rank_zero import only_on_rank_zero
 from moecomm._report.fit import print_fit

@@ -50,6 +50,9 @@ def _run_command(argv: Sequence[str] | None) -> int:
     if options.command == "exec":  # it only watches, so it need not wait for NumPy
         return int(import_module("moecomm._cli.exec").main(options))
 
+    # Set before NumPy loads. Without it, each idle BLAS thread spins for a tenth of a second.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "20")
+
     import ranks
     from moecomm._api.stages import blaming_the_input
     from moecomm._io.distinct import require_apart_from_standard_output

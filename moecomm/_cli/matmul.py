@@ -8,7 +8,8 @@ from functools import partial
 from threadpoolctl import threadpool_limits
 
 import ranks
-from moecomm._cli.output import console, print_json, progress
+from moecomm._cli.output import console, print_json
+from moecomm._cli.progress import progress
 from moecomm._cli.status import FAULT, FINE
 from moecomm._errors import InputError, require_path
 from moecomm._fused.tiling import Tiling

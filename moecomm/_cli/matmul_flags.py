@@ -44,7 +44,7 @@ def matmul_flags(parser: argparse.ArgumentParser) -> None:
     launcher = f"default: the launcher's, or {defaults.RUN_RANKS}"
     add("-n", "--ranks", type=_whole, metavar="N", help=launcher)
     add("--ranks-per-node", type=_whole, metavar="N", help="split the ranks into nodes")
-    add("--backend", default=defaults.BACKEND, choices=("mpi", "sim"), help=_DEFAULT)
+    add("--backend", default=defaults.BACKEND, choices=defaults.BACKENDS, help=_DEFAULT)
     _count(run, "--rounds", 3, "calls on the same window")
     add("--trace", metavar="FILE", help="write a Chrome trace, for ui.perfetto.dev")
 

@@ -1,23 +1,16 @@
-"""Standard output carries the result and nothing else. Progress goes to standard error."""
+"""Standard output, which carries the result and nothing else."""
 
 import json
 import sys
-import threading
-import time
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from rich.console import Console, ConsoleOptions, RenderableType
-from rich.progress import BarColumn, Progress, SpinnerColumn, TextColumn, TimeElapsedColumn
 from rich.segment import Segment
 from rich.text import Span, Text
 
-from moecomm._cli.streams import CONTROLS, visible, visible_line
-from moecomm._io.rank_zero import is_rank_zero
-from moecomm._scenario.figures import SCHEMA_VERSION
-
-_SECONDS_BETWEEN_LOG_LINES = 15
+from moecomm._cli.streams import CONTROLS, visible
+from moecomm._defaults import SCHEMA_VERSION
 
 
 class _Screen(Console):
@@ -53,36 +46,3 @@ def console() -> Console:
 
 def print_json(result: Mapping[str, Any]) -> None:
     print(json.dumps({"schema_version": SCHEMA_VERSION, **result}, allow_nan=False))
-
-
-@contextmanager
-def progress(what: str, total: int | None = None) -> Iterator[Callable[[], None]]:
-    """Shows that work goes on: a bar on a terminal, else a line now and then. Yields `advance`."""
-    what = visible_line(what)
-    columns = SpinnerColumn("line"), TextColumn("{task.description}", markup=False)
-    bar = Progress(
-        *columns,
-        BarColumn(),
-        TimeElapsedColumn(),
-        console=Console(stderr=True),
-        transient=True,
-        redirect_stdout=False,
-    )
-    task = bar.add_task(what, total=total)
-    done, start = threading.Event(), time.monotonic()
-
-    def log() -> None:
-        while not done.wait(_SECONDS_BETWEEN_LOG_LINES):
-            count = f"{bar.tasks[0].completed:.0f} of {total}, " if total else ""
-            print(f"{what}: {count}{time.monotonic() - start:.0f} s", file=sys.stderr, flush=True)
-
-    try:
-        if is_rank_zero() and sys.stderr.isatty():
-            bar.start()
-        elif is_rank_zero():
-            threading.Thread(target=log, daemon=True).start()
-        yield lambda: bar.advance(task)
-    finally:
-        done.set()
-        if bar.live.is_started:
-            bar.stop()

@@ -5,10 +5,12 @@ from argparse import Namespace
 from contextlib import ExitStack
 from functools import partial
 
-from moecomm._api.keywords import files_of, for_a_plan
-from moecomm._api.plans import plan_all
+from moecomm._api.files import Files
+from moecomm._api.keywords import record_of
+from moecomm._api.plans import for_a_plan, plan_all
 from moecomm._cli.lists import scenarios
-from moecomm._cli.output import console, print_json, progress
+from moecomm._cli.output import console, print_json
+from moecomm._cli.progress import progress
 from moecomm._cli.status import FINE
 from moecomm._cli.user_code import interruptible, output_to
 from moecomm._errors import InputError
@@ -31,7 +33,7 @@ def _plan(options: Namespace) -> int:
     prints_csv = options.csv == _STANDARD_OUTPUT
     if prints_csv and options.json:
         raise InputError("--csv - and --json both need standard output: give --csv a file")
-    files = files_of(vars(options) | {"csv": None if prints_csv else options.csv})
+    files = record_of(Files, vars(options) | {"csv": None if prints_csv else options.csv})
     of_scenarios, settings = for_a_plan(vars(options))
     points = scenarios(of_scenarios)
     with ExitStack() as stack:

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from moecomm._defaults import SCHEMA_VERSION
 from moecomm._fit import forms
 from moecomm._fit.cases import Case, Timing
 from moecomm._fit.devices import starting_topology
@@ -15,7 +16,7 @@ from moecomm._fit.validation import LEFT_OUT, Errors, held_out_us
 from moecomm._plan.fitted_range import outside
 from moecomm._plan.timing import PHASES
 from moecomm._plan.topology import SIZES, FittedRange, Topology
-from moecomm._scenario.figures import SCHEMA_VERSION, _as_json
+from moecomm._scenario.figures import _as_json
 from moecomm._units import counted
 
 FEWEST_CASES, MOST_ROWS = 4, 10_000

@@ -13,7 +13,6 @@ from moecomm._report.screen import (
     plain_table,
     print_balances,
     print_columns,
-    print_notes,
     print_once_each,
     print_trimmed,
 )
@@ -47,8 +46,9 @@ def heading(plan: Plan, *varied: str) -> Text:
 def print_remarks(console: Console, plans: list[Plan]) -> None:
     warnings = (warning for plan in plans for warning in plan.warnings)
     print_once_each(console, warnings, ("Warning", "bold red"))
+    notes = [note for plan in plans for note in plan.notes]
     more = [*map(words.prefill_note, plans), words.missing_rates_note(plans[0])]
-    print_notes(console, plans, filter(None, more))
+    print_once_each(console, [*notes, *filter(None, more)])
 
 
 def _times(plan: Plan) -> Text:

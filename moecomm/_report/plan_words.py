@@ -8,8 +8,7 @@ from moecomm._plan.roofline import ExpertsTime
 from moecomm._plan.round import TimedTraffic
 from moecomm._plan.step import LayerFigures
 from moecomm._plan.timing import Link
-from moecomm._report.screen import experts_in_words
-from moecomm._report.verdict import arrangement
+from moecomm._report.words import arrangement, experts_in_words
 from moecomm._units import counted, in_bytes
 
 _MIB = 1 << 20

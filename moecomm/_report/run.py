@@ -9,20 +9,14 @@ from moecomm._report.charts import Charts
 from moecomm._report.lists import varied_in
 from moecomm._report.screen import (
     bytes_a_round,
-    experts_in_words,
     plain_table,
     print_balances,
     print_columns,
-    print_notes,
+    print_once_each,
     print_trimmed,
 )
-from moecomm._report.verdict import (
-    arrangement,
-    error_scope,
-    quantised_steps,
-    step_formats,
-    verdict_sentence,
-)
+from moecomm._report.verdict import error_scope, notes_beside_verdicts, verdict_sentence
+from moecomm._report.words import arrangement, experts_in_words, quantised_steps, step_formats
 from moecomm._run.result import RunResult
 from moecomm._units import as_error, counted, in_bytes, in_seconds
 
@@ -49,7 +43,7 @@ def print_run(console: Console, run: RunResult) -> None:
     console.print(Text.assemble(("Relative L2 error ", "bold"), errors), soft_wrap=True)
     console.print(error_scope([run]), soft_wrap=True)
     print_balances(console, [run])
-    print_notes(console, [run])
+    print_once_each(console, notes_beside_verdicts([run]))
 
 
 def print_comparison(console: Console, runs: list[RunResult]) -> None:
@@ -86,7 +80,7 @@ def print_comparison(console: Console, runs: list[RunResult]) -> None:
     console.print(error_scope(runs), soft_wrap=True)
     _print_verdicts(console, runs, varied)
     print_balances(console, runs)
-    print_notes(console, runs)
+    print_once_each(console, notes_beside_verdicts(runs))
 
 
 def _print_verdicts(console: Console, runs: list[RunResult], varied: list[str]) -> None:
@@ -135,6 +129,7 @@ def describe_job(run: RunResult, varied: Collection[str] = ()) -> str:
         "protocol": f"protocol {run.protocol}",
         "routing": "" if run.routing == "model" else f"routing {run.routing}",
         "arrangement": ", ".join(arrangement(run)),
+        "smooth": "smoothed" if run.smooth else "",
         "rounds": counted(run.rounds, "round"),
     }
     parts |= {key: f"{kind}s" if key == "ranks" else "" for key in varied}

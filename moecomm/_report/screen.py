@@ -6,8 +6,6 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from moecomm._model.model import Model
-from moecomm._report.verdict import notes_beside_verdicts
 from moecomm._scenario.figures import Result
 from moecomm._units import counted, in_bytes
 
@@ -22,10 +20,6 @@ def print_balances(console: Console, runs: Sequence[Result]) -> None:
         if (balance := run.balance)
     )
     print_once_each(console, notes)
-
-
-def print_notes(console: Console, runs: Sequence[Result], more: Iterable[str] = ()) -> None:
-    print_once_each(console, [*notes_beside_verdicts(runs), *more])
 
 
 def print_once_each(
@@ -72,8 +66,3 @@ def bytes_a_round(result: Result) -> Text:
         if result.nodes > 1:
             text.append(f"{in_bytes(phase.bytes_between_nodes):>11}")
     return text
-
-
-def experts_in_words(model: Model) -> str:
-    unsent = (model.zero_experts, "zero expert"), (model.copy_experts, "copy expert")
-    return ", ".join([f"{model.num_experts} experts", *(counted(*e) for e in unsent if e[0])])

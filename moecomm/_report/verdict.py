@@ -2,8 +2,8 @@
 
 from collections.abc import Sequence
 
+from moecomm._report.words import quantised
 from moecomm._run.result import RunResult
-from moecomm._scenario.figures import Result
 from moecomm._transport.formats import gross_error
 from moecomm._units import as_error, counted
 
@@ -37,10 +37,10 @@ def verdict_sentence(run: RunResult) -> str:
     return found
 
 
-def notes_beside_verdicts(results: Sequence[Result]) -> list[str]:
+def notes_beside_verdicts(runs: Sequence[RunResult]) -> list[str]:
     """Each note once, without those that a verdict has told."""
-    reasons = [run.exchange_only_reason for run in results if isinstance(run, RunResult)]
-    notes = dict.fromkeys(note for result in results for note in result.notes)
+    reasons = [run.exchange_only_reason for run in runs]
+    notes = dict.fromkeys(note for run in runs for note in run.notes)
     return [note for note in notes if not note.endswith(tuple(filter(None, reasons)))]
 
 
@@ -70,35 +70,3 @@ def error_scope(runs: list[RunResult]) -> str:
         return "The experts are not quantised, so the error is the wire's alone."
     lead = "The error" if len(mixed) == len(runs) else "Where the experts are quantised, the error"
     return f"{lead} is not the wire's alone: for that, use --expert-quant none."
-
-
-def quantised(result: Result) -> dict[str, str]:
-    """The format of each step that is quantised."""
-    return {step: name for step, name in _formats(result).items() if name != "none"}
-
-
-def quantised_steps(result: Result) -> str:
-    """For a cell of a table."""
-    return ", ".join(quantised(result)) or "nothing"
-
-
-def step_formats(result: Result) -> str:
-    """Such as "dispatch int8, experts none, combine none"."""
-    return ", ".join(f"{step} {name}" for step, name in _formats(result).items())
-
-
-def _formats(result: Result) -> dict[str, str]:
-    experts = {"experts": result.expert_quant} if result.expert_quant else {}
-    return {"dispatch": result.quant, **experts, "combine": result.combine_quant}
-
-
-def arrangement(result: Result) -> list[str]:
-    """How the work is laid out and prepared, where that is not the default."""
-    facts = []
-    if result.shared_ranks:
-        facts.append(counted(result.shared_ranks, "shared rank"))
-    if result.micro_batches > 1:
-        facts.append(f"{result.micro_batches} micro-batches")
-    if isinstance(result, RunResult) and result.smooth:
-        facts.append("smoothed")
-    return facts

@@ -1,10 +1,9 @@
 """From a scenario to an experiment, with every check that can be made before a rank starts."""
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-import ranks
 from moecomm._arrays import Floats
-from moecomm._errors import InputError, require_choice, require_count, require_flag
+from moecomm._errors import InputError
 from moecomm._exchange.arguments import why_not_smoothable
 from moecomm._layer.expert_checks import require_runnable
 from moecomm._layer.norm import Norm
@@ -14,31 +13,10 @@ from moecomm._model.seeded import SeededWeights
 from moecomm._protocols.lookup import protocol_for
 from moecomm._run.experiment import Experiment
 from moecomm._run.memory_guard import require_memory
+from moecomm._run.settings import RunSettings
 from moecomm._scenario.scenario import Scenario
 
 _MOST_SEEDED_PARAMETERS = 1_000_000_000  # more would take a minute to make, and mean nothing
-
-
-@dataclass(frozen=True, kw_only=True)
-class RunSettings:
-    """What only a run needs, besides its scenario. `moecomm.run` says what they mean."""
-
-    backend: str
-    rounds: int
-    exchange_only: bool | None
-    smooth: bool = False
-
-    def __post_init__(self) -> None:
-        require_choice("--backend", self.backend, ("mpi", "sim"))
-        object.__setattr__(self, "rounds", require_count("--rounds", self.rounds))
-        object.__setattr__(self, "smooth", require_flag("--smooth", self.smooth))
-        if self.exchange_only is not None:
-            require_flag("--exchange-only", self.exchange_only)
-
-    @property
-    def joins_a_launcher(self) -> bool:
-        """Whether this process is one of the ranks, and does not start or simulate them."""
-        return self.backend == "mpi" and ranks.launcher() is not None
 
 
 def prepare(scenario: Scenario, settings: RunSettings) -> Experiment:

@@ -8,10 +8,10 @@ from typing import Any, Self
 import numpy as np
 
 from moecomm._arrays import Ints
+from moecomm._defaults import SCHEMA_VERSION
 from moecomm._model.model import Gating, Model, SwiGlu
 from moecomm._workload.placing import Balance
 
-SCHEMA_VERSION = 1
 NOT_IN_JSON = {"json": False}  # a field's metadata
 # A key is kept for good, so a new field of these becomes one only by being named here.
 _KEYS: dict[type, list[str]] = {

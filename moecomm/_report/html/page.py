@@ -23,15 +23,12 @@ from moecomm._report.html.timeline import timeline
 from moecomm._report.lanes import lanes
 from moecomm._report.lists import name_of, varied_in
 from moecomm._report.verdict import (
-    arrangement,
     error_scope,
     is_far_from_input,
     notes_beside_verdicts,
-    quantised,
-    quantised_steps,
-    step_formats,
     verdict_sentence,
 )
+from moecomm._report.words import arrangement, quantised, quantised_steps, step_formats
 from moecomm._run.result import RunResult
 from moecomm._scenario.figures import Result, without_version
 
@@ -68,6 +65,8 @@ def write_report(
     }
     plans = [result for result in results if isinstance(result, Plan)]
     limits = dict.fromkeys(limit for plan in plans for limit in plan.operator_limits)
+    runs = [result for result in results if isinstance(result, RunResult)]
+    plan_notes = dict.fromkeys(note for plan in plans for note in plan.notes if note not in limits)
     template = _environment().get_template(f"{kind}.html")
     page = template.render(
         summaries=results,
@@ -75,7 +74,7 @@ def write_report(
         points=points,
         varied=varied_in(points),
         limits=list(limits),
-        notes=[note for note in notes_beside_verdicts(results) if note not in limits],
+        notes=[*notes_beside_verdicts(runs), *plan_notes],
         timeline=timeline(trace) if trace else None,
         command=origin if isinstance(origin, str) else shlex.join(command),
         data=data,

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from moecomm._arrays import Array
+from moecomm._defaults import BACKENDS
 from moecomm._errors import InputError, require_choice, require_count
 from moecomm._fused.names import ALL_GATHER, OPERAND_FORMATS, OPERATORS
 from moecomm._fused.tiling import Tiling, plan
@@ -36,7 +37,7 @@ class MatmulExperiment:
 
     def __post_init__(self) -> None:
         require_choice("the operator", self.operator, OPERATORS)
-        require_choice("--backend", self.backend, ("mpi", "sim"))
+        require_choice("--backend", self.backend, BACKENDS)
         if self.quant in FORMATS and (other := FORMATS[self.quant].experts):
             raise InputError(
                 f"--quant is {self.quant!r}, but the matmuls take no offsets: use {other}"

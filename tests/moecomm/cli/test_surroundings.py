@@ -13,7 +13,7 @@ import pytest
 from rich.table import Table
 from rich.text import Text
 
-from moecomm._cli import output
+from moecomm._cli import output, progress
 from tests.moecomm.command import BIN, TINY_CONFIG, spawn
 from tests.ranks.mpi_support import heed_signals, in_small_folder, processes_naming
 
@@ -221,8 +221,8 @@ def test_our_colours_stay_where_they_were():
 
 
 def test_escapes_in_progress_are_spelt_out(capsys, monkeypatch):
-    monkeypatch.setattr(output, "_SECONDS_BETWEEN_LOG_LINES", 0.01)
-    with output.progress(NAME):
+    monkeypatch.setattr(progress, "_SECONDS_BETWEEN_LOG_LINES", 0.01)
+    with progress.progress(NAME):
         while not (said := capsys.readouterr().err).strip():
             time.sleep(0.01)
     assert said.startswith(SHOWN)
