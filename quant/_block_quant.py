@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from quant._arrays import CACHE_ELEMENTS, FLOAT32, Array, Rows, as_rows, ceil_div, whole_number
+from quant._arguments import whole_number
+from quant._arrays import CACHE_ELEMENTS, FLOAT32, Array, Rows, as_rows, ceil_div
 from quant._blocks import checked_input, largest_magnitudes, padded, tiles
 from quant._casts import nearest_codes, saturate, widen
 from quant._formats import FP8_FORMATS, INT8, FloatFormat, format_among

@@ -5,7 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from quant._arrays import SIXTEEN_BIT, Array, round_up, row_blocks, typed_array
+from quant._arguments import typed_array
+from quant._arrays import SIXTEEN_BIT, Array, round_up, row_blocks
 from quant._casts import MAGNITUDE, widen
 
 

@@ -5,17 +5,8 @@ from collections.abc import Iterator
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from quant._arrays import (
-    FLOAT32,
-    FLOATS,
-    Array,
-    Rows,
-    as_rows,
-    integer_vector,
-    require_shape,
-    row_blocks,
-    typed_array,
-)
+from quant._arguments import integer_vector, require_shape, typed_array
+from quant._arrays import FLOAT32, FLOATS, Array, Rows, as_rows, row_blocks
 from quant._casts import nearest_codes, saturate, widen
 from quant._formats import FP8_FORMATS, INTEGER_FORMATS, FloatFormat, Format, format_among
 from quant._quantized import Quantized

@@ -10,7 +10,8 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
-from quant._arrays import UINT8, Array, DType, one_of
+from quant._arguments import one_of
+from quant._arrays import UINT8, Array, DType
 
 
 @dataclass(frozen=True, kw_only=True)

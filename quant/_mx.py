@@ -6,7 +6,8 @@ from functools import cache
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quant._arrays import BFLOAT16, CACHE_ELEMENTS, Array, Rows, as_rows, ceil_div, one_of
+from quant._arguments import one_of
+from quant._arrays import BFLOAT16, CACHE_ELEMENTS, Array, Rows, as_rows, ceil_div
 from quant._blocks import block_maxima, checked_input, padded, tiles
 from quant._casts import MAGNITUDE, Bits, Codes, bfloat16_bits, code_table, encode, look_up, widen
 from quant._formats import FLOAT_FORMATS, FloatFormat, format_among

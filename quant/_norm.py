@@ -5,17 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quant._arrays import (
-    FLOAT32_MAX,
-    FLOATS,
-    SIXTEEN_BIT,
-    Array,
-    Rows,
-    as_rows,
-    require_shape,
-    row_blocks,
-    typed_array,
-)
+from quant._arguments import require_shape, typed_array
+from quant._arrays import FLOAT32_MAX, FLOATS, SIXTEEN_BIT, Array, Rows, as_rows, row_blocks
 from quant._casts import widen
 from quant._mx import MxRule
 from quant._norm_math import Floats, folded_sum, pair_sum, rsqrt

@@ -5,7 +5,8 @@ from typing import Literal
 
 from numpy.typing import DTypeLike
 
-from quant._arrays import BFLOAT16, FLOATS, ceil_div, dtype_among, round_up, whole_number
+from quant._arguments import dtype_among, whole_number
+from quant._arrays import BFLOAT16, FLOATS, ceil_div, round_up
 from quant._formats import FLOAT_FORMATS, format_among
 from quant._platform import Platform, checked_platform
 

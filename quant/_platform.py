@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from quant._arrays import whole_number
+from quant._arguments import whole_number
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -8,6 +8,7 @@ import ml_dtypes
 import numpy as np
 from numpy.typing import NDArray
 
+from quant._arguments import require_shape, typed_array, whole_number
 from quant._arrays import (
     FLOAT32,
     SIXTEEN_BIT,
@@ -17,10 +18,7 @@ from quant._arrays import (
     as_rows,
     ceil_div,
     e8m0_as_bytes,
-    require_shape,
     row_blocks,
-    typed_array,
-    whole_number,
 )
 from quant._formats import E2M1, E4M3, FloatFormat, Format, format_named
 

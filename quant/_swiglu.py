@@ -5,7 +5,8 @@ from numbers import Real
 import numpy as np
 from numpy.typing import ArrayLike
 
-from quant._arrays import FLOAT32_MAX, FLOATS, Array, Rows, as_rows, row_blocks, typed_array
+from quant._arguments import typed_array
+from quant._arrays import FLOAT32_MAX, FLOATS, Array, Rows, as_rows, row_blocks
 
 
 def swiglu(

@@ -4,7 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
 
-from quant._arrays import ceil_div, whole_number
+from quant._arguments import whole_number
+from quant._arrays import ceil_div
 from quant._platform import Platform, checked_platform
 
 _BAND_ROWS = 4  # tile rows swept together, so that they share each column of weights

@@ -2,7 +2,8 @@
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from quant._arrays import FLOATS, UINT8, Array, DType, dtype_among, require_shape, typed_array
+from quant._arguments import dtype_among, require_shape, typed_array
+from quant._arrays import FLOATS, UINT8, Array, DType
 from quant._formats import IntegerFormat, format_named
 from quant._matmul.core import INT32
 from quant._quantized import Quantized

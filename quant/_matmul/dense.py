@@ -5,15 +5,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from quant._arrays import (
-    BFLOAT16,
-    FLOAT32,
-    SIXTEEN_BIT,
-    UINT8,
-    Array,
-    require_shape,
-    typed_array,
-)
+from quant._arguments import require_shape, typed_array
+from quant._arrays import BFLOAT16, FLOAT32, SIXTEEN_BIT, UINT8, Array
 from quant._formats import FP8_FORMATS, format_named
 from quant._matmul.checks import (
     checked_bias,

@@ -3,14 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from quant._arrays import (
-    BFLOAT16,
-    SIXTEEN_BIT,
-    Array,
-    integer_vector,
-    require_shape,
-    typed_array,
-)
+from quant._arguments import integer_vector, require_shape, typed_array
+from quant._arrays import BFLOAT16, SIXTEEN_BIT, Array
 from quant._matmul.checks import (
     checked_bias,
     require_int32_inputs,

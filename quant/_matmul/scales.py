@@ -3,7 +3,8 @@
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from quant._arrays import BFLOAT16, FLOAT32, UINT8, Array, DType, e8m0_as_bytes, typed_array
+from quant._arguments import typed_array
+from quant._arrays import BFLOAT16, FLOAT32, UINT8, Array, DType, e8m0_as_bytes
 from quant._matmul.core import OFFSET_RANGE
 
 PACKED: DType = np.dtype(np.uint64)
