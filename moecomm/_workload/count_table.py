@@ -135,7 +135,7 @@ class _CountTable:
 
     def _has_counts(self, row: Row, usual: int) -> bool:
         cells = [cell for cell in row.cells if cell]
-        numbers = sum(self.number(c) is not None or may_have_thousands(c) for c in cells)
+        numbers = sum(map(self._is_number, cells))
         return not row.comment and 2 * numbers > len(cells) and (numbers > 2 or len(cells) >= usual)
 
     def _is_above_an_index(self, row: Row, below: Row) -> bool:
@@ -185,12 +185,15 @@ class _CountTable:
             aside = {*_named(names, _LAYER), *_named(names, _ASIDE), *_named(names, _TOTAL)}
             columns = [column for column in columns if column not in aside]
         is_labelled = all(LABELLED.fullmatch(row.cells[first]) for row in rows)
+        with_digit = {c for c in columns if names and re.search(r"\d", names[c])}
+        if len(with_digit) in self._widths:  # those are the experts', so words beside them may go
+            kept = with_digit | ({first} if is_labelled else set())
+            columns = [c for c in columns if c in kept or not self._is_remarks(rows, c)]
         numbers = [self.number(row.cells[first]) for row in rows]
         is_index = numbers in [list(range(start, start + len(rows))) for start in (0, 1)]
         is_layers = len(set(numbers)) == len(rows) and {*numbers} <= {*range(self.model.layers)}
         if columns[:1] == [first] and (is_labelled or len(columns) not in self._widths):
-            is_an_experts = bool(names) and bool(re.search(r"\d", names[first]))
-            is_extra = len(columns) - 1 in self._widths and not is_an_experts
+            is_extra = len(columns) - 1 in self._widths and first not in with_digit
             if is_labelled or (is_extra and (is_index or is_layers)):
                 del columns[0]
         is_step = bool(names) and names[first].startswith(("step", "iter"))
@@ -201,6 +204,12 @@ class _CountTable:
         if all(len(found) == 1 for found in ids):
             columns = [c for _, c in sorted(zip((int(i) for (i,) in ids), columns, strict=True))]
         return layer, columns
+
+    def _is_remarks(self, rows: list[Row], column: int) -> bool:
+        return not any(self._is_number(row.cells[column]) for row in rows)
+
+    def _is_number(self, cell: str) -> bool:
+        return self.number(cell) is not None or may_have_thousands(cell)
 
     def _layers(self, rows: list[Row], column: int | None) -> tuple[Array, Sequence[int] | None]:
         """Each row's position among the table's layers, and their numbers if there are several."""

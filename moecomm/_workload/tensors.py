@@ -183,7 +183,7 @@ def _input_names(path: Path, stored: list[str]) -> list[str]:
             "save its tensors with safetensors.torch.save_file"
         )
     if "hidden_states" not in stored:
-        found = ", ".join(map(repr, stored[:4])) + (", ..." if len(stored) > 4 else "")
+        found = ", ".join(f"{name!r:.60}" for name in stored[:4]) + (", ..." if stored[4:] else "")
         raise InputError(
             f"{str(path)!r} has no hidden_states (it holds {found or 'nothing'}); "
             "save the tokens under that name"

@@ -14,6 +14,7 @@ import pytest
 import moecomm
 from moecomm._plan.topology_file import load_topology
 from moecomm._workload.counts import read_counts
+from moecomm._workload.tensors import read_input
 from tests.moecomm.files_support import read_expert_map, read_recording, refused
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -32,6 +33,15 @@ def load(file):
 
 def placement(file):
     return read_expert_map(file, MODEL, 0, ranks=2)
+
+
+def tokens(file):
+    return read_input(file, MODEL)
+
+
+def npz(**arrays):
+    np.savez(file := io.BytesIO(), **arrays)
+    return file.getvalue()
 
 
 def topology(file):
@@ -81,6 +91,7 @@ REFUSED = {
     "records as counts": (load, FIELDS, "not numbers"),
     "records as a map": (placement, FIELDS, "give numbers"),
     "sparse routing": (routing, WIDE * 2 + "1,2\n" * 2000 + WIDE, "rows lack 4,000,000 cells"),
+    "long name": (tokens, npz(**{"a" * 5000: 0}), "has no hidden_states"),
     "deep key": (topology, "a." * 3000 + "a = 1", "a key of over 100 parts"),
     "deep table": (topology, "[" + "\"a\" . 'b' . " * 100 + "c]", "a key of over 100 parts"),
 }
