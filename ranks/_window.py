@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -27,6 +27,9 @@ from ranks._scope import Scope
 from ranks._signal import Signal
 from ranks._threads import Pipe, Thread
 from ranks._wording import numbered
+
+_LINE_BYTES = 64
+_LEAST_ALIGNED_BYTES = 1 << 16
 
 
 class Window:
@@ -276,7 +279,7 @@ class Window:
         if out is None and part.size and (block := self._memory.fetch(peer, part)) is not None:
             return self._shaped(block, part)
         in_place = out is not None and (out.flags.c_contiguous or part.shape == part.block)
-        result = out if out is not None and in_place else np.empty(part.shape, self.dtype)
+        result = out if out is not None and in_place else _empty(part, self.dtype)
         if not result.flags.writeable:
             raise ValueError("out is read-only: pass an array that can be written")
         if part.size:
@@ -337,6 +340,14 @@ class Window:
             self._memory.put(peer, part, payload, queue, then)
         elif then:
             then.counters.update(peer, then, queue)
+
+
+def _empty(part: Region, dtype: np.dtype[Any]) -> Array:
+    """A large array begins on a cache line, as a window does. Rows are then copied faster."""
+    if (size := part.size * dtype.itemsize) < _LEAST_ALIGNED_BYTES:
+        return np.empty(part.shape, dtype)
+    memory = np.empty(size + _LINE_BYTES, np.uint8)
+    return np.ndarray(part.shape, dtype, memory, offset=-memory.ctypes.data % _LINE_BYTES)
 
 
 def _read_only(rows: Array) -> Array:

@@ -122,6 +122,19 @@ def any_dtype_travels_bit_for_bit(rank):
 
 
 @cases.program
+def large_reads_belong_to_the_caller(rank):
+    data = np.arange(2 * 20_001, dtype=np.int32).reshape(2, -1)
+    window = rank.window("window", data.shape, data.dtype)
+    window.write(ALL, data)
+    kept = window.read(np.array([1, 0]))
+    window.write(ALL, -data)
+    same(window.read(ALL), -data)
+    same(kept, data[::-1])
+    assert kept.flags.writeable
+    assert kept.flags.c_contiguous
+
+
+@cases.program
 def windows_may_be_empty(rank):
     for shape in [(0, 4), (3, 0)]:
         window = rank.window(f"window{shape}", shape, np.float32)
