@@ -15,7 +15,7 @@ from moecomm._exchange.agreement import require_same_spec
 from moecomm._exchange.arguments import Arguments
 from moecomm._exchange.packing import Packer
 from moecomm._exchange.pending import Pending
-from moecomm._protocols.lookup import PROTOCOLS, protocol_for
+from moecomm._protocols.lookup import is_built_in, protocol_for
 from moecomm._transport.mailbox import Incoming, Outgoing
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._transport.wire import Rows, narrowed
@@ -80,7 +80,7 @@ class Exchange:
         require_same_spec(rank, spec, protocol, name)
         self._protocol = protocol(rank, spec, name)
         # The built-in protocols are done with the rows once they have sent. Another may keep them.
-        self._may_read_late = protocol not in PROTOCOLS.values()
+        self._may_read_late = not is_built_in(protocol)
         self._open: _OpenRound | None = None
         self._unfinished: str | None = None  # the start whose finish is still to come
         self.experts = self._packer.slots.experts_of(rank.id)

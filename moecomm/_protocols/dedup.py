@@ -7,9 +7,10 @@ from moecomm._arrays import Array, Floats
 from moecomm._protocols.base import Protocol
 from moecomm._protocols.traffic import TokenTraffic
 from moecomm._transport.mailbox import Incoming, Outgoing, result_window
-from moecomm._transport.parts import Parts, TokenMailbox
+from moecomm._transport.parts import Parts
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._transport.summing import sum_rows
+from moecomm._transport.token_mailbox import TokenMailbox
 from moecomm._transport.wire import combine_wire
 
 
@@ -55,8 +56,8 @@ class Dedup(Protocol):
         rows = owed.tokens * self.most_parts + owed.turns
         self.sums.scatter(owed.sources, rows, self.wire.pack(owed.sum(y)))
         self.rank.fence()
-        for source in np.unique(owed.sources).tolist():
-            self.returned.add(source, owed.tokens[owed.sources == source])
+        for source in np.flatnonzero(np.bincount(owed.sources)).tolist():
+            self.returned.add(source, np.sort(owed.tokens[owed.sources == source]))
 
     def receive_combine(self, outgoing: Outgoing, weights: Floats, shared: Array | None) -> Array:
         parts = (self.mailbox.destinations(outgoing) >= 0).sum(axis=1)

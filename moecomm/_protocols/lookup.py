@@ -38,7 +38,7 @@ def protocol_for(spec: ExchangeSpec) -> type[Protocol]:
     for field, default in OPTIONAL_FIELDS.items():
         if (value := getattr(spec, field)) != default and field not in protocol.serves:
             able = ", ".join(name for name, each in PROTOCOLS.items() if field in each.serves)
-            declare = "" if protocol in PROTOCOLS.values() else ", or add it to the class's serves"
+            declare = "" if is_built_in(protocol) else ", or add it to the class's serves"
             raise InputError(
                 f"{field} is {value!r}, but protocol {protocol_name(spec.protocol)!r} does not "
                 f"serve it: use one of {able}{declare}"

@@ -1,11 +1,12 @@
 """The windows that rows travel through. They move data and order nothing."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
 import ranks
-from moecomm._arrays import Array, Bytes, Floats, Ints, joined_ranges, row_bytes, starts_of
+from moecomm._arrays import Array, Bytes, Floats, Ints, joined_ranges, starts_of
 from moecomm._transport.routing import Route, Slots
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._transport.summing import Copies, sum_rows
@@ -56,8 +57,8 @@ class Incoming:
     def by_source(self) -> list[tuple[int, Ints]]:
         """Each rank that sent rows, with the numbers of those rows."""
         order = np.argsort(self.sources, kind="stable")
-        senders, starts = np.unique(self.sources[order], return_index=True)
-        return list(zip(senders.tolist(), np.split(order, starts)[1:], strict=True))
+        spans = enumerate(pairwise([0, *np.bincount(self.sources).cumsum().tolist()]))
+        return [(source, order[start:stop]) for source, (start, stop) in spans if start < stop]
 
 
 def region_rows(spec: ExchangeSpec, slots: Slots) -> int:
@@ -100,7 +101,7 @@ class Mailbox:
         if span.stop > span.start:
             first, rows = region * self._capacity, outgoing.rows[span]
             target = slice(first, first + len(rows))
-            origins = row_bytes(route.pairs[span].astype(INDEX))
+            origins = route.pairs[span, None].astype(INDEX).view(np.uint8)
             self._codes.put(peer, target, outgoing.codes, take=rows)
             self._tags.put(peer, target, np.concatenate([origins, outgoing.scales[rows]], axis=1))
         self._counts.put(peer, region, route.counts[peer].astype(INDEX))

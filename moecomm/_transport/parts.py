@@ -1,23 +1,18 @@
-"""For an exchange that sends a token to a rank once: its windows, and that rank's part of a sum."""
+"""For an exchange that sends a token to a rank once: that rank's part of the token's sum."""
 
 from dataclasses import dataclass
 
 import numpy as np
 
-import ranks
-from moecomm._arrays import Array, Floats, Ints, distinct, joined_ranges, row_bytes
-from moecomm._transport.labels import label_type, labels_of
-from moecomm._transport.mailbox import INDEX, Incoming, Outgoing
-from moecomm._transport.routing import Slots
-from moecomm._transport.spec import ExchangeSpec
-from moecomm._transport.wire import dispatch_wire
-
-_SUMS_AT_A_TIME = 1 << 16  # elements: few enough for the cache
+from moecomm._arrays import Array, Floats, Ints
+from moecomm._transport.arithmetic import TERMS_AT_A_TIME, token_blocks, weighted_sum
 
 
 @dataclass(frozen=True, eq=False)
 class Parts:
     """The sums that a rank owes: one for each token that came to it.
+
+    They are sorted by their number of terms, so that sums of one length are made together.
 
     Attributes:
         sources, tokens: Each token's rank, and its number there.
@@ -35,75 +30,13 @@ class Parts:
     def sum(self, y: Array) -> Array:
         """Each part's weighted rows of `y`, added in float32 in order of k and rounded to even."""
         sums = np.empty((len(self.rows), y.shape[1]), y.dtype)
-        step = max(_SUMS_AT_A_TIME // y.shape[1], 1)
-        with np.errstate(all="ignore"):
-            for first in range(0, len(sums), step):
-                block = slice(first, first + step)
-                total = np.zeros(sums[block].shape, np.float32)
-                for rows, weights in zip(self.rows[block].T, self.weights[block].T, strict=True):
-                    here = np.flatnonzero(rows >= 0)
-                    total[here] += y[rows[here]].astype(np.float32) * weights[here, None]
-                sums[block] = total
+        is_here, first = self.rows >= 0, 0
+        for terms, count in enumerate(np.bincount(is_here.sum(axis=1)).tolist()):
+            if count:
+                alike = slice(first, first + count)
+                rows = self.rows[alike][is_here[alike]].reshape(count, terms)
+                weights = self.weights[alike][is_here[alike]].reshape(count, terms)
+                for block in token_blocks(count, TERMS_AT_A_TIME // (terms * y.shape[1])):
+                    weighted_sum(y[rows[block]], weights[block], sums[alike][block])
+                first += count
         return sums
-
-
-class TokenMailbox:
-    """Two halves of a region for each source, with its tokens, their labels and their count.
-
-    Like `Mailbox`, it orders nothing.
-    """
-
-    def __init__(self, rank: ranks.Rank, spec: ExchangeSpec, name: str) -> None:
-        self._rank = rank
-        self._capacity = spec.max_tokens
-        self._slots = Slots(spec, rank.size)
-        self._label = label_type(spec)
-        regions = 2 * rank.size
-        rows, wire = regions * self._capacity, dispatch_wire(spec)
-        self._codes = rank.window(f"{name}.tokens", (rows, wire.code_bytes), np.uint8, opaque=True)
-        self._labels = rank.window(f"{name}.labels", (rows, self._label.itemsize), np.uint8)
-        self._counts = rank.window(f"{name}.counts", regions, INDEX)
-
-    def destinations(self, outgoing: Outgoing) -> Ints:
-        """[tokens, top_k]: the ranks that each of this rank's tokens goes to, among -1s."""
-        return distinct(self._slots.ranks_of(outgoing.expert_ids, self._rank.id))
-
-    def put(self, half: int, outgoing: Outgoing) -> None:
-        """Issues to every rank the tokens that it needs, and their count even if there are none."""
-        region = half * self._rank.size + self._rank.id
-        first, destinations = region * self._capacity, self.destinations(outgoing)
-        labels = row_bytes(labels_of(outgoing, self._label))
-        for peer in range(self._rank.size):
-            tokens = np.flatnonzero((destinations == peer).any(axis=1))
-            if len(tokens):
-                target = slice(first, first + len(tokens))
-                self._codes.put(peer, target, outgoing.codes, take=tokens)
-                self._labels.put(peer, target, labels, take=tokens)
-            self._counts.put(peer, region, len(tokens))
-
-    def collect(self, half: int) -> tuple[Incoming, Parts]:
-        """Copies out a token for each of its experts here. Every count must have landed."""
-        size, slots = self._rank.size, self._slots
-        counts = self._counts.read(slice(half * size, (half + 1) * size)).astype(np.int64)
-        filled = joined_ranges((half * size + np.arange(size)) * self._capacity, counts)
-        labels = self._labels.read(filled).view(self._label).ravel()
-        sources, tokens = np.repeat(np.arange(size), counts), labels["token"].astype(np.int64)
-        experts = labels["experts"].astype(np.int64)
-        owners = slots.ranks_of(experts, sources[:, None])
-
-        parts, ks = np.nonzero(owners == self._rank.id)
-        slot = slots.place(experts[parts, ks], sources[parts]) % slots.per_rank
-        order = np.argsort(slot, kind="stable")
-        parts, ks = parts[order], ks[order]
-        incoming = Incoming(
-            codes=self._codes.read(filled[parts]),
-            scales=labels["scales"][parts],
-            sources=sources[parts],
-            pairs=tokens[parts] * experts.shape[1] + ks,
-            counts=np.bincount(slot, minlength=slots.per_rank),
-        )
-
-        rows = np.full(experts.shape, -1)
-        rows[parts, ks] = np.arange(len(parts))
-        turns = (distinct(np.where(owners < self._rank.id, owners, -1)) >= 0).sum(axis=1)
-        return incoming, Parts(sources, tokens, turns, rows, labels["weights"])

@@ -67,11 +67,12 @@ class Slots:
     def ranks_of(self, expert_ids: Ints, sender: int | Ints) -> Ints:
         """The rank that each of a sender's pairs goes to, or -1 where it names no expert."""
         if expert_ids.size > len(self.experts) * len(self._copies):  # then a table is faster
-            table = self._rank_table()
+            table = self._rank_table
             return table.take(expert_ids + (np.int64(table.shape[1]) * sender + 1))
         ranks = self.place(np.maximum(expert_ids, 0), sender) // self.per_rank
         return np.where(expert_ids != NO_EXPERT, ranks, -1)
 
+    @cached_property
     def _rank_table(self) -> Ints:
         """[senders, 1 + ids]: where each sender's rows go. The first column is for no expert."""
         senders, held = np.arange(len(self.experts))[:, None], np.flatnonzero(self._copies)
