@@ -19,6 +19,11 @@ def shown(value: object) -> str:
     return text if len(text) <= _LONGEST_VALUE else f"{text[:_LONGEST_VALUE]}..."
 
 
+def as_flag(name: str) -> str:
+    """The flag of a keyword: --ranks-per-node for ranks_per_node."""
+    return f"--{name.replace('_', '-')}"
+
+
 def require_count(name: str, value: object, *, least: int = 1, other: str | None = None) -> int:
     """`other` is what the caller takes besides numbers, for the message."""
     if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:

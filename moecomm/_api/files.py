@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields
 
-from moecomm._errors import InputError, require_path
+from moecomm._errors import InputError, as_flag, require_path
 from moecomm._io.atomic import check_writable
 from moecomm._io.distinct import Use, require_distinct
 from moecomm._io.reading import PathLike
@@ -31,7 +31,7 @@ class Files:
 
     def __post_init__(self) -> None:
         for field in fields(self):
-            path = require_path(_flag(field.name), getattr(self, field.name))
+            path = require_path(as_flag(field.name), getattr(self, field.name))
             object.__setattr__(self, field.name, path)
 
     def check(self, scenarios: Sequence[Scenario], *also_read: Use) -> None:
@@ -42,10 +42,10 @@ class Files:
             paths = self._maps(scenarios) if name == "save_placement" else [path]
             for each in paths:
                 (check_output if name == "output" else check_writable)(each)
-                written.append((_flag(name), each))
+                written.append((as_flag(name), each))
             if name in ("output", "trace") and len(scenarios) > 1:
                 raise InputError(
-                    f"{_flag(name)} holds one result, but the lists ask for {len(scenarios)}: "
+                    f"{as_flag(name)} holds one result, but the lists ask for {len(scenarios)}: "
                     "give only one value of each"
                 )
         if written:
@@ -95,10 +95,6 @@ class Files:
         for name in _PLACEHOLDERS:
             path = path.replace(f"{{{name}}}", str(getattr(scenario, name)))
         return path
-
-
-def _flag(name: str) -> str:
-    return f"--{name.replace('_', '-')}"
 
 
 def _read(scenarios: Sequence[Scenario]) -> Iterator[Use]:

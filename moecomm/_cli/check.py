@@ -14,7 +14,7 @@ from moecomm._cli.output import console, print_json
 from moecomm._cli.progress import progress
 from moecomm._cli.status import FAULT, FINE
 from moecomm._cli.user_code import Sink, interruptible, output_to
-from moecomm._errors import InputError
+from moecomm._errors import InputError, as_flag
 from moecomm._exchange.trial import trial
 from moecomm._io.atomic import check_writable
 from moecomm._io.distinct import require_distinct
@@ -177,7 +177,7 @@ def _replay_command(finding: ranks.Finding, options: Namespace) -> str | None:
     target = f"./{options.target}" if options.target.startswith("-") else options.target
     words = ["moecomm", "check", target, "-n", str(options.ranks)]
     for name, value in _given(options, "ranks_per_node", "rounds").items():
-        words += [f"--{name.replace('_', '-')}", str(value)]
+        words += [as_flag(name), str(value)]
     return shlex.join([*words, "--replay", finding.replay])
 
 

@@ -10,7 +10,7 @@ from pathlib import Path
 from moecomm._cli.parser import build_parser
 from moecomm._cli.status import BAD_INPUT, FAULT, FINE, INTERRUPTED, PIPE_CLOSED
 from moecomm._cli.streams import mend_streams, visible, visible_line
-from moecomm._errors import InputError
+from moecomm._errors import InputError, as_flag
 from moecomm._shadowing import ShadowedError, require_own_packages
 
 _WRITTEN = ("output", "trace", "report", "csv", "save_placement")
@@ -58,7 +58,7 @@ def _run_command(argv: Sequence[str] | None) -> int:
     from moecomm._io.distinct import require_apart_from_standard_output
 
     require_apart_from_standard_output(
-        (f"--{name.replace('_', '-')}", getattr(options, name, None)) for name in _WRITTEN
+        (as_flag(name), getattr(options, name, None)) for name in _WRITTEN
     )
     try:
         with blaming_the_input():

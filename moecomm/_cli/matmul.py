@@ -11,7 +11,7 @@ import ranks
 from moecomm._cli.output import console, print_json
 from moecomm._cli.progress import progress
 from moecomm._cli.status import FAULT, FINE
-from moecomm._errors import InputError, require_path
+from moecomm._errors import InputError, as_flag, require_path
 from moecomm._fused.tiling import Tiling
 from moecomm._io.atomic import check_writable
 from moecomm._io.distinct import require_distinct
@@ -53,7 +53,7 @@ def _experiment(options: Namespace) -> MatmulExperiment:
         given["tiling"] = Tiling(**{field.name: given[field.name] for field in fields(Tiling)})
         return MatmulExperiment(**{f.name: given[f.name] for f in fields(MatmulExperiment)})
     except InputError as error:
-        as_flags = _TILING_FIELD.sub(lambda name: f"--{name[0].replace('_', '-')}", str(error))
+        as_flags = _TILING_FIELD.sub(lambda name: as_flag(name[0]), str(error))
         raise InputError(as_flags) from None
 
 

@@ -4,7 +4,7 @@ import numbers
 from dataclasses import dataclass
 
 from moecomm._defaults import LIBRARIES
-from moecomm._errors import InputError, require_choice, shown
+from moecomm._errors import InputError, as_flag, require_choice, shown
 
 _LEAST_EFFICIENCY = 0.001
 _MOST_ATTENTION_US = 10_000_000
@@ -37,7 +37,7 @@ class PlanSettings:
         is_number = isinstance(value, numbers.Real) and not isinstance(value, bool)
         if not (is_number and least <= value <= most):
             raise InputError(
-                f"--{name.replace('_', '-')} is {shown(value)}, but it is {what}: "
+                f"{as_flag(name)} is {shown(value)}, but it is {what}: "
                 f"give a number from {least:,} to {most:,}"
             )
         object.__setattr__(self, name, float(value))

@@ -1,137 +1,45 @@
 """A model, its tokens and its ranks: all that a run and a plan have in common."""
 
-import numbers
-import os
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
-import numpy as np
-
-from moecomm import _defaults as defaults
-from moecomm._arrays import Array, Ints
+from moecomm._arrays import Ints
 from moecomm._errors import (
     InputError,
-    require_choice,
-    require_count,
-    require_flag,
-    require_path,
-    shown,
 )
-from moecomm._exchange.micro_batches import require_micro_batches
-from moecomm._io.reading import PathLike
-from moecomm._layer.expert_checks import expert_format, require_shareable
+from moecomm._layer.expert_checks import require_shareable
 from moecomm._model.layers import moe_layer
 from moecomm._model.loading import despite_doubt, load_model, load_weights
 from moecomm._model.model import Model, Weights
 from moecomm._model.norm_options import NormOptions
 from moecomm._model.seeded import SeededWeights
-from moecomm._model.soundness import require_sound
-from moecomm._protocols.base import Protocol
 from moecomm._protocols.lookup import protocol_class, protocol_name
 from moecomm._scenario.beta import read_beta
+from moecomm._scenario.settings import ScenarioSettings
 from moecomm._scenario.tokens import Tokens
-from moecomm._transport.formats import COMBINE_FORMATS, FORMATS
-from moecomm._transport.spec import ROUNDINGS, ExchangeSpec, require_protocol, token_dtype
+from moecomm._transport.spec import ExchangeSpec
 from moecomm._workload.choices import Choices
-from moecomm._workload.counts import counts_source
-from moecomm._workload.placing import BALANCERS
 from moecomm._workload.tensors import Batch, read_input, require_finite
 from moecomm._workload.workload import (
     Workload,
     asks_for_the_router,
     build_workload,
-    is_plain_keyword,
-    names_a_recording,
 )
 
 Value = TypeVar("Value")
 
-AUTO = "auto"  # for --spare
-_DTYPE_NAMES = {"bf16": "bfloat16", "fp16": "float16"}
-_IF_GIVEN = {  # the least number, and what else the flag takes
-    "layer": (0, "all in a plan"),
-    "tokens": (0, None),
-    "ranks_per_node": (1, None),
-    "spare": (0, AUTO),
-}
-
 
 @dataclass(frozen=True, kw_only=True, eq=False)
-class Scenario:
-    """One value of each flag that describes the work. `moecomm.run` says what they mean.
-
-    Making one checks the values. The files that they name are read, and checked, on first use.
+class Scenario(ScenarioSettings):
+    """The settings, and all that follows from them. Files are read, and checked, on first use.
 
     Attributes:
-        source: What `--model` names, or the model itself.
         sweep: Every number of ranks that must work with these flags, which advice must suit.
     """
 
-    source: Any
-    ranks: int
-    quant: str
-    protocol: str | type[Protocol]
-    layer: int | None
-    tokens: int | None
-    dtype: Any
-    routing: Any
-    seed: int
-    ranks_per_node: int | None
-    placement: PathLike | None
-    balance: bool
-    spare: int | str | None
-    balancer: str | None = None
-    load: Any = None
-    group_limit: bool = True
-    expert_quant: str | None = None
-    combine_quant: str = defaults.COMBINE_QUANT
-    shared_ranks: int = defaults.SHARED_RANKS
-    micro_batches: int = defaults.MICRO_BATCHES
-    input: PathLike | None = None
-    norm: bool = False
-    norm_beta: Any = None
-    norm_scale_alg: str | None = None
-    norm_rounding: str | None = None
-    rounding: str = defaults.ROUNDING
     sweep: tuple[int, ...] = ()
     _shared: dict[Hashable, Any] = field(default_factory=dict, repr=False)
-
-    def __post_init__(self) -> None:
-        self._set("ranks", require_count("-n/--ranks", self.ranks))
-        self._set("seed", require_count("--seed", self.seed, least=0))
-        self._set("shared_ranks", require_count("--shared-ranks", self.shared_ranks, least=0))
-        self._set("micro_batches", require_micro_batches("--micro-batches", self.micro_batches))
-        for name, (least, other) in _IF_GIVEN.items():
-            value, flag = getattr(self, name), f"--{name.replace('_', '-')}"
-            if value is not None and not (name == "spare" and self._is_auto):
-                self._set(name, require_count(flag, value, least=least, other=other))
-        for name in ("balance", "norm", "group_limit"):
-            self._set(name, require_flag(f"--{name}", getattr(self, name)))
-        for name in ("placement", "input"):
-            self._set(name, require_path(f"--{name}", getattr(self, name)))
-        if self.balancer is not None:
-            require_choice("--balancer", self.balancer, BALANCERS)
-        require_choice("quant", self.quant, FORMATS)
-        expert_format(self.quant, self.expert_quant)
-        require_choice("--combine-quant", self.combine_quant, COMBINE_FORMATS)
-        require_choice("rounding", self.rounding, ROUNDINGS)
-        require_protocol(self.protocol)
-        dtype = self.dtype
-        self._set(
-            "dtype", token_dtype(_DTYPE_NAMES.get(dtype, dtype) if type(dtype) is str else dtype)
-        )
-        self._set("source", _source(self.source))
-        self._set("routing", _routing(self.routing))
-        self._set("load", counts_source(self.load))
-        if self.load is not None and not is_plain_keyword(self.routing):
-            raise InputError("--load makes the routing, but --routing gives one too: give only one")
-        if self.input is not None and self.tokens is not None:
-            raise InputError("--tokens makes seeded tokens, but --input has its own: give only one")
-        for name in ("beta", "scale_alg", "rounding"):
-            if (value := getattr(self, f"norm_{name}")) is not None and not self.norm:
-                flag = f"--norm-{name.replace('_', '-')}"
-                raise InputError(f"{flag} is {shown(value)}, but no norm runs: add --norm")
 
     def variant(self, **point: Any) -> "Scenario":
         """Another point of a sweep. The two read the model and the input only once."""
@@ -221,10 +129,6 @@ class Scenario:
         return f"protocol {protocol_name(self.protocol)!r} does not serve the model's copy_experts"
 
     @property
-    def expert_format(self) -> str:
-        return expert_format(self.quant, self.expert_quant)
-
-    @property
     def token_supply(self) -> Tokens:
         return Tokens(
             batch=self.batch,
@@ -239,26 +143,8 @@ class Scenario:
         return NormOptions(beta=beta, scale_alg=self.norm_scale_alg, rounding=self.norm_rounding)
 
     @property
-    def differs_by_layer(self) -> bool:
-        """Whether another layer can have other traffic."""
-        routing = self.routing
-        is_made_up = isinstance(routing, str) and not (
-            names_a_recording(routing) or asks_for_the_router(routing)
-        )
-        return not is_made_up or self.placement is not None or self.load is not None
-
-    @property
-    def balances(self) -> bool:
-        """`--spare 0` alone leaves the experts where they are."""
-        return self.balance or bool(self.spare) or self.balancer is not None
-
-    @property
-    def _is_auto(self) -> bool:
-        return isinstance(self.spare, str) and self.spare == AUTO
-
-    @property
     def _spare_count(self) -> int:
-        if self._is_auto:
+        if self.has_auto_spare:
             return -self.model.num_experts % (self.ranks - self.shared_ranks)
         return int(self.spare or 0)
 
@@ -310,7 +196,7 @@ class Scenario:
             group_limit=self.group_limit,
             placement=self.placement,
             spare=self._spare_count,
-            balance=self.balance or self._is_auto or self.balancer is not None,
+            balance=self.balance or self.has_auto_spare or self.balancer is not None,
             ranks_per_node=self.ranks_per_node if self.balancer == "node" else None,
             own_ids=self._own_ids,
             sweep=self.sweep,
@@ -328,36 +214,3 @@ class Scenario:
         if key not in self._shared:
             self._shared[key] = make()
         return cast(Value, self._shared[key])
-
-    def _set(self, name: str, value: object) -> None:
-        object.__setattr__(self, name, value)
-
-
-def _source(given: object) -> str | Model:
-    if isinstance(given, Model):
-        require_sound(given)
-        return given
-    if isinstance(given, str | os.PathLike):
-        return os.fsdecode(given)
-    raise InputError(f"model is {shown(given)}, but it must be a name, a path or a moecomm.Model")
-
-
-def _routing(given: Any) -> str | Array:
-    """A number is a skew, as it is on the command line."""
-    if isinstance(given, os.PathLike):
-        return os.fsdecode(given)
-    if isinstance(given, str | numbers.Real) and not isinstance(given, bool):
-        return str(given)
-    if isinstance(given, np.ma.MaskedArray):  # `asarray` would bring the hidden ids back
-        raise InputError("routing is a masked array, but no expert is -1: pass routing.filled(-1)")
-    try:
-        ids = np.asarray(given)
-    except ValueError:
-        raise InputError(
-            "routing is ragged, but every token needs top_k ids: use -1 for no expert"
-        ) from None
-    if ids.ndim == 0:
-        raise InputError(
-            f"routing is {shown(given)}, but it must be a name, a skew, a path or an array of ids"
-        )
-    return ids
