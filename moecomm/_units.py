@@ -1,5 +1,7 @@
 """Numbers as people read them."""
 
+MIB = 1 << 20
+
 
 def counted(number: int, noun: str) -> str:
     return f"{number:,} {noun}" if number == 1 else f"{number:,} {noun}s"

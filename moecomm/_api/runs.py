@@ -7,19 +7,16 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from threadpoolctl import threadpool_limits
-
-import ranks
 from moecomm._api.files import Files
 from moecomm._api.stages import Stage
 from moecomm._io.rank_zero import is_rank_zero, on_rank_zero
-from moecomm._run.execute import execute
 from moecomm._run.experiment import Experiment
 from moecomm._run.prepare import prepare
-from moecomm._run.program import RankResult
+from moecomm._run.program import RankResult, execute
 from moecomm._run.rank_count import require_ranks
 from moecomm._run.result import RunResult, summarize
 from moecomm._run.settings import RunSettings
+from moecomm._run.starting import few_blas_threads
 from moecomm._run.trace_file import scratch_trace, trace_file
 from moecomm._run.verify import verify
 from moecomm._scenario.scenario import Scenario
@@ -44,8 +41,7 @@ class Runner:
     def run(self, scenarios: Sequence[Scenario]) -> list[RunResult]:
         for scenario in scenarios:
             require_ranks(scenario.ranks, self._settings.backend)
-        # BLAS threads spin while they wait, so with one on every core any other load stalls all.
-        with threadpool_limits(ranks.thread_share(2)):
+        with few_blas_threads():
             first, *others = self._once(partial(self._prepare, scenarios))
             results, trace = self._execute_traced(first)
             runs = [self._once(partial(self._conclude, first, results))]

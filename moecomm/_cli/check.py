@@ -72,7 +72,7 @@ def _check(options: Namespace) -> int:
 
 
 def _mutate(options: Namespace) -> int:
-    for flag in _given(options, "replay", "trace"):
+    if flag := next(iter(_given(options, "replay", "trace")), None):
         raise InputError(
             f"--{flag} is for one schedule of one program, but --mutate searches many programs: "
             f"leave out --{flag}, or delete the line in question and check without --mutate"
@@ -99,7 +99,7 @@ def _program(options: Namespace) -> tuple[Program, tuple[Any, ...]]:
     """The function to run on each rank, and its arguments."""
     target = options.target
     if target in PROTOCOLS:
-        return trial, (target, options.rounds or defaults.CHECK_ROUNDS)
+        return trial, (target, _rounds(options))
     if ":" not in target and not target.endswith(".py"):
         raise InputError(
             f"the target {target!r} is not known: give file.py:function, or a built-in protocol "
@@ -107,7 +107,7 @@ def _program(options: Namespace) -> tuple[Program, tuple[Any, ...]]:
         )
     found = load_object(target)
     if isinstance(found, type) and issubclass(found, Protocol):
-        return trial, (protocol_class(found), options.rounds or defaults.CHECK_ROUNDS)
+        return trial, (protocol_class(found), _rounds(options))
     keywords = _given(options, "rounds")
     return partial(as_program(found, target, *keywords), **keywords), ()
 
@@ -122,7 +122,7 @@ def _search(search: Callable[..., Found], what: str, options: Namespace) -> tupl
         program, args = _program(options)
         limits = _given(options, "schedules", "ranks_per_node", "max_steps", "jobs")
         # In a protocol's trial, every pair of ranks talks in every round.
-        calls = 50 * (options.rounds or defaults.CHECK_ROUNDS) * options.ranks**2
+        calls = 50 * _rounds(options) * options.ranks**2
         if program is trial and calls > _DEFAULT_MAX_STEPS:
             limits.setdefault("max_steps", calls)
         with trace_file(options.trace) as trace, progress(what, total) as advance:
@@ -160,6 +160,11 @@ def _given(options: Namespace, *names: str) -> dict[str, Any]:
     return {name: getattr(options, name) for name in names if getattr(options, name) is not None}
 
 
+def _rounds(options: Namespace) -> int:
+    """Of a protocol's trial."""
+    return int(options.rounds or defaults.CHECK_ROUNDS)
+
+
 def _subject(options: Namespace) -> str:
     return f"{options.target} on {counted(options.ranks, 'rank')}"
 
@@ -168,7 +173,7 @@ def _arguments(program: Program, options: Namespace) -> str | None:
     """What the proof of a protocol is limited to, besides the number of ranks."""
     if program is not trial:
         return None
-    return f"{counted(options.rounds or defaults.CHECK_ROUNDS, 'round')} of a small fixed routing"
+    return f"{counted(_rounds(options), 'round')} of a small fixed routing"
 
 
 def _replay_command(finding: ranks.Finding, options: Namespace) -> str | None:

@@ -5,8 +5,6 @@ from argparse import Namespace
 from dataclasses import fields
 from functools import partial
 
-from threadpoolctl import threadpool_limits
-
 import ranks
 from moecomm._cli.output import console, print_json
 from moecomm._cli.progress import progress
@@ -21,6 +19,7 @@ from moecomm._run.matmul.execute import RankResult, execute
 from moecomm._run.matmul.experiment import MatmulExperiment, require_memory
 from moecomm._run.matmul.verify import conclude
 from moecomm._run.rank_count import default_ranks, require_ranks
+from moecomm._run.starting import few_blas_threads
 from moecomm._run.trace_file import trace_file
 from moecomm._units import counted
 
@@ -65,20 +64,15 @@ def _check_trace(path: str | None) -> None:
 
 def _run(experiment: MatmulExperiment, path: str | None) -> list[RankResult]:
     what = f"Running {experiment.operator} on {counted(experiment.ranks, 'rank')}"
-    with trace_file(path) as trace, progress(what), _few_blas_threads():
+    with trace_file(path) as trace, progress(what), few_blas_threads():
         return execute(experiment, trace)
 
 
 def _report(experiment: MatmulExperiment, results: list[RankResult], *, as_json: bool) -> int:
-    with progress("Verifying"), _few_blas_threads():
+    with progress("Verifying"), few_blas_threads():
         result = conclude(experiment, results)
     if as_json:
         print_json(result.to_json())
     else:
         print_matmul(console(), result)
     return FAULT if result.mismatch else FINE
-
-
-def _few_blas_threads() -> threadpool_limits:
-    """They spin while they wait, so with one on every core any other load stalls all."""
-    return threadpool_limits(ranks.thread_share(2))

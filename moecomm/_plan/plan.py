@@ -133,7 +133,7 @@ def make_plan(layers: Layers, topology: Topology, settings: PlanSettings) -> Pla
         warnings=window.warnings,
         notes=[
             *workload.notes,
-            *_own_notes(scenario, topology, settings),
+            *_notes(scenario, topology, settings),
             *fitted_range_notes(topology, round.traffic),
             *window.notes,
             *window.limits,
@@ -146,7 +146,7 @@ def make_plan(layers: Layers, topology: Topology, settings: PlanSettings) -> Pla
     )
 
 
-def _own_notes(scenario: Scenario, topology: Topology, settings: PlanSettings) -> Iterator[str]:
+def _notes(scenario: Scenario, topology: Topology, settings: PlanSettings) -> Iterator[str]:
     model, workload = scenario.model, scenario.workload
     ranks = scenario.ranks - scenario.shared_ranks
     if model.unsupported and workload.choices is None:

@@ -9,9 +9,8 @@ from moecomm._plan.round import TimedTraffic
 from moecomm._plan.step import LayerFigures
 from moecomm._plan.timing import Link
 from moecomm._report.words import arrangement, experts_in_words
-from moecomm._units import counted, in_bytes
+from moecomm._units import MIB, counted, in_bytes
 
-_MIB = 1 << 20
 _LINKS = {"within_node": "in its node", "between_nodes": "between nodes"}
 _BOUNDS = {"flops": "arithmetic", "memory": "memory"}
 _BUFFERS = {
@@ -64,7 +63,7 @@ def buffer_name(of: Plan | Buffer) -> str:
 
 def buffer_mib(plan: Plan) -> int:
     """Ascend's is the value to set."""
-    return plan.hccl_buffsize_mib or -(-plan.window_bytes // _MIB)
+    return plan.hccl_buffsize_mib or -(-plan.window_bytes // MIB)
 
 
 def worst_case(plan: Plan) -> str:

@@ -9,12 +9,12 @@ from moecomm._io.free_memory import free_memory
 from moecomm._protocols.lookup import allocations_of, traffic_of
 from moecomm._run.experiment import Experiment
 from moecomm._run.simulator_memory import simulator_bytes
+from moecomm._run.starting import PROCESS_BYTES
 from moecomm._scenario.host_memory import HostBytes, host_bytes
 from moecomm._transport.wire import combine_wire, dispatch_wire
 from moecomm._units import in_bytes
 
 # Measured, and held to real runs by tests/moecomm/run/test_memory.py.
-_PROCESS_BYTES = 40 << 20  # Python with NumPy and MPI
 _LOADING_BYTES = 5  # for each weight of the expert that a rank is making or reading
 _VERIFYING_BYTES = 10  # for each weight of the expert that the reference is working through
 _SCORING_BYTES = 32  # for each token and expert, while the router chooses
@@ -65,7 +65,7 @@ def estimate_peak(experiment: Experiment) -> Peak:
         windows, own = host.windows, simulator_bytes(spec, nodes, rounds, count)
     else:
         windows = min(host.windows, _touched_bytes(experiment, nodes, rounds))
-        own = size * (_PROCESS_BYTES + _input_bytes(experiment))
+        own = size * (PROCESS_BYTES + _input_bytes(experiment))
         preparing *= size  # real ranks do it at the same time
     verifying = host.working + _largest_expert(experiment) * _VERIFYING_BYTES
     # The ranks prepare before a window is written, and are verified after all are freed.

@@ -2,6 +2,7 @@
 
 from contextlib import nullcontext
 from dataclasses import dataclass
+from pathlib import Path
 
 import numpy as np
 from threadpoolctl import threadpool_limits
@@ -11,6 +12,7 @@ from moecomm._arrays import Array, Ints
 from moecomm._layer.layer import Layer, LayerOutput, ProbedLayer
 from moecomm._run.bits import digest
 from moecomm._run.experiment import CHECK, Experiment
+from moecomm._run.starting import run_ranks
 from moecomm._workload.tensors import Batch
 
 
@@ -31,6 +33,12 @@ class RankResult:
     differing_round: int | None
     profile: dict[str, ranks.Profile]
     nodes: tuple[int, ...]
+
+
+def execute(experiment: Experiment, trace: Path | None) -> list[RankResult]:
+    # Rounds are counted, so only a user's protocol could go on for ever.
+    calls_a_round = experiment.ranks**2 + experiment.tokens
+    return run_ranks(run_rank, experiment, 100 * experiment.rounds * calls_a_round, trace)
 
 
 def run_rank(rank: ranks.Rank, experiment: Experiment, blas_threads: int | None) -> RankResult:

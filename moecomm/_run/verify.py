@@ -40,7 +40,7 @@ class Verdict:
 
 
 def verify(
-    experiment: Experiment, results: list[RankResult], advance: Callable[[], None] = lambda: None
+    experiment: Experiment, results: list[RankResult], advance: Callable[[], None]
 ) -> Verdict:
     """Calls `advance` once for each expert."""
     verifier = _Verifier(experiment, results, advance)

@@ -8,8 +8,8 @@ from moecomm._arrays import rounded_up
 from moecomm._plan.libraries.buffer import Buffer, most_rows, outside, uneven, without_shared_ranks
 from moecomm._protocols.lookup import protocol_name
 from moecomm._protocols.traffic import DirectTraffic
+from moecomm._units import MIB
 
-_MIB = 1 << 20
 _INT32_END = 1 << 31
 CANN_FORMATS = ("none", "int8")  # what dispatch and combine can send before the A5
 
@@ -63,7 +63,7 @@ def a3_window(traffic: DirectTraffic) -> Buffer:
     if algorithm == "hierarchy":
         # The operator's own check, in its order of operations. Its manual asks for too little.
         label = 32 * (3 * (spec.top_k + 7) // 8) + 64
-        size = slots.experts.size * tokens * (row + label) + 404 * _MIB
+        size = slots.experts.size * tokens * (row + label) + 404 * MIB
     else:
         # Of each block of 512 bytes, fullmesh_v2 keeps 32 for a flag.
         record, usable = rounded_up(row, 32) + 64, 480 if algorithm == "fullmesh_v2" else 512
@@ -90,10 +90,10 @@ def a2_window(traffic: DirectTraffic) -> Buffer:
         regions = slots.experts.size + traffic.size // 4
         algorithm, size = (
             "hierarchy",
-            regions * rounded_up(spec.max_tokens * record, 512) + 8 * _MIB,
+            regions * rounded_up(spec.max_tokens * record, 512) + 8 * MIB,
         )
     else:
-        algorithm, size = "fullmesh", 2 * (most_rows(spec, slots) * 2 * spec.hidden + 2 * _MIB)
+        algorithm, size = "fullmesh", 2 * (most_rows(spec, slots) * 2 * spec.hidden + 2 * MIB)
     rules = [*_broken_rules(_A2[algorithm], traffic), *without_shared_ranks(spec)]
     does_it = traffic.ascend_does_it and traffic.ascend_algorithm != "fullmesh_v2"
     return Buffer(
@@ -110,7 +110,7 @@ def a2_window(traffic: DirectTraffic) -> Buffer:
 
 def hccl_buffsize_mib(window: Buffer) -> int | None:
     """The next whole MiB above: for exactly 608 MiB, the operator asks for 609."""
-    return window.bytes // _MIB + 1 if window.library.startswith("cann") else None
+    return window.bytes // MIB + 1 if window.library.startswith("cann") else None
 
 
 def _served_by(algorithm: str, accepted: _Accepted, tokens: int, collective: str) -> str:

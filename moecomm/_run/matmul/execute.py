@@ -1,7 +1,7 @@
 """Starts the ranks of a fused matmul's run."""
 
 import hashlib
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 
 from threadpoolctl import threadpool_limits
@@ -12,6 +12,7 @@ from moecomm._fused.all_gather import AllGatherMatmul
 from moecomm._fused.names import ALL_GATHER
 from moecomm._fused.reduce_scatter import MatmulReduceScatter
 from moecomm._run.matmul.experiment import MatmulExperiment
+from moecomm._run.starting import run_ranks
 from moecomm._transport.wire import quantize
 
 
@@ -25,23 +26,7 @@ class RankResult:
 
 
 def execute(experiment: MatmulExperiment, trace: Path | None) -> list[RankResult]:
-    on_mpi = experiment.backend == "mpi"
-    try:
-        return ranks.run(
-            _run_rank,
-            experiment.ranks,
-            args=(experiment, ranks.thread_share(experiment.ranks) if on_mpi else None),
-            backend="mpi" if on_mpi else "sim",
-            seed=experiment.seed,
-            ranks_per_node=experiment.ranks_per_node,
-            max_steps=1_000_000 + 10 * experiment.rounds * experiment.steps,
-            trace=trace,
-        )
-    except ranks.ProtocolError as error:
-        # Nothing takes the token of a whole run, and its seed gives the same schedule again.
-        again = "run this command again, with the same --seed"
-        error.findings = [replace(each, replay=each.replay and again) for each in error.findings]
-        raise
+    return run_ranks(_run_rank, experiment, 10 * experiment.rounds * experiment.steps, trace)
 
 
 def digest(output: Array) -> bytes:

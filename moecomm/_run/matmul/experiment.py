@@ -10,12 +10,12 @@ from moecomm._errors import InputError, require_choice, require_count
 from moecomm._fused.names import ALL_GATHER, OPERAND_FORMATS, OPERATORS
 from moecomm._fused.tiling import Tiling, plan
 from moecomm._io.free_memory import free_memory
+from moecomm._run.starting import PROCESS_BYTES
 from moecomm._transport.formats import FORMATS
 from moecomm._transport.wire import Rows, quantize
 from moecomm._units import in_bytes
 
 _MOST_STEPS = 200_000  # tiles, slices and cores over all ranks, in one round
-_PROCESS_BYTES = 40 << 20  # Python with NumPy and MPI
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -89,7 +89,7 @@ def require_memory(experiment: MatmulExperiment) -> None:
     size, depth, columns = experiment.ranks, experiment.depth, experiment.columns
     height = size * experiment.rows
     a_rank = 4 * (3 * height * depth + 2 * columns * depth + 4 * height * columns)
-    needed = size * (a_rank + (_PROCESS_BYTES if experiment.backend == "mpi" else 0))
+    needed = size * (a_rank + (PROCESS_BYTES if experiment.backend == "mpi" else 0))
     if needed > (free := free_memory()):
         raise InputError(
             f"this run may need {in_bytes(needed)}, but {in_bytes(free)} are free: "

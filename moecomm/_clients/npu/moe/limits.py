@@ -7,6 +7,7 @@ from moecomm._clients.chips import A2, A3, A5, current_chip
 from moecomm._plan.libraries.ascend import a2_window, a3_window, hccl_buffsize_mib
 from moecomm._protocols.lookup import traffic_of
 from moecomm._transport.spec import ExchangeSpec
+from moecomm._units import MIB
 
 HIERARCHY = "hierarchy"
 RANKS_A_SERVER = {A2: 8, A3: 16, A5: 16}
@@ -19,7 +20,6 @@ _COMBINE_ALGORITHMS = {A2: _DISPATCH_ALGORITHMS[A2], A3: ("", HIERARCHY), A5: ("
 _PROTOCOLS = {"fullmesh_v2": "payload", HIERARCHY: "hierarchical"}
 _MOST_CELLS = 2048
 _DEFAULT_BUFFSIZE = "200"
-_MIB = 1 << 20
 
 
 def chosen_algorithm(comm_alg: str, *, is_combine: bool) -> str:
@@ -49,10 +49,10 @@ def check_sizes_and_window(spec: ExchangeSpec, size: int) -> None:
             f"the experts of one rank times ep_world_size are {cells:,}, but {chip} takes at most "
             f"{_MOST_CELLS:,}; use fewer shared ranks"
         )
-    if window.bytes > (given := _buffsize_mib()) * _MIB:
+    if window.bytes > (given := _buffsize_mib()) * MIB:
         raise OperatorError(
             f"HCCL_BUFFSIZE is {given} MiB, but {window.formula} on {chip} needs a window of "
-            f"{window.bytes:,} bytes ({window.bytes / _MIB:.1f} MiB) for {spec.max_tokens} tokens "
+            f"{window.bytes:,} bytes ({window.bytes / MIB:.1f} MiB) for {spec.max_tokens} tokens "
             f"a rank; set HCCL_BUFFSIZE={hccl_buffsize_mib(window)} on every rank"
         )
 
