@@ -23,7 +23,23 @@ def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text(), re.DOTALL | re.MULTILINE)
 
 
+def shown_runs():
+    """What the manual shows of each `moecomm run`. The README shows the one with no flags."""
+    for page in PAGES.values():
+        for block in blocks(page, "console"):
+            prompt, _, output = block.partition("\n")
+            if prompt.startswith("$ moecomm run"):
+                yield prompt.removeprefix("$ "), output
+    [default] = (text for text in blocks(PAGES["README.md"], "text") if text.startswith("Verified"))
+    yield "moecomm run", default
+
+
+def without_times(output):
+    return [re.sub(r"[\d.]+ m?s\b █*", "", line).split() for line in output.splitlines()]
+
+
 def commands():
+    yield from (line for line, _ in shown_runs())
     for page in PAGES.values():
         lines = "".join(blocks(page, "sh")).replace("\\\n", " ").splitlines()
         for line in lines + re.findall(r"\? \| `(moecomm .*?)` \|", page.read_text()):
@@ -49,6 +65,8 @@ def test_commands_run(line, tmp_path):
     words = [BIN / word if word in ("moecomm", "mpiexec") else word for word in shlex.split(line)]
     done = spawn(*words, cwd=tmp_path)
     assert done.status == 0 and done.out, done.err
+    for shown in (output for command, output in shown_runs() if command == line):
+        assert without_times(done.out) == without_times(shown)
 
 
 @pytest.mark.parametrize("name", PAGES)
