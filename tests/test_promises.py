@@ -57,7 +57,7 @@ def parameters_of(function):
 
 def surface_of(package):
     made_by_us = ranks.Rank, ranks.Window, ranks.Signal
-    made_by_us += moecomm.Pending, moecomm.Plan, moecomm.Route, moecomm.RunResult
+    made_by_us += moecomm.Fit, moecomm.Pending, moecomm.Plan, moecomm.Route, moecomm.RunResult
     for name in package.__all__:
         value, path = getattr(package, name), f"{package.__name__}.{name}"
         if not inspect.isclass(value):
