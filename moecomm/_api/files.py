@@ -93,7 +93,8 @@ class Files:
     def _map_of(self, scenario: Scenario) -> str:
         path = str(self.save_placement)
         for name in _PLACEHOLDERS:
-            path = path.replace(f"{{{name}}}", str(getattr(scenario, name)))
+            value = scenario.spare_count if name == "spare" else getattr(scenario, name)
+            path = path.replace(f"{{{name}}}", str(value))
         return path
 
 

@@ -53,7 +53,7 @@ class Plan(Result):
         host_bytes: The memory that `run` would need here for windows, weights and arrays.
         host_bytes_exchange_only: The same, without the experts.
         host_window_bytes: The part of either that is windows.
-        warnings: What can go wrong though the library runs, such as offsets that overflow.
+        warnings: What can go wrong with a buffer of this size, such as offsets that overflow.
     """
 
     dispatch: TimedTraffic

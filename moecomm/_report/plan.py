@@ -35,7 +35,8 @@ def print_plan(console: Console, plan: Plan) -> None:
     if plan.timeline:
         print_timeline(console, plan.timeline)
     print_balances(console, [plan])
-    print_remarks(console, [plan])
+    print_warnings(console, plan.warnings)
+    print_notes(console, [plan])
 
 
 def heading(plan: Plan, *varied: str) -> Text:
@@ -43,9 +44,11 @@ def heading(plan: Plan, *varied: str) -> Text:
     return Text.assemble(("Plan", "bold"), described)
 
 
-def print_remarks(console: Console, plans: list[Plan]) -> None:
-    warnings = (warning for plan in plans for warning in plan.warnings)
+def print_warnings(console: Console, warnings: list[str]) -> None:
     print_once_each(console, warnings, ("Warning", "bold red"))
+
+
+def print_notes(console: Console, plans: list[Plan]) -> None:
     notes = [note for plan in plans for note in plan.notes]
     more = [*map(words.prefill_note, plans), words.missing_rates_note(plans[0])]
     print_once_each(console, [*notes, *filter(None, more)])

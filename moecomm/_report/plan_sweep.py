@@ -9,7 +9,7 @@ from moecomm._plan.plan import Plan
 from moecomm._plan.refused import Refused
 from moecomm._report import plan_words as words
 from moecomm._report.lists import name_of, varied_in
-from moecomm._report.plan import OUTSIDE, heading, print_remarks
+from moecomm._report.plan import OUTSIDE, heading, print_notes, print_warnings
 from moecomm._report.plan_timeline import print_timeline
 from moecomm._report.screen import plain_table, print_trimmed
 from moecomm._units import in_bytes
@@ -47,7 +47,9 @@ def print_sweep(console: Console, points: Sequence[Plan | Refused]) -> None:
         if isinstance(point, Refused):
             why = f" at {name_of(point, varied, ', ')}: {point.error}"
             console.print(Text.assemble(("Refused", "bold red"), why), soft_wrap=True)
-    print_remarks(console, plans)
+    with_a_window = (plan for plan in plans if not plan.operator_limits)
+    print_warnings(console, [warning for plan in with_a_window for warning in plan.warnings])
+    print_notes(console, plans)
 
 
 def _print_table(
@@ -101,8 +103,8 @@ def _rank_columns(plans: list[Plan], varied: list[str]) -> _Columns:
     if "spare" not in varied and any(plan.spare for plan in plans):
         columns["spare"] = lambda plan: str(plan.spare)
     if balances := [plan.balance for plan in plans if plan.balance]:
-        held_out = " took\nheld-out" if balances[0].held_out_tokens else "\ntook"
-        columns[f"balancing{held_out} max/mean"] = _balance_cell
+        held_out = "held-out " if balances[0].held_out_tokens else ""
+        columns[f"{held_out}max/mean before\nand after balancing"] = _balance_cell
     columns["most rows"] = lambda plan: f"{max(plan.rank_load.rows):,}"
     columns["worst case"] = words.worst_case
     if plans[0].deepep:

@@ -5,9 +5,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar, cast
 
 from moecomm._arrays import Ints
-from moecomm._errors import (
-    InputError,
-)
+from moecomm._errors import InputError
 from moecomm._layer.expert_checks import require_shareable
 from moecomm._model.layers import moe_layer
 from moecomm._model.loading import despite_doubt, load_model, load_weights
@@ -21,11 +19,7 @@ from moecomm._scenario.tokens import Tokens
 from moecomm._transport.spec import ExchangeSpec
 from moecomm._workload.choices import Choices
 from moecomm._workload.tensors import Batch, read_input, require_finite
-from moecomm._workload.workload import (
-    Workload,
-    asks_for_the_router,
-    build_workload,
-)
+from moecomm._workload.workload import Workload, asks_for_the_router, build_workload
 
 Value = TypeVar("Value")
 
@@ -143,9 +137,10 @@ class Scenario(ScenarioSettings):
         return NormOptions(beta=beta, scale_alg=self.norm_scale_alg, rounding=self.norm_rounding)
 
     @property
-    def _spare_count(self) -> int:
+    def spare_count(self) -> int:
+        """What `spare` comes to. Too many shared ranks are refused when the workload is built."""
         if self.has_auto_spare:
-            return -self.model.num_experts % (self.ranks - self.shared_ranks)
+            return -self.model.num_experts % max(self.ranks - self.shared_ranks, 1)
         return int(self.spare or 0)
 
     def _load_weights(self) -> Weights:
@@ -195,7 +190,7 @@ class Scenario(ScenarioSettings):
             load=self.load,
             group_limit=self.group_limit,
             placement=self.placement,
-            spare=self._spare_count,
+            spare=self.spare_count,
             balance=self.balance or self.has_auto_spare or self.balancer is not None,
             ranks_per_node=self.ranks_per_node if self.balancer == "node" else None,
             own_ids=self._own_ids,

@@ -28,11 +28,7 @@ from moecomm._transport.formats import COMBINE_FORMATS, FORMATS
 from moecomm._transport.spec import ROUNDINGS, require_protocol, token_dtype
 from moecomm._workload.counts import counts_source
 from moecomm._workload.placing import BALANCERS
-from moecomm._workload.workload import (
-    asks_for_the_router,
-    is_plain_keyword,
-    names_a_recording,
-)
+from moecomm._workload.workload import asks_for_the_router, is_plain_keyword, names_a_recording
 
 _AUTO = "auto"  # for --spare
 _DTYPE_NAMES = {"bf16": "bfloat16", "fp16": "float16"}

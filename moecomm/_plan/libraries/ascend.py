@@ -11,6 +11,7 @@ from moecomm._protocols.traffic import DirectTraffic
 from moecomm._units import MIB
 
 _INT32_END = 1 << 31
+_MOST_A3_SLOTS = 2048  # L * W, in which a shared rank counts as many slots as any other
 CANN_FORMATS = ("none", "int8")  # what dispatch and combine can send before the A5
 
 
@@ -70,7 +71,7 @@ def a3_window(traffic: DirectTraffic) -> Buffer:
         dispatch = slots.experts.size * tokens * math.ceil(record / usable) * 512
         combine = spec.terms * tokens * rounded_up(row, 512)
         size = 2 * (dispatch + combine)
-    rules = _broken_rules(_A3[algorithm], traffic)
+    rules = [*_broken_rules(_A3[algorithm], traffic), *_too_many_shared_slots(traffic)]
     return Buffer(
         library="cann-a3",
         formula=algorithm,
@@ -134,6 +135,15 @@ def _overflows(size: int, traffic: DirectTraffic) -> Iterator[str]:
         yield (
             f"at -n {traffic.size}, byte offsets in the window reach {size - 1:,}, past 2^31, with "
             f"protocol {protocol_name(traffic.spec.protocol)}: use 64-bit offsets, or fewer tokens"
+        )
+
+
+def _too_many_shared_slots(traffic: DirectTraffic) -> Iterator[str]:
+    """Without shared ranks, the limit on expert slots is the lower one."""
+    if traffic.spec.shared_ranks and (slots := traffic.slots.experts.size) > _MOST_A3_SLOTS:
+        yield (
+            f"at most {_MOST_A3_SLOTS:,} for the experts of one rank times all ranks, but these "
+            f"are {slots:,}: use fewer shared ranks"
         )
 
 

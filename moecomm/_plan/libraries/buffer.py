@@ -19,7 +19,7 @@ class Buffer:
         served_by: The operator or mode that serves a batch of this size.
         limits: A sentence for each limit of the library that is passed. If there is one, the
             library does not run at all, and `bytes` is only what the formula gives.
-        warnings: What can go wrong though the library runs.
+        warnings: What can go wrong with a buffer of this size.
         notes: Where the plan's traffic is not what the library would send.
     """
 

@@ -39,6 +39,16 @@ def test_a_row_of_fullmesh_v2_has_room_for_its_flags(plan):
     assert v2["window_bytes"] == 2 * (256 * 128 * 15_360 + 8 * 128 * 14_336)
 
 
+def test_shared_ranks_count_in_the_limit_on_a_ranks_experts_times_the_ranks(command):
+    def limits(shared):
+        flags = "--model", "deepseek-v3", "--tokens", 1, "--shared-ranks", shared, "-n", shared + 1
+        return command("plan", *flags, "--json").json["operator_limits"]
+
+    assert limits(7) == []  # 256 experts on one rank, times 8
+    [limit] = limits(8)
+    assert "at most 2,048" in limit and "are 2,304: use fewer shared ranks" in limit
+
+
 def test_dedup_is_said_to_have_no_algorithm_of_its_own(plan):
     flat, dedup = plan("--protocol", "counter,dedup", "--json").json["plans"]
     assert dedup["window_bytes"] == flat["window_bytes"]

@@ -39,9 +39,17 @@ def test_the_warning_begins_where_an_offset_passes_2_to_the_31(plan):
 
 def test_each_warning_names_its_protocol(plan):
     flags = "--model", "deepseek-v3", "--tokens", 512, "-n", 16, "--routing", "uniform"
-    lines = plan(*flags, "--protocol", "counter,hierarchical").out.splitlines()
+    lines = plan(*flags, "--protocol", "counter,flags").out.splitlines()
     first, second = (line for line in lines if "past 2^31" in line)
-    assert "protocol counter" in first and "protocol hierarchical" in second
+    assert "protocol counter" in first and "protocol flags" in second
+
+
+def test_a_window_that_is_not_shown_gets_no_warning(plan, tmp_path):
+    flags = "--model", "deepseek-v3", "--tokens", "512,513"
+    out = plan(*flags, "--report", tmp_path / "page.html").out
+    assert "n/a" in out and out.count("past 2^31") == 1
+    assert (tmp_path / "page.html").read_text().count("<b>Warning</b>") == 1
+    assert all(each["warnings"] for each in plan(*flags, "--json").json["plans"])
 
 
 @pytest.mark.parametrize("quant", ["none", "int8", "int4", "fp8", "mxfp8", "mxfp4"])

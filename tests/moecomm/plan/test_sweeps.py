@@ -104,6 +104,12 @@ def test_a_sweep_saves_a_map_for_each_point(plan, tmp_path):
         assert saved["layer_list"][0]["device_count"] == size
 
 
+def test_a_maps_name_has_the_number_that_auto_comes_to(command, tiny_model, tmp_path):
+    flags = "--model", tiny_model, "-n", 4, "--spare", "auto,6"  # 6 experts need 2 more
+    assert command("plan", *flags, "--save-placement", tmp_path / "map-{spare}.json").status == 0
+    assert {path.name for path in tmp_path.glob("map*")} == {"map-2.json", "map-6.json"}
+
+
 def test_too_many_ranks_are_a_marked_row_too(plan):
     first, refused = plan("-n", "2,100000", "--json").json["plans"]
     assert "error" not in first and "limit is 4,096" in refused["error"]

@@ -155,6 +155,16 @@ def test_declared_work_counts_and_the_set_up_does_not(topology):
     assert_gapless(plan.timeline)
 
 
+@pytest.mark.parametrize(("work", "rate"), [("flops", "tflops"), ("bytes", "memory_gb_per_s")])
+def test_work_that_the_topology_cannot_time_names_the_key_to_add(topology, work, rate):
+    class Busy(Pull):
+        def send_combine(self, y, incoming):
+            self.rank.compute(**{work: 7})
+
+    with pytest.raises(moecomm.InputError, match=f"'topology' has no {rate} .* add {rate} to its"):
+        call("plan", protocol=Busy, topology=topology())
+
+
 def test_a_timeline_changes_nothing_else():
     plain, timed = (call("plan", protocol="hierarchical", timeline=on) for on in (False, True))
     assert plain.to_json() == timed.to_json() | {"timeline": None}

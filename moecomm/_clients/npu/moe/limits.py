@@ -18,7 +18,6 @@ _DISPATCH_ALGORITHMS = {
 }
 _COMBINE_ALGORITHMS = {A2: _DISPATCH_ALGORITHMS[A2], A3: ("", HIERARCHY), A5: ("",)}
 _PROTOCOLS = {"fullmesh_v2": "payload", HIERARCHY: "hierarchical"}
-_MOST_CELLS = 2048
 _DEFAULT_BUFFSIZE = "200"
 
 
@@ -44,11 +43,6 @@ def check_sizes_and_window(spec: ExchangeSpec, size: int) -> None:
     window = a2_window(traffic) if chip == A2 else a3_window(traffic)
     if window.limits:
         raise OperatorError(f"{'; '.join(window.limits)}; use sizes that {chip} takes")
-    if chip != A2 and (cells := traffic.slots.experts.size) > _MOST_CELLS:
-        raise OperatorError(
-            f"the experts of one rank times ep_world_size are {cells:,}, but {chip} takes at most "
-            f"{_MOST_CELLS:,}; use fewer shared ranks"
-        )
     if window.bytes > (given := _buffsize_mib()) * MIB:
         raise OperatorError(
             f"HCCL_BUFFSIZE is {given} MiB, but {window.formula} on {chip} needs a window of "
