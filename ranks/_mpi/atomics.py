@@ -15,10 +15,6 @@ from ranks._mpi.group import Group
 from ranks._mpi.link import MpiLink
 from ranks._process.segments import as_array, padded
 
-# MPICH 5.0 leaks 128 bytes in each Accumulate to another rank, and none in Fetch_and_op. A call
-# for each slot costs little for a few, and more slots come with rows that dwarf the leak.
-_MOST_SINGLY = 16
-
 # A compare-and-swap may meet an add on one slot. The standard's `accumulate_ops` has no value that
 # allows that: its loosest is "same_op_no_op", and Open MPI refuses any other. So each library is
 # told in its own words: MPICH, which operations must exclude each other; Open MPI, that it may not
@@ -29,16 +25,10 @@ _HINTS = {
     "acc_single_intrinsic": "false",
 }
 
-_DATATYPES = {
-    "int8": MPI.INT8_T,
-    "int16": MPI.INT16_T,
-    "int32": MPI.INT32_T,
-    "int64": MPI.INT64_T,
-    "uint8": MPI.UINT8_T,
-    "uint16": MPI.UINT16_T,
-    "uint32": MPI.UINT32_T,
-    "uint64": MPI.UINT64_T,
-}
+# By size in bytes. A sum that wraps has the same bits with or without a sign, and MPICH leaks 128
+# bytes in each Accumulate of a signed type to another rank of the node: only signed types go
+# through its `typerep_op_unpack`, which does not free its `yaksa_info_t`.
+_UNSIGNED = {1: MPI.UINT8_T, 2: MPI.UINT16_T, 4: MPI.UINT32_T, 8: MPI.UINT64_T}
 
 
 class MpiAtomics:
@@ -49,7 +39,7 @@ class MpiAtomics:
         self._targets = group.positions
         self._own = group.comm.rank
         self._dtype = request.dtype
-        self._datatype = _DATATYPES[request.dtype.name]
+        self._datatype = _UNSIGNED[request.dtype.itemsize]
         # Open MPI's vector code, used from 16 bytes up, saturates 8- and 16-bit sums.
         saturates = self._dtype.itemsize <= 2 and MPI.get_vendor()[0] == OPEN_MPI
         self._most_per_add = 15 // self._dtype.itemsize if saturates else request.shape[0]
@@ -127,20 +117,13 @@ class MpiAtomics:
     def _accumulate(self, target: int, slots: Slots, values: Array, op: MPI.Op) -> None:
         """Touches the named slots only, which must be ascending."""
         first, origin = int(slots[0]), (values, self._datatype)
-        unused = None
-        if target != self._own and len(slots) <= _MOST_SINGLY:
-            unused = np.empty_like(values)
-            for i, slot in enumerate(slots.tolist()):
-                self._window.Fetch_and_op(
-                    self._one(values, i), self._one(unused, i), target, slot, op
-                )
-        elif int(slots[-1]) - first + 1 == len(slots):
+        if int(slots[-1]) - first + 1 == len(slots):
             self._window.Accumulate(origin, target, (first, len(slots), self._datatype), op)
         else:
             scattered = self._datatype.Create_indexed_block(1, slots.tolist()).Commit()
             self._window.Accumulate(origin, target, (0, 1, scattered), op)
             scattered.Free()
-        self._link.issued(self._window, (values, unused), values.nbytes)
+        self._link.issued(self._window, values, values.nbytes)
 
     def _one(self, values: Array, index: int) -> tuple[Any, MPI.Datatype]:
         return values[index : index + 1], self._datatype

@@ -12,7 +12,9 @@ import numpy as np
 from ranks._backend import Array, Slots
 from ranks._threads import Flag, Queue
 
-_LOADS_BETWEEN_MERGES = 1024
+# A program that never idles files loads for ever, so they are merged whenever they take this much.
+_MOST_FILED_BYTES = 1 << 15
+_BYTES_TO_FILE_A_LOAD = 128  # beside its positions and values
 
 
 class Watchable(Protocol):
@@ -33,8 +35,9 @@ class Sighting(NamedTuple):
 
 class Sightings:
     def __init__(self) -> None:
-        self._loads: dict[tuple[Watchable, int, bytes], bytes] = {}
-        self._most_loads = _LOADS_BETWEEN_MERGES
+        self._filed: dict[tuple[Watchable, int, bytes], bytes] = {}
+        self._filed_bytes = 0
+        self._merged: dict[tuple[Watchable, int], Sighting] = {}
         self._saw_a_change = False
         # For each copy from a signal that is not yet complete: the queues and flags behind it.
         self._incomplete: set[frozenset[Queue | Flag]] = set()
@@ -57,34 +60,42 @@ class Sightings:
     def note(self, source: Watchable, peer: int, positions: Slots, held: Array) -> None:
         if self._saw_a_change:
             return
-        bits = held.tobytes()
-        if self._loads.setdefault((source, peer, positions.tobytes()), bits) != bits:
-            self._saw_a_change = True
-        elif len(self._loads) > self._most_loads:
-            self._loads = {
-                (each.source, each.peer, each.positions.tobytes()): each.held.tobytes()
-                for each in self._merged()
-            }
-            self._most_loads = len(self._loads) + _LOADS_BETWEEN_MERGES
+        where, bits = positions.tobytes(), held.tobytes()
+        if (earlier := self._filed.get((source, peer, where))) is not None:
+            self._saw_a_change = earlier != bits
+            return
+        if self._filed_bytes > _MOST_FILED_BYTES:
+            self._merge_filed()
+        self._filed[source, peer, where] = bits
+        self._filed_bytes += len(where) + len(bits) + _BYTES_TO_FILE_A_LOAD
 
     def take(self) -> list[Sighting]:
         """What to watch for a change, which is nothing if there may be news. It starts anew."""
-        sightings = self._merged()
-        may_be_news = self._saw_a_change or self._incomplete
-        self._saw_a_change, self._loads, self._incomplete = False, {}, set()
-        return [] if may_be_news else sightings
+        self._merge_filed()
+        sightings = [] if self._saw_a_change or self._incomplete else list(self._merged.values())
+        self._saw_a_change, self._merged, self._incomplete = False, {}, set()
+        return sightings
 
-    def _merged(self) -> list[Sighting]:
-        """One for each copy. Two values of one position are a change, whatever it holds now."""
+    def _merge_filed(self) -> None:
         by_copy: defaultdict[tuple[Watchable, int], list[tuple[bytes, bytes]]] = defaultdict(list)
-        for (source, peer, where), bits in self._loads.items():
+        for (source, peer, where), bits in self._filed.items():
             by_copy[source, peer].append((where, bits))
-        merged = []
+        self._filed, self._filed_bytes = {}, 0
         for (source, peer), loads in by_copy.items():
             positions = np.frombuffer(b"".join(where for where, _ in loads), np.intp)
             bits = b"".join(bits for _, bits in loads)
             held = np.frombuffer(bits, f"V{len(bits) // len(positions)}")
-            distinct, firsts, repeats = np.unique(positions, return_index=True, return_inverse=True)
-            self._saw_a_change |= held[firsts][repeats].tobytes() != bits
-            merged.append(Sighting(source, peer, distinct, held[firsts]))
-        return merged
+            self._merge(source, peer, positions, held)
+
+    def _merge(self, source: Watchable, peer: int, positions: Slots, held: Array) -> None:
+        """Keeps one value for each position. Two are a change, whatever it holds now."""
+        known = self._merged.get((source, peer))
+        if known is None:
+            known = Sighting(source, peer, positions[:1], held[:1])
+        places = known.positions.searchsorted(positions)
+        if not np.array_equal(known.positions.take(places, mode="clip"), positions):
+            distinct, firsts = np.unique(np.append(known.positions, positions), return_index=True)
+            known = Sighting(source, peer, distinct, np.append(known.held, held)[firsts])
+            places = distinct.searchsorted(positions)
+        self._merged[source, peer] = known
+        self._saw_a_change |= known.held[places].tobytes() != held.tobytes()

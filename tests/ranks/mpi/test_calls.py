@@ -120,7 +120,7 @@ def test_a_read_is_ordered_before_the_next_signal():
         firsts["borrow"] = first_call_of_a_signal()
         return firsts
 
-    expected = {"nothing": "Fetch_and_op", "read": "Sync", "get": "Sync", "borrow": "Sync"}
+    expected = {"nothing": "Accumulate", "read": "Sync", "get": "Sync", "borrow": "Sync"}
     assert run(program) == [expected] * 2
 
 
