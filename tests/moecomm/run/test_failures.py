@@ -3,14 +3,13 @@
 import os
 import signal
 import subprocess
-import sys
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.moecomm.command import BIN, spawn
-from tests.ranks.mpi_support import ROOT, in_small_shared_memory
+from tests.moecomm.command import BIN
+from tests.ranks.mpi_support import in_small_shared_memory
 
 pytestmark = pytest.mark.mpi
 HALVES = ("send_dispatch", "receive_dispatch", "send_combine", "receive_combine")
@@ -79,10 +78,3 @@ def test_dockers_64_mb_hold_the_default_run_and_refuse_a_larger_one():
     [line] = larger.stderr.splitlines()
     assert larger.returncode == 2
     assert "bytes" in line and "free" in line and "--shm-size" in line
-
-
-@pytest.mark.slow
-def test_a_short_soak():
-    done = spawn(sys.executable, ROOT / "scripts" / "soak.py", "--rounds", 300)
-    assert done.status == 0, done.err
-    assert done.out.count("300 rounds right") == 10

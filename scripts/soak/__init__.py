@@ -1,0 +1,1 @@
+"""Many rounds of everything that communicates, on real MPI processes."""

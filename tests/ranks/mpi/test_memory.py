@@ -1,0 +1,50 @@
+"""A rank's memory stays flat, however long a program goes on."""
+
+import platform
+
+import numpy as np
+import pytest
+
+import ranks
+from scripts.soak.memory import Memory
+
+pytestmark = [
+    pytest.mark.mpi,
+    pytest.mark.slow,
+    pytest.mark.timeout(100),
+    pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="asks glibc for the heap's size"),
+]
+
+SLOTS = 256
+
+
+def heap_growth(step, steps):
+    for _ in range(600):  # fills the journal
+        step()
+    warm = Memory.now()
+    for _ in range(steps):
+        step()
+    return Memory.now().since(warm).heap
+
+
+def program(rank):
+    counts, ones = rank.signal("counts", SLOTS), rank.signal("ones", SLOTS, initial=1)
+    peer, rng = 1 - rank.id, np.random.default_rng(0)
+    cells = rank.window("cells", SLOTS, np.int32, fill=1, atomic_bytes=4)
+
+    def update():
+        counts.add(peer, slice(0, 40), -1)
+        counts.set(peer, slice(40, 120, 2), -1)
+
+    def wait():
+        """Ever different places, which always hold the same, and no `idle` to forget them."""
+        places = np.sort(rng.permutation(SLOTS)[: SLOTS // 2])
+        ones.wait(places, "==", 1)
+        cells.wait(places, "==", 1)
+
+    return {"updates": heap_growth(update, 1000), "waits": heap_growth(wait, 300)}
+
+
+def test_many_updates_and_waits_take_no_memory():
+    for growth in ranks.run(program, 2, backend="mpi"):
+        assert max(growth.values()) < 64 << 10, growth
