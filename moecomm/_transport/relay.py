@@ -7,12 +7,11 @@ from functools import cached_property
 import numpy as np
 
 import ranks
-from moecomm._arrays import Array, Ints, row_bytes, starts_of
-from moecomm._transport.labels import label_type, labels_of
-from moecomm._transport.mailbox import INDEX, Outgoing
+from moecomm._arrays import Array, Ints, starts_of
+from moecomm._transport.labels import LabelledTokens
+from moecomm._transport.mailbox import Outgoing
 from moecomm._transport.routing import NO_EXPERT, Slots
 from moecomm._transport.spec import ExchangeSpec
-from moecomm._transport.wire import dispatch_wire
 
 
 class Relays:
@@ -55,12 +54,7 @@ class Crossing:
         self._spec = spec
         self._relays = relays
         self._slots = Slots(spec, rank.size)
-        self._label = label_type(spec)
-        regions = 2 * relays.most_served
-        rows, wire = regions * spec.max_tokens, dispatch_wire(spec)
-        self._codes = rank.window(f"{name}.tokens", (rows, wire.code_bytes), np.uint8, opaque=True)
-        self._labels = rank.window(f"{name}.labels", (rows, self._label.itemsize), np.uint8)
-        self._counts = rank.window(f"{name}.token_counts", regions, INDEX)
+        self._windows = LabelledTokens(rank, spec, name, 2 * relays.most_served, "token_counts")
 
     def destinations(self, outgoing: Outgoing) -> Ints:
         """[tokens, top_k]: the node that each of this rank's pairs goes to, or -1."""
@@ -78,26 +72,23 @@ class Crossing:
         """Issues each token with a `chosen` pair once, and their count even if there are none."""
         relay = self._relays.of[self._rank.id, node]
         region = self._region(half, self._rank.id, node)
-        tokens = np.flatnonzero(chosen.any(axis=1))
-        labels = labels_of(outgoing, self._label)[tokens]
-        labels["experts"][~chosen[tokens]] = NO_EXPERT
-        first = region * self._spec.max_tokens
-        self._codes.put(relay, slice(first, first + len(tokens)), outgoing.codes, take=tokens)
-        self._labels.put(relay, slice(first, first + len(tokens)), row_bytes(labels))
-        self._counts.put(relay, region, len(tokens))
+        labels = self._windows.labels_of(outgoing)
+        labels["experts"][~chosen] = NO_EXPERT
+        self._windows.put(relay, region, outgoing.codes, labels, np.flatnonzero(chosen.any(axis=1)))
 
     def collect(self, half: int, source: int) -> Outgoing:
         """What `source` sent here, as if it were this rank's own to send on."""
         spec, region = self._spec, self._region(half, source, self._relays.node_of[self._rank.id])
         first = region * spec.max_tokens
-        span = slice(first, first + int(self._counts.read(region)))
-        labels = self._labels.read(span).view(self._label).ravel()
+        span = slice(first, first + int(self._windows.counts.read(region)))
+        labels = self._windows.read_labels(span)
         expert_ids = np.full((spec.max_tokens, spec.top_k), NO_EXPERT)
         weights = np.zeros(expert_ids.shape, np.float32)
         expert_ids[labels["token"]], weights[labels["token"]] = labels["experts"], labels["weights"]
         route = self._slots.route(expert_ids, source)
         rows = np.searchsorted(labels["token"], route.pairs // spec.top_k)
-        return Outgoing(route, self._codes.read(span), labels["scales"], rows, expert_ids, weights)
+        codes = self._windows.codes.read(span)
+        return Outgoing(route, codes, labels["scales"], rows, expert_ids, weights)
 
     def _region(self, half: int, source: int, node: int) -> int:
         return half * self._relays.most_served + int(self._relays.turn[source, node])

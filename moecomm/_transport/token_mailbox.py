@@ -3,13 +3,12 @@
 import numpy as np
 
 import ranks
-from moecomm._arrays import Ints, distinct, joined_ranges, row_bytes
-from moecomm._transport.labels import label_type, labels_of
-from moecomm._transport.mailbox import INDEX, Incoming, Outgoing
+from moecomm._arrays import Ints, distinct, joined_ranges
+from moecomm._transport.labels import LabelledTokens
+from moecomm._transport.mailbox import Incoming, Outgoing
 from moecomm._transport.parts import Parts
 from moecomm._transport.routing import Slots
 from moecomm._transport.spec import ExchangeSpec
-from moecomm._transport.wire import dispatch_wire
 
 
 class TokenMailbox:
@@ -22,12 +21,7 @@ class TokenMailbox:
         self._rank = rank
         self._capacity = spec.max_tokens
         self._slots = Slots(spec, rank.size)
-        self._label = label_type(spec)
-        regions = 2 * rank.size
-        rows, wire = regions * self._capacity, dispatch_wire(spec)
-        self._codes = rank.window(f"{name}.tokens", (rows, wire.code_bytes), np.uint8, opaque=True)
-        self._labels = rank.window(f"{name}.labels", (rows, self._label.itemsize), np.uint8)
-        self._counts = rank.window(f"{name}.counts", regions, INDEX)
+        self._windows = LabelledTokens(rank, spec, name, 2 * rank.size, "counts")
 
     def destinations(self, outgoing: Outgoing) -> Ints:
         """[tokens, top_k]: the ranks that each of this rank's tokens goes to, among -1s."""
@@ -36,22 +30,17 @@ class TokenMailbox:
     def put(self, half: int, outgoing: Outgoing) -> None:
         """Issues to every rank the tokens that it needs, and their count even if there are none."""
         region = half * self._rank.size + self._rank.id
-        first, destinations = region * self._capacity, self.destinations(outgoing)
-        labels = row_bytes(labels_of(outgoing, self._label))
+        destinations, labels = self.destinations(outgoing), self._windows.labels_of(outgoing)
         for peer in range(self._rank.size):
             tokens = np.flatnonzero((destinations == peer).any(axis=1))
-            if len(tokens):
-                target = slice(first, first + len(tokens))
-                self._codes.put(peer, target, outgoing.codes, take=tokens)
-                self._labels.put(peer, target, labels, take=tokens)
-            self._counts.put(peer, region, len(tokens))
+            self._windows.put(peer, region, outgoing.codes, labels, tokens)
 
     def collect(self, half: int) -> tuple[Incoming, Parts]:
         """Copies out a token for each of its experts here. Every count must have landed."""
         size, slots = self._rank.size, self._slots
-        counts = self._counts.read(slice(half * size, (half + 1) * size)).astype(np.int64)
+        counts = self._windows.counts.read(slice(half * size, (half + 1) * size)).astype(np.int64)
         filled = joined_ranges((half * size + np.arange(size)) * self._capacity, counts)
-        labels = self._labels.read(filled).view(self._label).ravel()
+        labels = self._windows.read_labels(filled)
         sources, tokens = np.repeat(np.arange(size), counts), labels["token"].astype(np.int64)
         experts = labels["experts"].astype(np.int64)
         owners = slots.ranks_of(experts, sources[:, None])
@@ -61,7 +50,7 @@ class TokenMailbox:
         order = np.argsort(slot, kind="stable")
         parts, ks = parts[order], ks[order]
         incoming = Incoming(
-            codes=self._codes.read(filled[parts]),
+            codes=self._windows.codes.read(filled[parts]),
             scales=labels["scales"][parts],
             sources=sources[parts],
             pairs=tokens[parts] * experts.shape[1] + ks,
