@@ -114,7 +114,7 @@ class _Attachment:
         is_own = error is not None and error is not link.stopped
         has_failed = is_own and not (isinstance(error, SystemExit) and not error.code)
         try:
-            backend.testify(error if has_failed else None)
+            backend.write_report(error if has_failed else None)
             if isinstance(link.stopped, Stopped) and not is_own:
                 raise ProtocolError(backend.findings()) from None
         finally:

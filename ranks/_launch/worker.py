@@ -14,7 +14,7 @@ def main(path: Path) -> None:
     from mpi4py import MPI
 
     from ranks._launch import session
-    from ranks._launch.folder import Folder
+    from ranks._launch.folder import STREAMS, Folder
     from ranks._launch.outcome import Outcome
 
     folder = Folder(path)
@@ -23,7 +23,8 @@ def main(path: Path) -> None:
         _flush()
         folder.write_outcome(outcome)
 
-    _redirect_output(path)
+    for name in STREAMS:
+        _redirect(name, path / name)
     folder.mark_started(MPI.COMM_WORLD.rank)
     try:
         session.execute(folder.read_job(), report)
@@ -34,16 +35,15 @@ def main(path: Path) -> None:
     folder.mark_finished(MPI.COMM_WORLD.rank)
 
 
-def _redirect_output(path: Path) -> None:
+def _redirect(name: str, path: Path) -> None:
     """Prints bypass the launcher, whose own output is kept from the user."""
-    for name in ("stdout", "stderr"):
-        stream = getattr(sys, name)
-        with (path / name).open("ab") as file:
-            os.dup2(file.fileno(), stream.fileno())
-        if isinstance(stream, io.TextIOWrapper):  # whole lines, so that ranks do not mix theirs
-            stream.reconfigure(
-                encoding="utf-8", errors=stream.errors, line_buffering=True, write_through=False
-            )
+    stream = getattr(sys, name)
+    with path.open("ab") as file:
+        os.dup2(file.fileno(), stream.fileno())
+    if isinstance(stream, io.TextIOWrapper):  # whole lines, so that ranks do not mix theirs
+        stream.reconfigure(
+            encoding="utf-8", errors=stream.errors, line_buffering=True, write_through=False
+        )
 
 
 def _flush() -> None:

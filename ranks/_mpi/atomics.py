@@ -13,7 +13,7 @@ from ranks._backend import Allocation, Array, Slots
 from ranks._host.launcher import OPEN_MPI
 from ranks._mpi.group import Group
 from ranks._mpi.link import MpiLink
-from ranks._process.segments import as_array, padded
+from ranks._mpi.segments import as_array, padded
 
 # A compare-and-swap may meet an add on one slot. The standard's `accumulate_ops` has no value that
 # allows that: its loosest is "same_op_no_op", and Open MPI refuses any other. So each library is

@@ -14,26 +14,26 @@ def offset_seconds(comm: MPI.Intracomm) -> float:
     quickest round trip, plus any later drift.
     """
     machine = MPI.Intracomm(comm.Split_type(MPI.COMM_TYPE_SHARED, key=comm.rank))
-    leaders = MPI.Intracomm(comm.Split(int(machine.rank > 0), key=comm.rank))
-    offset = _against_first(leaders) if machine.rank == 0 else 0.0
+    first_ranks = MPI.Intracomm(comm.Split(int(machine.rank > 0), key=comm.rank))
+    offset = _offset_from_rank_zero(first_ranks) if machine.rank == 0 else 0.0
     offset = machine.bcast(offset)
-    leaders.Free()
+    first_ranks.Free()
     machine.Free()
     return float(offset)
 
 
-def _against_first(leaders: MPI.Intracomm) -> float:
-    if leaders.rank == 0:
-        for peer in range(1, leaders.size):
+def _offset_from_rank_zero(first_ranks: MPI.Intracomm) -> float:
+    if first_ranks.rank == 0:
+        for peer in range(1, first_ranks.size):
             for _ in range(_ROUND_TRIPS):
-                leaders.recv(source=peer)
-                leaders.send(time.perf_counter(), peer)
+                first_ranks.recv(source=peer)
+                first_ranks.send(time.perf_counter(), peer)
         return 0.0
     trips = []
     for _ in range(_ROUND_TRIPS):
         sent = time.perf_counter()
-        leaders.send(None, 0)
-        theirs = leaders.recv(source=0)
+        first_ranks.send(None, 0)
+        theirs = first_ranks.recv(source=0)
         back = time.perf_counter()
         trips.append((back - sent, theirs - (sent + back) / 2))
     return float(min(trips)[1])

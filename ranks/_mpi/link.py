@@ -33,7 +33,7 @@ class MpiLink(Link):
         # requires one order on each communicator.
         self._rounds_comm = comm.Dup()
         self.windows: list[MPI.Win] = []  # all of them, in order of creation
-        self.data_windows: list[MPI.Win] = []
+        self._data_windows: list[MPI.Win] = []
         self.touched: list[MPI.Win] = []  # data windows read or written since the last release
         self.lent: list[MPI.Win] = []  # those of which the program may be reading a view
         self._unflushed: list[MPI.Win] = []
@@ -49,7 +49,7 @@ class MpiLink(Link):
         window.Lock_all(MPI.MODE_NOCHECK)
         self.windows.append(window)
         if data:
-            self.data_windows.append(window)
+            self._data_windows.append(window)
         return window
 
     def issued(self, window: MPI.Win, buffer: object, nbytes: int) -> None:
@@ -66,15 +66,14 @@ class MpiLink(Link):
 
         Loads too: a signal may tell a peer to overwrite what was read, and ARM lets it overtake.
         """
-        if self.stopped:
-            raise self.stopped
+        self.require_running()
         while self.touched:
             self.touched.pop().Sync()
         for window in self.lent:
             window.Sync()
 
     def acquire(self) -> None:
-        for window in self.data_windows:
+        for window in self._data_windows:
             window.Sync()
 
     def complete(self) -> None:
@@ -145,7 +144,7 @@ class MpiLink(Link):
             self._bytes_in_flight = 0
 
     def _grace_is_over(self) -> bool:
-        """An alarm has come."""
+        """Called only once an alarm has come. The first call starts the clock."""
         if self._alarmed_at is None:
             self._alarmed_at = time.perf_counter()
         return time.perf_counter() - self._alarmed_at > _GRACE_SECONDS

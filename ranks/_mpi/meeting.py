@@ -28,9 +28,9 @@ class MeetingPoint:
         company = tuple(sorted(members))
         number = self._meetings[company] = self._meetings.get(company, 0) + 1
         digest = hashlib.blake2b(repr((company, number)).encode(), digest_size=8).digest()
-        password = np.frombuffer(digest, np.int64)
+        meeting_id = np.frombuffer(digest, np.int64)
         own_slot = np.array([self._first_slot + self._link.rank])
         for peer in company:
-            self._atomics.send(peer, "set", own_slot, password)
+            self._atomics.send(peer, "set", own_slot, meeting_id)
         load = self._atomics.loader(self._link.rank, self._first_slot + np.array(company))
-        self._link.wait(lambda: bool((load() == password).all()), describe, may_leave=False)
+        self._link.wait(lambda: bool((load() == meeting_id).all()), describe, may_leave=False)

@@ -11,8 +11,8 @@ from ranks._backend import Allocation, Array, Slots, Update
 from ranks._findings import SetupError
 from ranks._mpi.group import Group
 from ranks._mpi.link import MpiLink
+from ranks._mpi.segments import as_array, padded
 from ranks._process.plain import PlainMemory
-from ranks._process.segments import as_array, padded
 from ranks._region import Payload, Region
 from ranks._threads import Queue
 

@@ -7,7 +7,7 @@ from ranks._findings import SetupError
 from ranks._host import shared_memory
 from ranks._mpi.atomics import MpiAtomics
 from ranks._mpi.group import Group
-from ranks._process.segments import padded
+from ranks._mpi.segments import padded
 
 _MOST_COUNTED = 1 << 50  # more than any machine has, so that no request overflows the count
 
@@ -17,7 +17,7 @@ class SharedBudget:
 
     def __init__(self, rank: int, job: Group, atomics: MpiAtomics, slot: int) -> None:
         self._rank = rank
-        self._keeper = job.on_machine[0]
+        self._counting_rank = job.on_machine[0]
         self._atomics = atomics
         self._slot = slot
         self._free_at_start = shared_memory.free_bytes()
@@ -46,7 +46,7 @@ class SharedBudget:
     def _count(self, nbytes: int) -> int:
         """Adds to the count, and gives what it was."""
         bounded = max(-_MOST_COUNTED, min(nbytes, _MOST_COUNTED))
-        return self._atomics.fetch_add_one(self._keeper, self._slot, bounded)
+        return self._atomics.fetch_add_one(self._counting_rank, self._slot, bounded)
 
     def _needed(self, group: Group, request: Allocation) -> int:
         """The first member on each machine answers for the others there."""

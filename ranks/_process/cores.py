@@ -35,14 +35,14 @@ class _Core:
 
 
 class Launch:
-    """The rank's own thread deals the turns, and blocks only while no core can move."""
+    """The rank's own thread gives each core its turn, and blocks only while no core can move."""
 
     def __init__(self, backend: Backend, link: Link, kernel: Callable[[], Any], count: int) -> None:
         self.count = count
         self._backend = backend
         self._link = link
         self._kernel = kernel
-        self._dealer = getcurrent()
+        self._rank_greenlet = getcurrent()
         phase = backend.running.phase
         self._cores = [_Core(Thread(index, phase), self._live) for index in range(count)]
         self._running = self._cores[0]
@@ -53,7 +53,7 @@ class Launch:
         self._link.require_running()
         self._link.siblings = self
         try:
-            self._deal_turns()
+            self._give_turns()
         finally:
             self._abandon_the_rest()
             self._link.siblings = None
@@ -65,13 +65,13 @@ class Launch:
     # Called by cores.
 
     def give_way(self) -> None:
-        self._dealer.switch()
+        self._rank_greenlet.switch()
 
     def block(self, ready: Callable[[], bool], deadline: float) -> bool:
         """It gives way even if it need not wait, since a loop can poll by waits that pass."""
         core = self._running
         core.awaits, core.deadline = ready, deadline
-        self._dealer.switch()
+        self._rank_greenlet.switch()
         return core.passed
 
     def sync(self) -> None:
@@ -92,7 +92,7 @@ class Launch:
 
     # Called by the rank's own thread.
 
-    def _deal_turns(self) -> None:
+    def _give_turns(self) -> None:
         while cores := [core for core in self._cores if not core.thread.ended]:
             moved = False
             for core in cores:

@@ -29,6 +29,12 @@ class Siblings(Protocol):
 
 
 class Link(ABC):
+    """One rank's connection to the others.
+
+    The ranks are at rest when every unfinished one waits, and nothing is in flight. An alarm is the
+    news that another rank has failed.
+    """
+
     def __init__(self, rank: int, on_stuck: Callable[[Wait], None]) -> None:
         """Once all ranks are at rest, each thread that waits calls `on_stuck`."""
         self.rank = rank
