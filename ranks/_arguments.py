@@ -16,6 +16,7 @@ Positions = int | np.integer[Any] | slice | range | list[int] | NDArray[np.integ
 Index = Positions | tuple[Positions, ...]
 
 _LARGEST_AMOUNT = 1e100  # so that no quotient of two, and no sum of those, overflows
+_FEW_POSITIONS = 64  # for which a set is quicker than NumPy's sort
 
 
 def whole_number(what: str, value: Any, *, least: int = 0) -> int:
@@ -89,6 +90,10 @@ def region(index: Any, shape: tuple[int, ...], owner: str) -> Region:
     if type(index) is slice:
         run = _full_slice(index, shape[0], "row", owner)
         return _whole_rows(run.start, run.stop, run.step, shape)
+    if type(index) is np.ndarray and index.ndim == 1:
+        row = shape[1:]
+        rows, count = positions(index, shape[0], "row", owner)
+        return Region(rows, _whole_axes(row), count + row, count + row)
     first, *rest = (index or (slice(None),)) if type(index) is tuple else (index,)
     if len(rest) >= len(shape):
         raise IndexError(f"{owner} has {len(shape)} axes, but the index {index!r} names more")
@@ -133,8 +138,8 @@ def positions(
     if array.ndim == 0:
         return positions(int(array), extent, noun, owner)
     flat = array.astype(np.intp).reshape(-1)
-    # As unsigned numbers, the negative ones are out of range too.
-    if flat.size and flat.view(np.uintp).max() >= extent:
+    unsigned = flat.view(np.uintp)  # so that the negative ones are out of range too
+    if flat.size and unsigned.item(unsigned.argmax()) >= extent:  # quicker than `max`
         raise _out_of_range(array[(array < 0) | (array >= extent)][0], extent, noun, owner)
     return flat, array.shape
 
@@ -150,7 +155,9 @@ def flat_positions(
 
 
 def require_distinct(numbers: slice | NDArray[np.intp], noun: str, owner: str) -> None:
-    if isinstance(numbers, slice) or len(numbers) < 2:
+    if isinstance(numbers, slice):
+        return
+    if len(numbers) <= _FEW_POSITIONS and len(set(numbers.tolist())) == len(numbers):
         return
     ordered = np.sort(numbers)
     repeated = ordered[1:] == ordered[:-1]
@@ -170,6 +177,8 @@ def typed_data(data: Any, dtype: np.dtype[Any], owner: str) -> NDArray[Any]:
                 f"nothing is cast silently, so convert it with .astype"
             )
         return data
+    if type(data) is int and data == 0 and dtype.kind in "iuf":  # the usual fill, made quick
+        return np.zeros((), dtype)
     if isinstance(data, list | tuple) and any(isinstance(item, np.ndarray) for item in data):
         return np.array([typed_data(item, dtype, owner) for item in data])
     given = np.asarray(data)
@@ -196,6 +205,11 @@ def broadcast(data: NDArray[Any], shape: tuple[int, ...], owner: str) -> NDArray
             f"data of shape {data.shape} does not broadcast to {shape}, "
             f"the part of {owner} that the index selects"
         ) from None
+
+
+def require_broadcast(given: tuple[int, ...], shape: tuple[int, ...], owner: str) -> None:
+    if given and given != shape:
+        broadcast(np.broadcast_to(False, given), shape, owner)
 
 
 def signal_values(value: Any, shape: tuple[int, ...], owner: str) -> NDArray[Any]:
@@ -231,15 +245,19 @@ def one_value(value: int) -> NDArray[Any]:
 @lru_cache(maxsize=1024)
 def _one_row(number: int, shape: tuple[int, ...]) -> Region:
     row = shape[1:]
-    columns = tuple(slice(0, extent, 1) for extent in row)
-    return Region(slice(number, number + 1, 1), columns, (1, *row), row)
+    return Region(slice(number, number + 1, 1), _whole_axes(row), (1, *row), row)
 
 
 @lru_cache(maxsize=1024)
 def _whole_rows(start: int, stop: int, step: int, shape: tuple[int, ...]) -> Region:
-    rows, columns = slice(start, stop, step), tuple(slice(0, extent, 1) for extent in shape[1:])
+    rows = slice(start, stop, step)
     block = _length(rows), *shape[1:]
-    return Region(rows, columns, block, block)
+    return Region(rows, _whole_axes(shape[1:]), block, block)
+
+
+@lru_cache(maxsize=1024)
+def _whole_axes(shape: tuple[int, ...]) -> tuple[slice, ...]:
+    return tuple(slice(0, extent, 1) for extent in shape)
 
 
 def _integer(what: str, value: Any) -> int:
@@ -251,8 +269,11 @@ def _integer(what: str, value: Any) -> int:
 
 
 def _full_slice(index: slice, extent: int, noun: str, owner: str) -> slice:
-    start = 0 if index.start is None else _integer("a slice's start", index.start)
-    stop = extent if index.stop is None else _integer("a slice's stop", index.stop)
+    start, stop = index.start, index.stop
+    if type(start) is not int:
+        start = 0 if start is None else _integer("a slice's start", start)
+    if type(stop) is not int:
+        stop = extent if stop is None else _integer("a slice's stop", stop)
     step = 1 if index.step is None else _integer("a slice's step", index.step)
     if step < 1:
         raise ValueError(f"a slice of {owner} has step {step}, but a step must be positive")
@@ -261,7 +282,7 @@ def _full_slice(index: slice, extent: int, noun: str, owner: str) -> slice:
             f"{noun}s {start}:{stop} are out of range: {owner} has {extent}, "
             "and slices neither wrap nor clip"
         )
-    return slice(start, max(start, stop), step)
+    return slice(start, stop if stop > start else start, step)
 
 
 def _length(full: slice) -> int:

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from ranks._arguments import broadcast, require_distinct, signal_values, typed_data
+from ranks._arguments import broadcast, require_broadcast, require_distinct, signal_values, typed_data
 from ranks._backend import Area, Array, Backend, Cells, Formula, Update
 from ranks._region import Region
 from ranks._scope import Scope
@@ -109,18 +109,18 @@ def _window_formula(
     ]
     if via is None:
         (source,) = taken
-        _require_dtype(f"the source, {source!r},", source.dtype, dtype, label)
-        broadcast(np.broadcast_to(False, source.shape), region.shape, label)
+        if source.dtype != dtype:
+            raise _wrong_dtype(f"the source, {source!r},", source.dtype, dtype, label)
+        require_broadcast(source.shape, region.shape, label)
 
     def finish(*values: Array) -> Array:
         result = values[0] if via is None else via(*values)
-        if isinstance(result, np.ndarray | np.generic):
-            _require_dtype("the result of via", result.dtype, dtype, label)
-        elif result is None:
+        if isinstance(result, (np.ndarray, np.generic)) and result.dtype != dtype:
+            raise _wrong_dtype("the result of via", result.dtype, dtype, label)
+        if result is None:
             raise TypeError(f"via returned None, but it must return the data for {label}")
-        return broadcast(typed_data(result, dtype, label), region.shape, label).reshape(
-            region.block
-        )
+        data = broadcast(typed_data(result, dtype, label), region.shape, label)
+        return data.reshape(region.block)
 
     return _formula(backend, taken, finish)
 
@@ -133,7 +133,7 @@ def signal_formula(backend: Backend, value: Place, shape: tuple[int, ...], label
             f"{label} counts in integers, but {value._label} holds {value.dtype}: "
             "keep the value in an integer dtype"
         )
-    broadcast(np.broadcast_to(False, value.shape), shape, label)
+    require_broadcast(value.shape, shape, label)
     return _formula(backend, [value], lambda array: signal_values(array, shape, label))
 
 
@@ -174,9 +174,8 @@ def _formula(
     return Formula(tuple(filled), evaluate)
 
 
-def _require_dtype(what: str, found: np.dtype[Any], dtype: np.dtype[Any], label: str) -> None:
-    if found != dtype:
-        raise TypeError(
-            f"{label} holds {dtype}, but {what} is {found}: nothing is cast silently, so convert "
-            "it with .astype, in the via= of rank.copy"
-        )
+def _wrong_dtype(what: str, found: np.dtype[Any], dtype: np.dtype[Any], label: str) -> TypeError:
+    return TypeError(
+        f"{label} holds {dtype}, but {what} is {found}: nothing is cast silently, so convert "
+        "it with .astype, in the via= of rank.copy"
+    )

@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ranks._arguments import broadcast, typed_data, unit_bytes, whole_number
+from ranks._arguments import require_broadcast, typed_data, unit_bytes, whole_number
 from ranks._backend import Allocation, Array
 
 
@@ -32,7 +32,7 @@ def window_request(
     unit = unit_bytes("atomic_bytes", atomic_bytes, element, label)
     if fill is not None:
         fill = typed_data(fill, element, label).copy()
-        broadcast(fill, shape, label)
+        require_broadcast(fill.shape, shape, label)
     elif unit:
         raise ValueError(
             f"{label} has atomic_bytes but no fill, so a poll could not tell new data from what "
@@ -42,6 +42,8 @@ def window_request(
 
 
 def _opaque(given: ArrayLike, row: tuple[int, ...], label: str) -> Array | None:
+    if given is False:
+        return None
     mask = np.array(given)
     if mask.dtype != bool:
         raise TypeError(
@@ -65,6 +67,6 @@ def signal_request(
     if kind.kind not in "iu" or not kind.isnative:
         raise TypeError(f"{label} has dtype {kind}, but counters need an integer dtype")
     fill = typed_data(np.asarray(initial).tolist(), kind, label)
-    broadcast(fill, shape, label)
+    require_broadcast(fill.shape, shape, label)
     line = unit_bytes("line_bytes", line_bytes, kind, label)
     return Allocation("signal", name, shape, kind, fill, line)

@@ -5,7 +5,6 @@ import os
 import sys
 import traceback
 from collections.abc import Iterator
-from functools import lru_cache
 from pathlib import Path
 from types import CodeType, FrameType
 from typing import NamedTuple
@@ -41,8 +40,6 @@ class Site(NamedTuple):
         return f"{self.source_line}, phase {self.phase}" if self.phase else self.source_line
 
 
-# Most calls come from a few lines, and can share a record.
-_site = lru_cache(maxsize=_MOST_SITES)(Site)
 # By code, instruction and phase, since a frame works out its line and variables anew each time.
 # Code is slow to hash, so it is named by its id, and kept so that no other code takes that id.
 _known_sites: dict[tuple[int, int, str], tuple[Site, CodeType]] = {}
@@ -63,13 +60,15 @@ def user_frame(ours: int = 0) -> FrameType:
 def caller(phase: str, ours: int = 0) -> Site:
     frame = sys._getframe(1 + ours)
     known = _known_sites.get((id(frame.f_code), frame.f_lasti, phase))
+    if not known:  # more callers may be ours than was said
+        frame = user_frame(1 + ours)
+        known = _known_sites.get((id(frame.f_code), frame.f_lasti, phase))
     if known and _HIDE not in frame.f_globals:
         return known[0]
-    frame = user_frame(1 + ours)
     code, line = frame.f_code, frame.f_lineno
     if _is_hidden(frame) and (shown := next(_shown_callers(frame), None)):
         return Site(shown.f_code.co_filename, shown.f_lineno, phase, (code.co_filename, line))
-    site = _site(code.co_filename, line, phase)
+    site = Site(code.co_filename, line, phase)
     if not (_HIDE in code.co_varnames or code.co_filename.startswith(PLUMBING)):
         if len(_known_sites) >= _MOST_SITES:
             _known_sites.clear()

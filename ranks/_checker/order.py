@@ -40,10 +40,13 @@ class Order:
     def issue(self, event: Event) -> Past:
         """Returns what will precede the landing. Only what a copy observes can add to that."""
         operation = event.operation
-        event.known = known = self._known[operation.actor] = int(self._known[operation.actor])
-        event.ahead = ahead = self._behind(operation) if operation.behind else 0
+        known = self._known[operation.actor]
+        if not isinstance(known, int):
+            known = self._known[operation.actor] = int(known)
+        event.known = known
         batch, past = operation.batch, self._number(event)
-        if ahead:
+        if ahead := self._behind(operation) if operation.behind else 0:
+            event.ahead = ahead
             past |= ahead
         if batch.summary is None:
             batch.summary = past

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
 
@@ -113,26 +113,33 @@ class Shadow:
         columns = None if region.size == count * self._row_size else region.column_masks()
         new = Access(event, context, region, writes, columns)
         rivals: _Rivals = {}
-        rows = region.rows
+        rows, histories = region.rows, self._histories
         if count == 1 and type(rows) is slice:  # the common case, made quick
-            history = self._histories[rows.start]
-            self._histories[rows.start] = (
-                _History([new])
-                if history is _UNTOUCHED
-                else self._after(new, past, rivals, history, 1)
-            )
-        elif count <= _FEW_ROWS and type(rows) is slice and self._are_apart(rows):
-            histories = self._histories
-            for row in range(rows.start, rows.stop, rows.step):
-                histories[row] = self._after(new, past, rivals, histories[row], 1)
+            row = rows.start
+            if (history := histories[row]) is _UNTOUCHED:
+                histories[row] = _History([new])
+            else:
+                histories[row] = self._after(new, past, rivals, history, 1)
+        elif count <= _FEW_ROWS:
+            self._access_a_few(new, past, rivals)
         else:
-            distinct = rows if isinstance(rows, slice) or new.writes else np.unique(rows)
-            _replace(self._histories, distinct, partial(self._after, new, past, rivals))
+            distinct = rows if isinstance(rows, slice) or writes else np.unique(rows)
+            _replace(histories, distinct, partial(self._after, new, past, rivals))
         return new, rivals
 
-    def _are_apart(self, rows: slice) -> bool:
-        histories = self._histories[rows].tolist()
-        return len(set(histories)) == len(histories)
+    def _access_a_few(self, new: Access, past: Past, rivals: _Rivals) -> None:
+        rows, histories = new.region.rows, self._histories
+        if isinstance(rows, slice):
+            numbers: Sequence[int] = range(rows.start, rows.stop, rows.step)
+            before = histories[rows].tolist()
+        else:
+            numbers = rows.tolist() if new.writes else sorted(set(rows.tolist()))
+            before = [histories[row] for row in numbers]
+        after = {}
+        for position, history in enumerate(before):
+            if history not in after:
+                after[history] = self._after(new, past, rivals, history, before.count(history))
+            histories[numbers[position]] = after[history]
 
     def _after(
         self, new: Access, past: Past, rivals: _Rivals, history: _History | _SplitRow, rows: int
@@ -153,11 +160,9 @@ class Shadow:
     def mark_written(self, region: Region) -> None:
         rows, count = region.rows, region.block[0]
         if region.size == count * self._row_size:
-            # An int is the quicker index.
-            self._whole_rows_written[rows.start if type(rows) is slice and count == 1 else rows] = (
-                True
-            )
-        elif not self._whole_rows_written[region.rows].all():
+            index = rows.start if type(rows) is slice and count == 1 else rows  # an int is quicker
+            self._whole_rows_written[index] = True
+        elif 0 in self._whole_rows_written[rows].tobytes():
             if self._elements_written is None:
                 self._elements_written = np.zeros(self._shape, bool)
             self._elements_written[region.key] = True

@@ -119,7 +119,7 @@ def attempt(
         ending = machine.run(map(program_of, range(job.size)))
     finally:
         heap.release()
-        machine.drop_listeners()
+        machine.cut_loose()
     faults = {
         key: Fault(v.kind, v.time, v.depth_of_cause, partial(message, v), partial(story_of, v))
         for key, v in checker.violations.items()

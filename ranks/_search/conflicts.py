@@ -1,12 +1,8 @@
 """Which steps conflict: they touch one location, and their order can change what happens."""
 
 from collections import defaultdict
-from collections.abc import Hashable, Sequence
-from functools import reduce
-from operator import or_
+from collections.abc import Collection, Hashable
 from typing import Literal, NamedTuple
-
-import numpy as np
 
 from ranks._region import Region
 from ranks._sim.effects import exact_result, fetch
@@ -78,9 +74,9 @@ def _meet(left: Region | None, right: Region | None) -> bool:
     if left is None or right is None:
         return True
     masks = zip(left.column_masks(), right.column_masks(), strict=True)
-    return all(a & b for a, b in masks) and bool(
-        np.isin(left.row_numbers(), right.row_numbers()).any()
-    )
+    if not all(a & b for a, b in masks):
+        return False
+    return not set(left.row_numbers().tolist()).isdisjoint(right.row_numbers().tolist())
 
 
 class _Axis:
@@ -92,7 +88,7 @@ class _Axis:
         self._whole: Steps = 0  # those that touch every position
         self._at: defaultdict[int, Steps] = defaultdict(int)
 
-    def add(self, positions: Sequence[int], step: Steps) -> None:
+    def add(self, positions: Collection[int], step: Steps) -> None:
         self._all |= step
         if len(positions) == self._extent:
             self._whole |= step
@@ -100,10 +96,13 @@ class _Axis:
             for position in positions:
                 self._at[position] |= step
 
-    def touching(self, positions: Sequence[int]) -> Steps:
+    def touching(self, positions: Collection[int]) -> Steps:
         if len(positions) == self._extent:
             return self._all
-        return reduce(or_, (self._at.get(position, 0) for position in positions), self._whole)
+        steps = self._whole
+        for position in positions:
+            steps |= self._at.get(position, 0)
+        return steps
 
 
 class Users:
@@ -124,23 +123,22 @@ class Users:
                 axis.add(positions, step)
 
     def in_conflict_with(self, touch: Touch) -> Steps:
-        found = 0
+        found, touched = 0, self._positions(touch)
         for use, steps in self._steps.items():
             if _clash(touch.use, use):
-                if self._shape:
-                    for axis, positions in zip(
-                        self._axes[use], self._positions(touch), strict=True
-                    ):
-                        steps &= axis.touching(positions)
+                for axis, positions in enumerate(touched):
+                    steps &= self._axes[use][axis].touching(positions)
                 found |= steps
         return found
 
-    def _positions(self, touch: Touch) -> list[Sequence[int]]:
+    def _positions(self, touch: Touch) -> list[Collection[int]]:
+        if not self._shape:
+            return []
         if touch.region is None:
             return [range(extent) for extent in self._shape]
         return [
             range(part.start, part.stop, part.step)
             if isinstance(part, slice)
-            else np.unique(part).tolist()
+            else set(part.tolist())
             for part in touch.region.key
         ]

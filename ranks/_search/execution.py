@@ -138,6 +138,11 @@ class Execution(Observer):
                 self._stack[frame] = call
                 frame.f_trace, frame.f_trace_opcodes = call.earlier_trace
 
+    def stop(self) -> None:
+        self.pause()
+        self._steps.clear()  # each call refers back here, so only a collection would free them
+        self._stack.clear()
+
     def note(self, call: Call, offset: int) -> None:
         if len(self._steps) - self._steps_at_last_poll <= _LONGEST_LAP:
             self._steps.append((call, offset))

@@ -25,6 +25,7 @@ from ranks._search.attempt import Attempt, attempt
 from ranks._search.causality import Step, members
 from ranks._search.conflicts import Steps
 from ranks._search.futile_turns import Lessons
+from ranks._search.garbage import seldom_collecting
 from ranks._search.walk import Choice, Walk
 from ranks._sim.effects import compares_true
 from ranks._sim.operation import Condition, Key, Operation, Slot
@@ -45,6 +46,7 @@ class Exploration:
         self._job = job
         self._path: list[Choice] = []
         self._lessons: Lessons | None = Lessons()
+        self._first_new = 0  # earlier runs have dealt with the steps before this
         self._walk: Walk
         self.finished = False
         self.gap: str | None = None
@@ -55,31 +57,39 @@ class Exploration:
         return self.finished and not self.gap
 
     def __iter__(self) -> Iterator[tuple[Attempt, list[Key]]]:
-        first_new = 0  # earlier runs have dealt with the steps before this
         while not self.finished:
-            planned = len(self._path)
-            self._walk = walk = Walk(self._path, self._lessons)
-            run = attempt(self._job, walk, [walk, walk.causality])
-            steps = walk.causality.steps
-            self.proved_a_loop |= walk.retry or any(each.proved_a_loop for each in walk.pollers)
-            if self._must_unlearn(run):
-                self._path, self._lessons, first_new = [], None, 0
-            elif walk.retry:
-                first_new = min(first_new, len(self._path) - 1)
-            else:
-                walk.diverged |= len(steps) < min(planned, len(self._path))  # it ended too soon
-                self.gap = self.gap or walk.gap(run, self._job)
-                self._note_alternatives(steps, first_new)
-                self.finished = walk.diverged or not self._advance()
-                first_new = len(self._path) - 1
-            yield run, [step.operation.key for step in steps]
+            yield self._run_the_path()
+
+    @seldom_collecting()  # until the walk is over, or a collection would go through all of it
+    def _run_the_path(self) -> tuple[Attempt, list[Key]]:
+        """Makes one run, and then turns the path towards the next."""
+        planned = len(self._path)
+        self._walk = walk = Walk(self._path, self._lessons)
+        run = attempt(self._job, walk, [walk, walk.causality])
+        steps = walk.causality.steps
+        self.proved_a_loop |= walk.retry or any(each.proved_a_loop for each in walk.pollers)
+        if self._must_unlearn(run):
+            self._path, self._lessons, self._first_new = [], None, 0
+        elif walk.retry:
+            self._first_new = min(self._first_new, len(self._path) - 1)
+        else:
+            walk.diverged |= len(steps) < min(planned, len(self._path))  # it ended too soon
+            self.gap = self.gap or walk.gap(run, self._job)
+            self._note_alternatives(steps)
+            self.finished = walk.diverged or not self._advance()
+            self._first_new = len(self._path) - 1
+        walk.cut_loose()
+        del self._walk
+        return run, [step.operation.key for step in steps]
 
     def _must_unlearn(self, run: Attempt) -> bool:
-        if self._lessons:
-            self._lessons.might_race.update(self._walk.loads_that_might_race())
-        if self._lessons and run.ending != "abandoned" and not self._walk.retry:
-            self._lessons.kept_an_idle |= self._walk.actors_that_kept_an_idle()
-        return self._lessons is not None and not self._lessons.sound
+        lessons, walk = self._lessons, self._walk
+        if not lessons:
+            return False
+        lessons.might_race.update(walk.loads_that_might_race())
+        if run.ending != "abandoned" and not walk.retry:
+            lessons.kept_an_idle |= walk.actors_that_kept_an_idle()
+        return not lessons.sound
 
     def _advance(self) -> bool:
         """Turns the path to the deepest branch that is still to try, if there is one."""
@@ -92,9 +102,9 @@ class Exploration:
             choice.taken, choice.is_forced = choice.to_try.pop(), False
         return bool(self._path)
 
-    def _note_alternatives(self, steps: list[Step], first_new: int) -> None:
+    def _note_alternatives(self, steps: list[Step]) -> None:
         # A wait that never ended here might have, had it been taken before some update.
-        for step in (*steps[first_new:], *self._walk.causality.never_taken(self._is_a_wait)):
+        for step in (*steps[self._first_new :], *self._walk.causality.never_taken(self._is_a_wait)):
             if self._is_a_wait(step.operation):
                 self._reverse_wait(step, steps)
             else:

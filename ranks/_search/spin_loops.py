@@ -130,9 +130,8 @@ class SpinLoopPoller(Poller):
         return tuple(seen for answer in (own_answer, *answers) for seen in answer)
 
     def _forget_the_loop(self) -> None:
-        if self.observer:
-            self.observer.pause()
-        self.observer, self._doubt = None, None
+        self.stop_observing()
+        self._doubt = None
         self._answers_in_a_row.clear()
         self._asked.clear()
         self._visits.clear()

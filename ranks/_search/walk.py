@@ -88,6 +88,11 @@ class Walk(Scheduler, Listener):
             return f"a run is longer than the limit of {_DEEPEST:,} steps: use a shorter program"
         return None
 
+    def cut_loose(self) -> None:
+        """Its pollers refer back to it. Without them, its records are freed at once."""
+        self.pollers.clear()
+        self._turns.clear()
+
     def was_possible(self, key: Key, depth: int) -> bool:
         return bisect_right(self._changes.get(key, ()), depth) % 2 == 1
 

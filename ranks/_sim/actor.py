@@ -83,8 +83,3 @@ class Actor:
     def end_loans(self) -> None:
         for loan in list(self.loans):
             loan.break_off()
-
-    def stop_observing(self) -> None:
-        if self.poller.observer:
-            self.poller.observer.pause()
-            self.poller.observer = None

@@ -140,6 +140,8 @@ class Agenda:
 
 
 def _watched_by(operation: Operation) -> list[Location]:
+    if operation.verb == "wait" and not operation.awaited_news:  # the common case, made quick
+        return [operation.slot]
     locations: list[Location] = [condition.slot for condition in operation.conditions]
     for location, _ in operation.awaited_news + operation.watched:
         locations.append(location)

@@ -191,5 +191,5 @@ class SimBackend(Backend):
         else:
             actor.finished = not machine.over
         finally:
-            actor.stop_observing()
+            actor.poller.stop_observing()
         actor.end_loans()

@@ -133,7 +133,7 @@ class Launch:
         except BaseException as raised:
             error = raised
         finally:
-            core.stop_observing()
+            core.poller.stop_observing()
         if not machine.is_running(core):
             return
         core.end_loans()

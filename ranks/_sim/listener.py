@@ -35,7 +35,7 @@ class Listener:
         """Every poller has had its thousand polls, but the run goes on, as some were updates."""
 
 
-def listening_for(event: str, listeners: Sequence[Listener]) -> list[Callable[[Operation], None]]:
+def listening_for(event: str, listeners: Sequence[Listener]) -> list[Callable[..., None]]:
     """The methods of that name which do anything."""
     idle = getattr(Listener, event)
     return [getattr(each, event) for each in listeners if getattr(type(each), event) is not idle]

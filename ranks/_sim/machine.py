@@ -39,6 +39,7 @@ class Machine:
         self.listeners = listeners
         # The events of every step go only to those that listen for them.
         self._on_issued = listening_for("issued", listeners)
+        self._on_blocked = listening_for("blocked", listeners)
         self._on_happened = listening_for("happened", listeners)
         self.actors: dict[int, Actor] = {}
         self.agenda = Agenda(scheduler)
@@ -62,9 +63,11 @@ class Machine:
             for actor in reversed(self.actors.values()):  # cores before the programs they are in
                 self.unwind(actor)
 
-    def drop_listeners(self) -> None:
-        """Actors and backends refer to each other. Cut loose, the records are freed at once."""
-        del self.listeners, self.ordering, self._on_issued, self._on_happened
+    def cut_loose(self) -> None:
+        """Actors and backends refer to each other. Apart, their records are freed at once."""
+        del self.listeners, self.ordering, self._on_issued, self._on_blocked, self._on_happened
+        for actor in self.actors.values():
+            del actor.resumed, actor.queues
 
     def new_actor(
         self,
@@ -135,7 +138,7 @@ class Machine:
 
     def join(self, batches: Iterable[Batch | None]) -> Batch | None:
         """One batch that lands when all of these have."""
-        parts = [batch for batch in dict.fromkeys(batches) if batch]
+        parts = [*dict.fromkeys(filter(None, batches))]
         if len(parts) < 2:
             return parts[0] if parts else None
         joined = Batch()
@@ -196,10 +199,10 @@ class Machine:
         """Blocks until `size` actors have come to the same meeting."""
         arrived = self._gathering.setdefault(meeting, [])
         arrived.append(operation)
-        actor.stop_observing()
+        actor.poller.stop_observing()
         actor.pending[operation] = None
-        for listener in self.listeners:
-            listener.blocked([operation])
+        for blocked in self._on_blocked:
+            blocked([operation])
         if len(arrived) == size:
             del self._gathering[meeting]
             for listener in self.listeners:
@@ -211,8 +214,8 @@ class Machine:
 
     def submit(self, actor: Actor, operations: list[Operation]) -> None:
         """The actor is to go on once all the operations have happened."""
-        for listener in self.listeners:
-            listener.blocked(operations)
+        for blocked in self._on_blocked:
+            blocked(operations)
         for operation in operations:
             actor.pending[operation] = None
             self.agenda.add(operation)
@@ -230,7 +233,7 @@ class Machine:
 
     def suspend(self, actor: Actor) -> None:
         """Stops the calling actor until something is submitted for it, if ever."""
-        actor.stop_observing()
+        actor.poller.stop_observing()
         assert actor.greenlet.parent is not None
         actor.greenlet.parent.switch()
 
@@ -244,19 +247,19 @@ class Machine:
     # The loop.
 
     def _take_steps(self) -> Ending:
-        agenda, enabled = self.agenda, self.agenda.enabled
+        agenda, enabled, pick = self.agenda, self.agenda.enabled, self._scheduler.pick
         while self.calls <= self.max_steps:
             if enabled:
-                operation = self._scheduler.pick(enabled)
+                operation = pick(enabled)
                 if operation is None:
                     return "abandoned"
                 del enabled[operation.key]
                 actor = self.actors[operation.actor]
                 if actor.polls_alone and not operation.is_between_polls:
                     actor.polls_alone = actor.futile_loads = 0
-                self._step(operation)
+                self._step(actor, operation)
             elif poll := self._futile_poll():
-                self._step(poll)
+                self._step(self.actors[poll.actor], poll)
             elif not agenda.ring_alarms():
                 return "finished" if all(a.finished for a in self.actors.values()) else "stuck"
         return "step limit"
@@ -280,8 +283,8 @@ class Machine:
         del self.agenda.parked[poll]
         return poll
 
-    def _step(self, operation: Operation) -> None:
-        actor, agenda, does = self.actors[operation.actor], self.agenda, operation.does
+    def _step(self, actor: Actor, operation: Operation) -> None:
+        agenda, does = self.agenda, operation.does
         self.now = operation.time = self.now + 1
         if does.blocks_until or operation.awaited_news:
             agenda.stop_watching(operation)
@@ -289,8 +292,8 @@ class Machine:
             agenda.silence_alarms()
             self.cancel(actor)
             actor.pending[operation] = None
-            for listener in self.listeners:
-                listener.blocked([operation])
+            for blocked in self._on_blocked:
+                blocked([operation])
         if does.lands_later:
             traffic = actor.traffic
             traffic.operations -= 1

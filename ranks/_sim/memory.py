@@ -162,7 +162,7 @@ class SimCounters(Counters):
         self._request = request
         self._team = team
         self._slots = slots
-        self._initial = np.broadcast_to(request.fill, request.shape)
+        self._initial = request.fill  # one value for all slots, or one for each
 
     def update(self, peer: int, update: Update, queue: Queue) -> None:
         self.issue(self._process.enter(), peer, update, queue, None)
@@ -223,8 +223,8 @@ class SimCounters(Counters):
 
     def slot(self, rank: int, index: int) -> Slot:
         if not (slot := self._slots.get((rank, index))):
-            request = self._request
-            slot = self._slots[rank, index] = Slot(request, rank, index, int(self._initial[index]))
+            request, initial = self._request, self._initial.item(index % self._initial.size)
+            slot = self._slots[rank, index] = Slot(request, rank, index, initial)
             if request.unit_bytes:
                 line = index * request.dtype.itemsize // request.unit_bytes
                 slot.line = self._team, request.name, rank, line

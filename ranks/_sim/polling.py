@@ -23,7 +23,9 @@ def weight_of(poll: Operation) -> float:
 
 def question(operation: Operation) -> Hashable:
     """What a poll asks. Two polls with the same question and answer are the same poll."""
-    site = operation.site.innermost  # so that hiding a helper changes no schedule
+    site = operation.site
+    if site.helper:  # so that hiding a helper changes no schedule
+        site = site.innermost
     if operation.sources:
         return site, operation.sources.slots, _where(operation)
     if operation.does.on == "window":
@@ -53,6 +55,10 @@ class Observer(ABC):
     @abstractmethod
     def pause(self) -> None: ...
 
+    @abstractmethod
+    def stop(self) -> None:
+        """Pauses for good."""
+
 
 class Poller:
     """Holds a rank back once `patience` polls in a row have told it nothing new.
@@ -71,6 +77,11 @@ class Poller:
         self._answers: dict[Hashable, Sighting] = {}
         self._stale_polls = 0
         self._watched: dict[Location, int] = {}
+
+    def stop_observing(self) -> None:
+        if self.observer:
+            self.observer.stop()
+            self.observer = None
 
     def awaited_news(self, poll: Operation) -> Sighting:
         """The locations that must change before `poll` is worth making. Empty if it is already."""
