@@ -44,8 +44,6 @@ def amount(what: str, value: Any, *, positive: bool = False) -> float:
 
 
 def peer_number(peer: Any, size: int) -> int:
-    if type(peer) is int and 0 <= peer < size:
-        return peer
     number = _integer("peer", peer)
     if not 0 <= number < size:
         raise IndexError(

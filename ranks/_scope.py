@@ -15,6 +15,7 @@ class Scope:
         self.team = team
         self.size = len(team.members)
         self.profiles = profiles
+        self._members = team.members
 
     @property
     def profile(self) -> Profile:
@@ -23,7 +24,9 @@ class Scope:
 
     def peer(self, peer: Any) -> int:
         """The job's number for a rank of the team."""
-        return self.team.members[peer_number(peer, self.size)]
+        if type(peer) is not int or not 0 <= peer < self.size:
+            peer = peer_number(peer, self.size)
+        return self._members[peer]
 
     def queue(self, queue: Any) -> Queue:
         if type(queue) is int and queue >= 0:

@@ -29,6 +29,7 @@ class Checker(Listener, Ordering):
         self.violations: dict[Hashable, Violation] = {}
         self._order = Order()
         self._observations = Observations(size)
+        self._contexts = self._observations.contexts
         self._in_flight = self._order.in_flight
         self._postponed: dict[Event, Context] = {}
         self._postponed_bits = 0
@@ -61,7 +62,7 @@ class Checker(Listener, Ordering):
         event = self._event(operation)
         past, sources = self._order.issue(event), operation.sources
         if sources or operation.does.on == "window":
-            context = self._observations.contexts[operation.actor]
+            context = self._contexts[operation.actor]
             is_behind_one = self._postponed_bits and int(past) & self._postponed_bits
             if is_behind_one or (sources and sources.slots):
                 self._postponed[event] = context
@@ -93,7 +94,15 @@ class Checker(Listener, Ordering):
     def happened(self, operation: Operation) -> None:
         does = operation.does
         if does.lands_later:
-            self._landed(self._in_flight[operation])
+            event = self._in_flight[operation]
+            if operation.sources or self._postponed:
+                past = self._land_and_read(event)
+            else:
+                past = self._order.land(event)
+            if does.on == "window":
+                self._stored(event, past)
+            else:
+                self._update_slot(event, past)
         elif does.on == "signal":
             self._reach_signal(operation)
         elif does.on == "window":
@@ -102,11 +111,13 @@ class Checker(Listener, Ordering):
             self._synchronise(operation)
 
     def _event(self, operation: Operation) -> Event:
-        if not (self._order.free_bits or self._order.add_bits()):
+        order = self._order
+        if not (order.free_bits or order.add_bits()):
             self._reclaim_bits()
-        return Event(operation, self._observations.contexts[operation.actor].syncs)
+        return Event(operation, self._contexts[operation.actor].syncs, order.free_bits.pop())
 
-    def _landed(self, event: Event) -> None:
+    def _land_and_read(self, event: Event) -> Past:
+        """Checks what a landing loads, and all of it if it was postponed. Gives its past."""
         operation, order = event.operation, self._order
         if operation.observed:
             order.observe_at_landing(event)
@@ -120,10 +131,7 @@ class Checker(Listener, Ordering):
             for slot in operation.observed:
                 self._observations.observe(operation, slot)
                 self._load_slot(event, slot, past)
-        if operation.does.on == "window":
-            self._stored(event, past)
-        else:
-            self._update_slot(event, past)
+        return past
 
     def _reach_signal(self, operation: Operation) -> None:
         for slot in operation.observed:
@@ -144,7 +152,7 @@ class Checker(Listener, Ordering):
             self._observations.observe_stores(operation, self._order.observe_stores(operation))
             return
         event, writes = self._event(operation), bool(operation.does.writes)
-        context, past = self._observations.contexts[operation.actor], self._order.act(event)
+        context, past = self._contexts[operation.actor], self._order.act(event)
         rivals = self._access(event, context, operation.buffer, operation.region, writes, past)
         if writes:
             self._stored(event, past)

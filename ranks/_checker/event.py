@@ -20,10 +20,10 @@ class Event:
 
     __slots__ = ("__weakref__", "ahead", "bit", "known", "operation", "overwrites", "syncs")
 
-    def __init__(self, operation: Operation, syncs: int) -> None:
+    def __init__(self, operation: Operation, syncs: int, bit: int) -> None:
         self.operation = operation
         self.syncs = syncs
-        self.bit = -1
+        self.bit = bit
         self.overwrites = False
         self.known = 0
         self.ahead: Past = 0

@@ -14,7 +14,7 @@ class Observations:
     def __init__(self, size: int) -> None:
         self.contexts = {actor: Context(None, {}) for actor in range(size)}
         self._updates: defaultdict[Slot, dict[int, Event]] = defaultdict(dict)
-        self._rounds: defaultdict[tuple[Slot, int], int] = defaultdict(int)
+        self._rounds: dict[tuple[Slot, int], int] = {}
         self._last_wait: dict[Slot, Observation] = {}
 
     def publish(self, event: Event) -> None:
@@ -26,17 +26,15 @@ class Observations:
         elif sender not in updates or updates[sender].operation.key < update.key:
             self._updates[slot] = updates = updates.copy()  # an observation may hold the old one
             updates[sender] = event
-        self._rounds[slot, sender] += 1
+        self._rounds[slot, sender] = self._rounds.get((slot, sender), 0) + 1
 
     def observe(self, observer: Operation, slot: Slot) -> None:
         updates, stale = self._updates[slot], {}
         last = self._last_wait.get(slot)
         if last and observer.conditions == last.observer.conditions:
-            stale = {
-                sender: self._rounds[slot, sender]
-                for sender, update in updates.items()
-                if last.updates.get(sender) is update
-            }
+            for sender, update in updates.items():
+                if last.updates.get(sender) is update:
+                    stale[sender] = self._rounds[slot, sender]
         heard = Observation(observer, slot, updates, stale)
         if observer.conditions:
             self._last_wait[slot] = heard

@@ -44,7 +44,7 @@ class Order:
         if not isinstance(known, int):
             known = self._known[operation.actor] = int(known)
         event.known = known
-        batch, past = operation.batch, self._number(event)
+        batch, past = operation.batch, self._only(event)
         if ahead := self._behind(operation) if operation.behind else 0:
             event.ahead = ahead
             past |= ahead
@@ -101,7 +101,7 @@ class Order:
         """Records an access that its actor makes at once, and returns all that precedes it."""
         actor = event.operation.actor
         past = self._known[actor]
-        self._known[actor] = past | self._number(event)
+        self._known[actor] = past | self._only(event)
         return past
 
     def observe(self, actor: int, slot: Slot) -> None:
@@ -202,11 +202,6 @@ class Order:
         for batch in operation.behind:
             past |= batch.summary
         return self._with_observed(past) if self._observed else past
-
-    def _number(self, event: Event) -> Past:
-        """Gives an event its bit, and returns `_only(event)`."""
-        bit = event.bit = self.free_bits.pop()
-        return 1 << bit if self._bits <= _MOST_BITS_OF_INTS else Listed(0, (bit,))
 
     def _only(self, event: Event) -> Past:
         return 1 << event.bit if self._bits <= _MOST_BITS_OF_INTS else Listed(0, (event.bit,))

@@ -21,7 +21,9 @@ class Listed:
 
     def __or__(self, other: "Past") -> "Past":
         if isinstance(other, int):
-            return Listed(_union(self.shared, other), self.bits) if other else self
+            if not other or other is self.shared:
+                return self
+            return Listed(_union(self.shared, other), self.bits)
         bits, more = self.bits, other.bits
         if len(more) > 1:
             bits = tuple({*bits, *more})

@@ -91,12 +91,12 @@ class _Digest(Listener):
     def happened(self, operation: Operation) -> None:
         if self._complete:
             return
-        (actor, number), verb = operation.key, operation.verb
-        mixed = ((actor * 31 + number) * 31 + operation.peer) * 31 + len(verb)
+        (actor, number), peer = operation.key, operation.peer
+        mixed = ((actor * 31 + number) * 31 + peer) * 31 + len(operation.verb)
         if operation.does.on == "window":
             rows = operation.region.rows
-            mixed += 961 * operation.region.size + int(rows.start if type(rows) is slice else 0)
-        elif operation.peer >= 0:
+            mixed += 961 * operation.region.size + (rows.start if type(rows) is slice else 0)
+        elif peer >= 0:
             mixed += 961 * (operation.value + 31 * operation.before) + operation.slot.index
         self.value = (self.value * _DIGEST_FACTOR + mixed) % _DIGEST_MODULUS
 

@@ -47,6 +47,8 @@ class _Visit(NamedTuple):
 class SpinLoopPoller(Poller):
     """Pauses a loop as soon as that is shown to lose nothing, and any other after `patience`."""
 
+    follows_issues = True
+
     def __init__(self, patience: int, turns: TurnWatcher | None) -> None:
         super().__init__(patience, updates_are_news=True)
         self.open_loop: OpenLoop | None = None

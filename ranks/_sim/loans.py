@@ -31,16 +31,10 @@ class SimLoan(Loan):
         if self not in actor.loans or not machine.is_running(actor):
             return
         self.cancel()
-        read = Operation(
-            "load", (actor.number, actor.operations), actor.rank, self._site, machine.now
-        )
-        read.call, read.peer, read.buffer, read.region = (
-            "read",
-            actor.rank,
-            self._buffer,
-            self._region,
-        )
-        read.core = actor.thread.core
+        key = actor.number, actor.operations
+        read = Operation("load", key, actor.rank, self._site, machine.now)
+        read.call, read.peer, read.core = "read", actor.rank, actor.thread.core
+        read.buffer, read.region = self._buffer, self._region
         machine.still_reading(read)
         if self._buffer.array[self._region.key].tobytes() != self._bytes:
             error = changed_on_loan(self._buffer.name)

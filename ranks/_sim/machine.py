@@ -126,11 +126,13 @@ class Machine:
         traffic.operations += 1
         if operation.data is not None:
             traffic.bytes += operation.data.nbytes
+        poller = actor.poller
         if operation.does.reads:
-            operation.awaited_news = actor.poller.before_a_copy(operation)
+            operation.awaited_news = poller.before_a_copy(operation)
         else:
-            actor.poller.record(operation)
-            if not operation.is_private:
+            if poller.follows_issues:
+                poller.record(operation)
+            if actor.polls_alone and not operation.is_private:
                 actor.polls_alone = actor.futile_loads = 0
         for issued in self._on_issued:
             issued(operation)
@@ -288,19 +290,15 @@ class Machine:
         self.now = operation.time = self.now + 1
         if does.blocks_until or operation.awaited_news:
             agenda.stop_watching(operation)
-        elif operation is actor.alarm:
-            agenda.silence_alarms()
-            self.cancel(actor)
-            actor.pending[operation] = None
-            for blocked in self._on_blocked:
-                blocked([operation])
         if does.lands_later:
             traffic = actor.traffic
             traffic.operations -= 1
-            if operation.data is not None:
+            if operation.sources:
+                self._fetch(operation)
+            elif operation.data is not None:
                 traffic.bytes -= operation.data.nbytes
-        if operation.sources:
-            self._fetch(operation)
+        elif operation is actor.alarm:
+            self._time_out(actor, operation)
         changed = effects.apply(operation)
         if does.observes or operation.observed:
             actor.note_sightings(operation)
@@ -323,6 +321,14 @@ class Machine:
         del actor.pending[operation]
         if not actor.pending:
             self._resume(actor)
+
+    def _time_out(self, actor: Actor, alarm: Operation) -> None:
+        """The alarm takes the place of the waits."""
+        self.agenda.silence_alarms()
+        self.cancel(actor)
+        actor.pending[alarm] = None
+        for blocked in self._on_blocked:
+            blocked([alarm])
 
     def _fetch(self, operation: Operation) -> None:
         """The program is not running when a copy lands, so an error of `via` is the run's."""

@@ -60,10 +60,7 @@ class SimMemory(Memory):
         site = self._process.enter(ours=4)  # a put comes through a helper of the window's
         data, buffer = payload.snapshot(), self._buffers[peer]
         if buffer.is_flat:
-            flat = data.reshape(-1)
-            puts = [
-                self._access("put", site, buffer, u, flat[own]) for u, own in self._units(region)
-            ]
+            puts = self._puts_of_units(site, buffer, region, data.reshape(-1))
         else:
             puts = [self._access("put", site, buffer, region, data)]
         self._issue(puts, "put_signal" if then else "put", queue, then)
@@ -92,12 +89,8 @@ class SimMemory(Memory):
         process, seen = self._process, np.empty(region.size, self._own.request.dtype)
         site, (buffer, part) = process.enter(), self.part(process.rank, region)
         wait = self._access("wait_data", site, buffer, part, seen)
-        wait.call, wait.cmp, wait.wanted, wait.watched = (
-            "wait",
-            cmp,
-            values.flatten(),
-            ((buffer, part),),
-        )
+        wait.call, wait.cmp, wait.wanted = "wait", cmp, values.flatten()
+        wait.watched = ((buffer, part),)
         wait.is_ready = lambda: compares_true(wait, buffer.array[part.rows], wait.wanted)
         in_time = process.machine.perform_within(process.actor, [wait], timeout)
         return seen.reshape(region.block) if in_time else None
@@ -122,13 +115,18 @@ class SimMemory(Memory):
         request, elements = self._own.request, self._elements[region.key].reshape(-1)
         assert request.unit_bytes
         order = elements.argsort()
-        units = elements[order] // min(
-            request.unit_bytes // request.dtype.itemsize, self._elements.size
-        )
+        per_unit = min(request.unit_bytes // request.dtype.itemsize, self._elements.size)
+        units = elements[order] // per_unit
         return [
             (Region.of(elements[own]), own)
             for own in np.split(order, np.flatnonzero(np.diff(units)) + 1)
         ]
+
+    def _puts_of_units(
+        self, site: Site, buffer: Buffer, region: Region, data: Array
+    ) -> list[Operation]:
+        units = self._units(region)
+        return [self._access("put", site, buffer, unit, data[own]) for unit, own in units]
 
     def _issue(self, stores: list[Operation], call: str, queue: Queue, then: Update | None) -> None:
         data, first = Batch() if then else None, stores[0]
@@ -136,8 +134,9 @@ class SimMemory(Memory):
             store.call, store.call_id = call, first.called
             self._process.issue(store, queue, None, data)
         if then:
-            assert isinstance(then.counters, SimCounters)
-            then.counters.issue(first.site, first.peer, then, queue, data)
+            counters = then.counters
+            assert isinstance(counters, SimCounters)
+            counters.issue(first.site, first.peer, then, queue, data)
 
     def _access(
         self, verb: Verb, site: Site, buffer: Buffer, region: Region, data: Array | None
@@ -200,8 +199,11 @@ class SimCounters(Counters):
         self._in_turn("write", self._process.rank, slots, values)
 
     def wait(self, slots: Slots, cmp: str, values: Values, timeout: float | None) -> Array | None:
-        process = self._process
-        waits = list(self._operations("wait", process.enter(), process.rank, slots, values))
+        process, site = self._process, self._process.enter()
+        if len(slots) == 1:  # the common case, made quick
+            waits = [self._operation("wait", site, process.rank, slots.item(), values.item())]
+        else:
+            waits = list(self._operations("wait", site, process.rank, slots, values))
         for wait in waits:
             wait.conditions = (Condition(wait.slot, cmp, wait.value),)
         if not process.machine.perform_within(process.actor, waits, timeout):

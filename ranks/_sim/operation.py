@@ -203,7 +203,7 @@ class Operation:
         self.region: Region
         self.data: Array | None = None  # what a put or store carries, or what a load fills
         self.sources: Sources | None = None
-        self.selection: Slots | int | None = None  # its part of what `sources` gives, flattened
+        self.selection: Slots | int | None  # its part of what `sources` gives, flattened
         self.overwritten: Array | None = None  # what a store to a flat window found there
         self.is_private = False  # whether it touches only scratch
         self.cmp: str  # of a wait, which compares with `wanted`
@@ -212,7 +212,7 @@ class Operation:
         # On a signal.
         self.slot: Slot
         self.value = 0
-        self.expected = 0
+        self.expected: int
         self.slots_in_call = 1
         self.before = 0  # what the slot held
         self.changed = False  # whether it counts as an update, and not as an atomic load

@@ -1,10 +1,10 @@
 """Schedulers: they choose what happens next, among all that may."""
 
-import heapq
 import math
 import random
 from abc import ABC, abstractmethod
 from collections import defaultdict
+from heapq import heappop, heappush
 
 from ranks._sim.operation import Key, Operation
 from ranks._sim.polling import Poller
@@ -49,18 +49,17 @@ class Ranked(Scheduler):
 
     def offer(self, operation: Operation) -> None:
         self._offers = number = self._offers + 1
-        heapq.heappush(self._heap, (self.priority(operation), number, operation))
+        heappush(self._heap, (self.priority(operation), number, operation))
 
     def pick(self, enabled: dict[Key, Operation]) -> Operation:
-        self.picks += 1
-        if self.picks % 16 == 0 and (starved := self._starved(enabled)):
+        self.picks = picks = self.picks + 1
+        if not picks % 16 and (starved := self._starved(enabled)):
             return starved
         heap = self._heap
-        while True:
-            self._last_priority, _, operation = heap[0]
-            if operation.key in enabled:
-                return operation
-            heapq.heappop(heap)
+        while heap[0][2].key not in enabled:
+            heappop(heap)
+        self._last_priority, _, operation = heap[0]
+        return operation
 
     def _starved(self, enabled: dict[Key, Operation]) -> Operation | None:
         if len(self._heap) > 2 * len(enabled) + 64:

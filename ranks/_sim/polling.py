@@ -67,6 +67,8 @@ class Poller:
     With `updates_are_news`, a poll that changes its counter starts the count again.
     """
 
+    follows_issues = False  # whether `record` is to hear of operations that are only issued
+
     def __init__(
         self, patience: int, *, long_spins: int = 0, updates_are_news: bool = False
     ) -> None:
