@@ -1,73 +1,97 @@
-"""Checked single-row copies a second: a combine on 4 simulated ranks, with every check on.
+"""Checked single-row copies a second, beside JAX's Pallas interpreter and another version.
 
-Each rank sends its rows one at a time to the three others, and sums each token's four rows once
-they have arrived. Give `--peer` a command that prints its own rate for the same work on its last
-line, and the two take turns.
+Each side has a process of its own, and they take turns. A first run, which compiles the Pallas
+kernel, is not counted. Every run's sums are checked.
 """
 
 import argparse
-import shlex
-import subprocess
-from statistics import median
-from time import perf_counter
+import os
+import signal
+from contextlib import ExitStack, contextmanager
+from statistics import mean
+from subprocess import PIPE
+from typing import NamedTuple
 
-import numpy as np
+from scripts.benchmarks import combine
+from scripts.benchmarks.versions import THIS_VERSION, add_against, python
 
-import ranks
-
-SIZE, ROWS, HIDDEN, TOP_K = 4, 128, 1024, 4
-
-
-def combine(rank, rows):
-    inbox = rank.window("inbox", (ROWS, HIDDEN), np.float32)
-    arrived = rank.signal("arrived", ROWS // TOP_K)
-    for row in range(ROWS):
-        peer = (rank.id + 1 + row % (SIZE - 1)) % SIZE
-        inbox.put_signal(peer, row, rows[rank.id, row], arrived, row // TOP_K)
-    sums = []
-    for token in range(ROWS // TOP_K):
-        arrived.wait(token, "==", TOP_K)
-        sums.append(inbox.read(slice(token * TOP_K, (token + 1) * TOP_K)).sum(axis=0))
-    return sums
+SEEDS = range(16)  # four schedules of each policy, for each run of the far slower interpreter
+MOST_SECONDS_A_RUN = 120  # the interpreter has no report of a deadlock, and would wait for ever
+XLA = {
+    "JAX_PLATFORMS": "cpu",
+    "JAX_NUM_CPU_DEVICES": str(combine.SIZE),
+    "PJRT_NPROC": "16",  # a device blocks a thread of this pool, which has one a core by default
+}
 
 
-def random_rows():
-    return np.random.default_rng(0).standard_normal((SIZE, ROWS, HIDDEN), np.float32)
+class Seconds(NamedTuple):
+    wall: float
+    processor: float
 
 
-def our_rate(rows, clock=perf_counter):
-    """The median over one schedule of each of the four policies, twice."""
-    row = np.arange(ROWS)
-    sent = np.stack([rows[(me - 1 - row % (SIZE - 1)) % SIZE, row] for me in range(SIZE)])
-    seconds = []
-    for seed in range(8):
-        start = clock()
-        sums = ranks.run(combine, SIZE, args=(rows,), seed=seed)
-        seconds.append(clock() - start)
-        np.testing.assert_array_equal(sums, sent.reshape(SIZE, -1, TOP_K, HIDDEN).sum(axis=2))
-    return SIZE * ROWS / median(seconds)
+class Side:
+    """A process that runs the combine whenever it is asked to."""
+
+    def __init__(self, name, process):
+        self.runs = []
+        self._name = name
+        self._process = process
+
+    def run(self, seed):
+        signal.signal(signal.SIGALRM, lambda *_: self._process.kill())
+        signal.alarm(MOST_SECONDS_A_RUN)
+        print(seed, file=self._process.stdin, flush=True)
+        answer = self._process.stdout.readline()
+        signal.alarm(0)
+        if not answer:
+            raise SystemExit(f"{self._name} failed, or took over {MOST_SECONDS_A_RUN} s for a run")
+        self.runs.append(Seconds(*map(float, answer.split())))
+
+    def rate(self, clock):
+        """By the mean, since the policies differ in speed and a check uses all alike."""
+        seconds = mean(getattr(run, clock) for run in self.runs[1:])
+        return combine.SIZE * combine.ROWS / seconds
 
 
-def peer_rate(command):
-    done = subprocess.run(shlex.split(command), capture_output=True, text=True, timeout=600)
-    if done.returncode:
-        raise SystemExit(f"the peer failed:\n{done.stderr}")
-    return float(done.stdout.split()[-1])
+@contextmanager
+def side(name, version, *arguments, variables=None, on_one_core=False):
+    pipes = {"stdin": PIPE, "stdout": PIPE, "text": True}
+    with python(version, *arguments, variables=variables, **pipes) as process:
+        if on_one_core and hasattr(os, "sched_setaffinity"):  # virtual cores differ in speed
+            os.sched_setaffinity(process.pid, {min(os.sched_getaffinity(0))})
+        started = Side(name, process)
+        started.run(0)
+        yield started
+
+
+def show(what, clock, ours, theirs):
+    rate, other = ours.rate(clock), theirs.rate(clock)
+    print(f"{what}: {rate:,.0f} against {other:,.0f}, or {rate / other:.3g} times as many")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--peer", metavar="COMMAND")
-    parser.add_argument("--repeats", type=int, default=3, help="turns of each")
+    add_against(parser)
+    parser.add_argument("--repeats", type=int, default=5, help="turns of the interpreter")
     options = parser.parse_args()
-    rows = random_rows()
-    ours, theirs = [], []
-    for _ in range(options.repeats):
-        ours.append(our_rate(rows))
-        theirs += [peer_rate(options.peer)] if options.peer else []
-    print(f"checked single-row copies a second, {SIZE} ranks: {median(ours):,.0f}")
-    if theirs:
-        print(f"the peer: {median(theirs):,.1f}; ratio {median(ours) / median(theirs):.0f}x")
+    versions = [THIS_VERSION, *filter(None, [options.against])]
+    with ExitStack() as stack:
+        checkers = [
+            stack.enter_context(side(version, version, combine.__file__, on_one_core=True))
+            for version in versions
+        ]
+        module = "-m", "scripts.benchmarks.pallas_combine"
+        pallas = stack.enter_context(side("Pallas", THIS_VERSION, *module, variables=XLA))
+        for _ in range(options.repeats):
+            pallas.run(0)
+            for seed in SEEDS:
+                for checker in checkers:
+                    checker.run(seed)
+    print(f"checked single-row copies a second, on {combine.SIZE} ranks")
+    # The interpreter has threads, so processor time would count against it.
+    show("beside the Pallas interpreter, by the wall clock", "wall", checkers[0], pallas)
+    if options.against:
+        show("beside the other version, by processor time", "processor", *checkers)
 
 
 if __name__ == "__main__":

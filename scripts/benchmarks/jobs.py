@@ -5,7 +5,7 @@ from functools import partial
 from operator import eq
 
 import ranks
-from scripts.benchmarks.checker import SIZE, combine, random_rows
+from scripts.benchmarks.combine import SIZE, combine, random_rows
 from scripts.benchmarks.timing import compare, show
 
 

@@ -1,20 +1,15 @@
-"""The checker's speed and the simulator's memory, beside those of another version of this project.
-
-Each version runs in processes of its own, in turns. Speed is by processor time, so a busy machine
-disturbs it little.
-"""
+"""The peak memory of `moecomm run --backend sim`, beside that of another version."""
 
 import argparse
 import json
 import os
 import subprocess
 import sys
-from contextlib import ExitStack
 from pathlib import Path
-from statistics import median
 from tempfile import TemporaryDirectory
 
-HERE = Path(__file__).resolve().parent
+from scripts.benchmarks.versions import THIS_VERSION, add_against, python
+
 TINY_MODEL = {
     "model_type": "granitemoe",
     "hidden_size": 64,
@@ -23,36 +18,7 @@ TINY_MODEL = {
     "num_experts_per_tok": 2,
     "num_hidden_layers": 3,
 }
-# Both versions run this version's program, and each line of input asks for a turn.
-TAKE_TURNS = """
-import runpy, sys, time
-checker = runpy.run_path(sys.argv[1])
-rows = checker["random_rows"]()
-for _ in sys.stdin:
-    print(checker["our_rate"](rows, time.process_time), flush=True)
-"""
-
-
-def python(version, *arguments, **options):
-    """`-P` keeps the working folder off the path, so that `version` comes first."""
-    command = [sys.executable, "-P", *map(str, arguments)]
-    return subprocess.Popen(command, env=os.environ | {"PYTHONPATH": str(version)}, **options)
-
-
-def checker_rates(versions, turns):
-    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
-
-    def turn(child):
-        print(file=child.stdin, flush=True)
-        return float(child.stdout.readline())
-
-    with ExitStack() as stack:
-        children = [
-            stack.enter_context(python(version, "-c", TAKE_TURNS, HERE / "checker.py", **pipes))
-            for version in versions
-        ]
-        rates = [[turn(child) for child in children] for _ in range(turns)]
-    return [median(column) for column in zip(*rates, strict=True)]
+RUNS = "-n 256", "-n 24 --protocol flags --rounds 4", "-n 24 --protocol flags --rounds 64"
 
 
 def peak_mib(version, flags):
@@ -67,24 +33,16 @@ def peak_mib(version, flags):
     return usage.ru_maxrss / (1 << 20 if sys.platform == "darwin" else 1 << 10)
 
 
-def show(what, ours, theirs=None):
-    beside = f", against {theirs:,.0f}: {ours / theirs:.2f}x" if theirs else ""
-    print(f"{what}: {ours:,.0f}{beside}", flush=True)
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--against", type=Path, metavar="FOLDER", help="another version's source")
-    parser.add_argument("--repeats", type=int, default=25, help="the checker's turns")
-    options = parser.parse_args()
-    versions = [HERE.parents[1]]
-    if other := options.against:
-        if not (other / "ranks").is_dir():
-            parser.error(f"{other} has no folder 'ranks': give the top of an unpacked version")
-        versions.append(other.resolve())
-    show("checked copies a second of processor time", *checker_rates(versions, options.repeats))
-    for flags in ("-n 256", *(f"-n 24 --protocol flags --rounds {count}" for count in (4, 64))):
-        show(f"peak MiB with {flags}", *(peak_mib(version, flags) for version in versions))
+    add_against(parser)
+    other = parser.parse_args().against
+    for flags in RUNS:
+        ours, beside = peak_mib(THIS_VERSION, flags), ""
+        if other:
+            theirs = peak_mib(other, flags)
+            beside = f", which is {ours / theirs:.0%} of the other version's {theirs:,.0f}"
+        print(f"peak MiB with {flags}: {ours:,.0f}{beside}", flush=True)
 
 
 if __name__ == "__main__":
