@@ -64,6 +64,11 @@ def seconds(timeout: Any) -> float | None:
     return None if timeout == math.inf else float(timeout)
 
 
+def require_a_name(kind: str, name: Any) -> None:
+    if not isinstance(name, str):
+        raise TypeError(f"a {kind} is named {name!r}, but a name must be a string")
+
+
 def require_comparison(cmp: Any) -> None:
     if not isinstance(cmp, str) or cmp not in COMPARISONS:
         raise ValueError(f"cmp is {cmp!r}, but it must be one of {', '.join(COMPARISONS)}")

@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy.typing import ArrayLike, DTypeLike
 
-from ranks._arguments import whole_number
+from ranks._arguments import require_a_name, whole_number
 from ranks._requests import window_request
 from ranks._scope import Scope
 from ranks._threads import Flag, Pipe
@@ -51,8 +51,7 @@ class Core:
     def pipe(self, name: str) -> Pipe:
         """Returns this core's queue of that name. Its operations are unordered, as on any queue."""
         self._require_running()
-        if not isinstance(name, str):
-            raise TypeError(f"a pipe is named {name!r}, but a name must be a string")
+        require_a_name("pipe", name)
         return self._pipes.setdefault(name, Pipe(self._thread, name))
 
     def set_flag(self, src: Pipe, dst: Pipe, id: int = 0) -> None:

@@ -14,6 +14,7 @@ from ranks._mutation.report import MutationReport
 from ranks._mutation.survey import survey
 from ranks._search import search, tokens
 from ranks._search.attempt import traced_attempt
+from ranks._search.replay import findings_of, replayed
 from ranks._search.schedules import Sampled
 from ranks._search.shared_search import MOST_JOBS, SharedSearch
 from ranks._trace.chrome import destination
@@ -67,7 +68,7 @@ def run(
     schedule = Sampled(whole_number("seed", seed), 0)
     outcome = traced_attempt(job, schedule.scheduler(), destination(trace))
     if outcome.faults:
-        raise ProtocolError(search.findings_of(job, schedule, outcome)) from outcome.exception
+        raise ProtocolError(findings_of(job, schedule, outcome)) from outcome.exception
     return outcome.results
 
 
@@ -172,7 +173,7 @@ def replay(
         ReplayError: The token is damaged or is another program's, or the program has changed or
             is not deterministic.
     """
-    return search.replay(Job(program, size, args, ranks_per_node), token, destination(trace))
+    return replayed(Job(program, size, args, ranks_per_node), token, destination(trace))
 
 
 def estimate(

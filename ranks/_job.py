@@ -3,7 +3,7 @@
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 from ranks._arguments import whole_number
@@ -26,7 +26,13 @@ class Job:
         object.__setattr__(self, "size", whole_number("size", self.size, least=1))
         object.__setattr__(self, "max_steps", whole_number("max_steps", self.max_steps, least=1))
         if self.ranks_per_node is not None:
-            whole_number("ranks_per_node", self.ranks_per_node, least=1)
+            per_node = whole_number("ranks_per_node", self.ranks_per_node, least=1)
+            object.__setattr__(self, "ranks_per_node", per_node)
+
+    @cached_property
+    def nodes(self) -> tuple[int, ...]:
+        """The node of each rank, where one process runs them all."""
+        return tuple(rank // (self.ranks_per_node or self.size) for rank in range(self.size))
 
     @property
     def name(self) -> str:

@@ -6,7 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from ranks._arguments import broadcast, require_broadcast, require_distinct, signal_values, typed_data
+from ranks._arguments import (
+    broadcast,
+    require_broadcast,
+    require_distinct,
+    signal_values,
+    typed_data,
+)
 from ranks._backend import Area, Array, Backend, Cells, Formula, Update
 from ranks._region import Region
 from ranks._scope import Scope

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ranks._arguments import amount, whole_number
+from ranks._arguments import amount, require_a_name, whole_number
 from ranks._backend import Backend, Team, Work
 from ranks._core import Core
 from ranks._job import require_a_plain_function, require_a_plain_result
@@ -45,11 +45,9 @@ class Rank:
         self._backend = backend
         self._names: set[str] = set()
         members = self._scope.team.members
-        nodes = [backend.nodes[member] for member in members]
-        numbers = {node: number for number, node in enumerate(dict.fromkeys(nodes))}
         self.id = members.index(backend.rank)
         self.size = len(members)
-        self.nodes = tuple(numbers[node] for node in nodes) if _scope else backend.nodes
+        self.nodes = _nodes_of(members, backend.nodes) if _scope else backend.nodes
 
     def __repr__(self) -> str:
         return f"Rank({self.id} of {self.size})"
@@ -276,8 +274,7 @@ class Rank:
 
         Phases may be nested. A phase orders no operation.
         """
-        if not isinstance(name, str):
-            raise TypeError(f"a phase is named {name!r}, but a name must be a string")
+        require_a_name("phase", name)
         backend, outer = self._backend, self._backend.running.phase
         backend.begin_phase(f"{outer}/{name}" if outer else name)
         profile, start = self._scope.profile, backend.clock()
@@ -303,11 +300,15 @@ class Rank:
             )
 
     def _claim(self, name: str) -> None:
-        if not isinstance(name, str):
-            raise TypeError(f"a window or signal is named {name!r}, but a name must be a string")
         if name in self._names:
             raise ValueError(
                 f"the name {name!r} is already in use: allocate once, outside any loop, "
                 "or choose another name"
             )
         self._names.add(name)
+
+
+def _nodes_of(members: tuple[int, ...], nodes: tuple[int, ...]) -> tuple[int, ...]:
+    """A team numbers its nodes from 0, in the order that its members meet them."""
+    numbers: dict[int, int] = {}
+    return tuple(numbers.setdefault(nodes[member], len(numbers)) for member in members)

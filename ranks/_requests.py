@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
-from ranks._arguments import require_broadcast, typed_data, unit_bytes, whole_number
+from ranks._arguments import require_a_name, require_broadcast, typed_data, unit_bytes, whole_number
 from ranks._backend import Allocation, Array
 
 
@@ -19,8 +19,7 @@ def window_request(
     atomic_bytes: int | None = None,
     opaque: ArrayLike = False,
 ) -> Allocation:
-    if not isinstance(name, str):
-        raise TypeError(f"a {kind} is named {name!r}, but a name must be a string")
+    require_a_name(kind, name)
     label = f"{kind} {name!r}"
     extents = shape if isinstance(shape, Sequence | np.ndarray) else (shape,)
     shape = tuple(whole_number(f"an axis of {label}", extent) for extent in extents)
@@ -61,6 +60,7 @@ def _opaque(given: ArrayLike, row: tuple[int, ...], label: str) -> Array | None:
 def signal_request(
     name: str, slots: int, dtype: DTypeLike, initial: ArrayLike, line_bytes: int | None
 ) -> Allocation:
+    require_a_name("signal", name)
     label = f"signal {name!r}"
     shape = (whole_number(f"the number of slots of {label}", slots),)
     kind = np.dtype(dtype)

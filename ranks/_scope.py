@@ -24,9 +24,9 @@ class Scope:
 
     def peer(self, peer: Any) -> int:
         """The job's number for a rank of the team."""
-        if type(peer) is not int or not 0 <= peer < self.size:
-            peer = peer_number(peer, self.size)
-        return self._members[peer]
+        if type(peer) is int and 0 <= peer < self.size:  # the common case, made quick
+            return self._members[peer]
+        return self._members[peer_number(peer, self.size)]
 
     def queue(self, queue: Any) -> Queue:
         if type(queue) is int and queue >= 0:

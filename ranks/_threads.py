@@ -57,6 +57,11 @@ class Flag(NamedTuple):
     dst: Pipe | None
     id: int | None
 
+    @property
+    def ends(self) -> tuple[str, str]:
+        """The names of `src` and `dst`."""
+        return self.src.name if self.src else "scalar", self.dst.name if self.dst else "scalar"
+
     def __str__(self) -> str:
         """As the arguments of a call."""
         ends = [pipe.name if pipe else "core.scalar" for pipe in (self.src, self.dst)]

@@ -13,8 +13,8 @@ from operator import or_
 from weakref import ref
 
 from ranks._checker.event import Event
+from ranks._checker.last_stores import LastStores
 from ranks._checker.pasts import Listed, Past, listed_if_few
-from ranks._checker.units import LastStores
 from ranks._sim.operation import Batch, Buffer, Operation, Slot
 
 _FIRST_BITS = 128

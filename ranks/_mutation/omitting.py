@@ -96,18 +96,18 @@ class _Backend(SimBackend):
             super().sync_cores()
 
     def set_flag(self, flag: Flag) -> None:
-        self._sets[self.running, flag] = point = self._point("set_flag", _ends(flag))
+        self._sets[self.running, flag] = point = self._point("set_flag", flag.ends)
         if self._keeps(point):
             super().set_flag(flag)
 
     def wait_flag(self, flag: Flag) -> None:
         its_set = self._sets.pop((self.running, flag), None)
-        if self._keeps(self._point("wait_flag", _ends(flag)), its_set):
+        if self._keeps(self._point("wait_flag", flag.ends), its_set):
             super().wait_flag(flag)
 
     def order(self, flag: Flag) -> None:
         kind: OmissionKind = "pipe barrier" if flag.src is flag.dst else "flag pair"
-        if self._keeps(self._point(kind, _ends(flag))):
+        if self._keeps(self._point(kind, flag.ends)):
             super().order(flag)
 
     def _wait_for_data(
@@ -157,10 +157,6 @@ class _Backend(SimBackend):
     def _count(self, key: Hashable) -> int:
         self._counts[key] = self._counts.get(key, 0) + 1
         return self._counts[key]
-
-
-def _ends(flag: Flag) -> tuple[str, str]:
-    return flag.src.name if flag.src else "scalar", flag.dst.name if flag.dst else "scalar"
 
 
 def _drops_the_result(frame: FrameType | None) -> bool:

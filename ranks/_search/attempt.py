@@ -14,6 +14,7 @@ from ranks._checker.story import story_of, tell
 from ranks._findings import EarlyEnd, Finding, Kind, early_end_of
 from ranks._job import Job
 from ranks._rank import Rank
+from ranks._search.digest import Digest
 from ranks._search.garbage import seldom_collecting
 from ranks._sim import stuck
 from ranks._sim.actor import Actor
@@ -21,14 +22,12 @@ from ranks._sim.backend import SimBackend
 from ranks._sim.heap import Heap
 from ranks._sim.listener import Listener
 from ranks._sim.machine import Ending, Machine
-from ranks._sim.operation import Operation
 from ranks._sim.policies import Scheduler
 from ranks._trace import chrome
 from ranks._trace.simulated import Tracer
 from ranks._trace.timeline import Mark
 from ranks._wording import raised
 
-_DIGEST_FACTOR, _DIGEST_MODULUS = 40_503, 16_777_213
 _NO_TOKEN = (
     "there is no replay token, since the program is not deterministic: two runs of one schedule "
     "differed. Seed its randomness, and keep no state between runs"
@@ -70,37 +69,6 @@ class Attempt:
     digest: int
 
 
-class _Digest(Listener):
-    """Leaves out source lines, so that a token outlives a new comment."""
-
-    def __init__(self) -> None:
-        self.value = 0
-        self._complete = False
-
-    def prolonged(self) -> None:
-        self._complete = True  # the first release's runs ended here, and its tokens must still fit
-
-    def blocked(self, operations: list[Operation]) -> None:
-        if self._complete:
-            return
-        for operation in operations:  # a wait that never ends must count too
-            for slot, _, wanted in operation.conditions:
-                mixed = 31 * slot.index + wanted
-                self.value = (self.value * _DIGEST_FACTOR + mixed) % _DIGEST_MODULUS
-
-    def happened(self, operation: Operation) -> None:
-        if self._complete:
-            return
-        (actor, number), peer = operation.key, operation.peer
-        mixed = ((actor * 31 + number) * 31 + peer) * 31 + len(operation.verb)
-        if operation.does.on == "window":
-            rows = operation.region.rows
-            mixed += 961 * operation.region.size + (rows.start if type(rows) is slice else 0)
-        elif peer >= 0:
-            mixed += 961 * (operation.value + 31 * operation.before) + operation.slot.index
-        self.value = (self.value * _DIGEST_FACTOR + mixed) % _DIGEST_MODULUS
-
-
 @seldom_collecting()
 def attempt(
     job: Job,
@@ -108,7 +76,7 @@ def attempt(
     listeners: Sequence[Listener] = (),
     wrap: Callable[[SimBackend], Backend] = lambda backend: backend,
 ) -> Attempt:
-    checker, digest, heap = Checker(job.size), _Digest(), Heap()
+    checker, digest, heap = Checker(job.size), Digest(), Heap()
     machine = Machine(job, scheduler, checker, [checker, digest, *listeners])
 
     def program_of(rank: int) -> Actor:

@@ -1,14 +1,12 @@
-"""The search for faults, and the replay of one."""
+"""The search for faults: a sample of schedules, or all that differ."""
 
-import dataclasses
 from collections.abc import Callable, Hashable, Sequence
-from pathlib import Path
 from typing import NamedTuple
 
-from ranks._findings import Finding, ReplayError, Report
+from ranks._findings import Report
 from ranks._job import Job
 from ranks._search import tokens
-from ranks._search.attempt import Attempt, attempt, traced_attempt
+from ranks._search.attempt import Attempt, attempt
 from ranks._search.exhaustive import Exploration
 from ranks._search.schedules import Sampled, Schedule
 from ranks._search.shrink import Shown, Shrinker, Witness
@@ -122,29 +120,3 @@ class Search:
         self._schedules += 1
         if self._witnesses:
             self._steps_since_a_fault += steps
-
-
-def findings_of(job: Job, schedule: Schedule, run: Attempt) -> list[Finding]:
-    token = tokens.encode(job, schedule, run.digest)
-    return [fault.finding(token) for fault in run.faults.values()]
-
-
-def replay(job: Job, text: str, trace: Path | None = None) -> Report:
-    token = tokens.decode(job, text)
-    job = dataclasses.replace(job, max_steps=token.max_steps)
-    run = traced_attempt(job, token.schedule.scheduler(), trace)
-    if run.digest != token.digest:
-        again = attempt(job, token.schedule.scheduler())
-        problem = (
-            "is not deterministic: two runs of one schedule differed"
-            if again.digest != run.digest
-            else "does not do what it did when the token was made: it has changed, has other "
-            "arguments, is another program or is not deterministic"
-        )
-        raise ReplayError(
-            f"{job.name} {problem}; a program may depend only on its rank, its args and what "
-            "operations return, so seed any randomness, and check it again for a new token"
-        )
-    return Report(
-        findings_of(job, token.schedule, run), schedules=1, exhaustive=False, ranks=job.size
-    )

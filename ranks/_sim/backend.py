@@ -28,9 +28,7 @@ from ranks._threads import Flag, Queue
 
 class SimBackend(Backend):
     def __init__(self, machine: Machine, rank: int, heap: Heap) -> None:
-        size = machine.job.size
-        per_node = machine.job.ranks_per_node or size
-        super().__init__(rank, tuple(each // per_node for each in range(size)))
+        super().__init__(rank, machine.job.nodes)
         self.machine = machine
         self._heap = heap
         self._process = Process(machine, rank)

@@ -33,7 +33,7 @@ def of_team(team: Team) -> dict[str, Any]:
 
 
 def of_flag(flag: Flag) -> dict[str, Any]:
-    src, dst = (pipe.name if pipe else "scalar" for pipe in (flag.src, flag.dst))
+    src, dst = flag.ends
     return {"src": src, "dst": dst} | ({} if flag.id is None else {"id": flag.id})
 
 

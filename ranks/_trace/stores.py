@@ -17,7 +17,7 @@ class Stores:
     def __init__(self, elements: int) -> None:
         self._calls: list[Span] = []  # one for each unit that has landed, and each write
         self._last = np.full(elements, _NEVER)
-        self._known: dict[Hashable, set[int]] = defaultdict(set)
+        self._known: defaultdict[Hashable, set[int]] = defaultdict(set)
 
     def record(self, call: Span, elements: Slots) -> None:
         self._last[elements] = len(self._calls)
