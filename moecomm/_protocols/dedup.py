@@ -57,7 +57,7 @@ class Dedup(Protocol):
         self.sums.scatter(owed.sources, rows, self.wire.pack(owed.sum(y)))
         self.rank.fence()
         for source in np.flatnonzero(np.bincount(owed.sources)).tolist():
-            self.returned.add(source, np.sort(owed.tokens[owed.sources == source]))
+            self.returned.add(source, owed.tokens[owed.sources == source])
 
     def receive_combine(self, outgoing: Outgoing, weights: Floats, shared: Array | None) -> Array:
         parts = (self.mailbox.destinations(outgoing) >= 0).sum(axis=1)

@@ -12,8 +12,6 @@ from moecomm._transport.arithmetic import TERMS_AT_A_TIME, token_blocks, weighte
 class Parts:
     """The sums that a rank owes: one for each token that came to it.
 
-    They are sorted by their number of terms, so that sums of one length are made together.
-
     Attributes:
         sources, tokens: Each token's rank, and its number there.
         turns: How many lower ranks got the same token.
@@ -29,14 +27,15 @@ class Parts:
 
     def sum(self, y: Array) -> Array:
         """Each part's weighted rows of `y`, added in float32 in order of k and rounded to even."""
-        sums = np.empty((len(self.rows), y.shape[1]), y.dtype)
-        is_here, first = self.rows >= 0, 0
-        for terms, count in enumerate(np.bincount(is_here.sum(axis=1)).tolist()):
-            if count:
-                alike = slice(first, first + count)
-                rows = self.rows[alike][is_here[alike]].reshape(count, terms)
-                weights = self.weights[alike][is_here[alike]].reshape(count, terms)
-                for block in token_blocks(count, TERMS_AT_A_TIME // (terms * y.shape[1])):
-                    weighted_sum(y[rows[block]], weights[block], sums[alike][block])
-                first += count
+        hidden, is_here = y.shape[1], self.rows >= 0
+        sums, lengths = np.empty((len(self.rows), hidden), y.dtype), is_here.sum(axis=1)
+        sums[lengths == 0] = 0  # only a faulty protocol reads a label that names no expert here
+        for terms in set(lengths.tolist()) - {0}:  # sums of one length need no padding
+            alike = np.flatnonzero(lengths == terms)
+            rows = self.rows[alike][is_here[alike]].reshape(-1, terms)
+            weights = self.weights[alike][is_here[alike]].reshape(-1, terms)
+            for block in token_blocks(len(alike), TERMS_AT_A_TIME // (terms * hidden)):
+                some = np.empty((len(alike[block]), hidden), y.dtype)
+                weighted_sum(y[rows[block]], weights[block], some)
+                sums[alike[block]] = some
         return sums

@@ -60,6 +60,4 @@ class TokenMailbox:
         rows = np.full(experts.shape, -1)
         rows[parts, ks] = np.arange(len(parts))
         turns = (distinct(np.where(owners < self._rank.id, owners, -1)) >= 0).sum(axis=1)
-        order = np.argsort(np.bincount(parts), kind="stable")
-        weights = labels["weights"][order]
-        return incoming, Parts(sources[order], tokens[order], turns[order], rows[order], weights)
+        return incoming, Parts(sources, tokens, turns, rows, labels["weights"])

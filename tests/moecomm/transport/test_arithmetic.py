@@ -78,7 +78,7 @@ def test_einsum_is_used_only_if_it_rounds_and_adds_as_a_loop(monkeypatch, einsum
 @pytest.mark.parametrize("dtype", DTYPES)
 def test_parts_of_every_length_are_summed_in_several_blocks(dtype):
     rng = np.random.default_rng(0)
-    hidden, lengths = arithmetic.TERMS_AT_A_TIME // 8, np.array([1, 3, 3, 3, 4, 4, 4])
+    hidden, lengths = arithmetic.TERMS_AT_A_TIME // 8, np.array([4, 3, 1, 3, 0, 4, 3, 4])
     y = random_rows(rng, (lengths.sum(), 32), dtype, 0xBFFF)
     is_here = rng.permuted(np.arange(4) < lengths[:, None], axis=1)
     rows = np.full(is_here.shape, -1)
