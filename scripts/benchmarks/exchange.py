@@ -18,7 +18,7 @@ from rich.table import Table
 
 from scripts.benchmarks import exchange_job
 from scripts.benchmarks.exchange_job import ALLTOALLV, COPIES, GLOO, PROTOCOLS
-from scripts.benchmarks.simulator import HERE, python
+from scripts.benchmarks.versions import THIS_VERSION, add_against, python
 
 OTHER = "the other version's counter"
 WARM_UP_TURNS = 2  # one for each half of the windows
@@ -53,7 +53,7 @@ def job(version, size):
 def contest(size, peers, against, repeats):
     """The median seconds of each contestant's round, and of each step of each protocol's."""
     with ExitStack() as stack:
-        ours = stack.enter_context(job(HERE.parents[1], size))
+        ours = stack.enter_context(job(THIS_VERSION, size))
         contestants = {name: (ours, name) for name in PROTOCOLS}
         if against:
             contestants[OTHER] = stack.enter_context(job(against, size)), "counter"
@@ -104,14 +104,12 @@ def main():
     parser.add_argument("--ranks", type=int, nargs="+", default=[2, 8], choices=[1, 2, 4, 8, 16])
     parser.add_argument("--repeats", type=int, default=21, help="timed turns of each")
     parser.add_argument("--gloo", action=argparse.BooleanOptionalAction, default=True)
-    parser.add_argument("--against", type=Path, metavar="FOLDER", help="another version's source")
+    add_against(parser)
     options = parser.parse_args()
-    if (other := options.against) and not (other / "ranks").is_dir():
-        parser.error(f"{other} has no folder 'ranks': give the top of an unpacked version")
     peers = [ALLTOALLV, GLOO, COPIES] if options.gloo else [ALLTOALLV, COPIES]
     print(exchange_job.SHAPE)
     for size in options.ranks:
-        show(size, *contest(size, peers, other and other.resolve(), options.repeats))
+        show(size, *contest(size, peers, options.against, options.repeats))
 
 
 if __name__ == "__main__":
