@@ -26,7 +26,7 @@ def weighted_sum(
     tokens, terms, hidden = rows.shape
     with np.errstate(all="ignore"):
         for block in token_blocks(tokens, TERMS_AT_A_TIME // (terms * hidden)):
-            total = _add_up(rows[block], None if weights is None else weights[block])
+            total = add_up(rows[block], None if weights is None else weights[block])
             if shared is not None:
                 total += shared[block].astype(np.float32)
             _round(total, out[block], rounding)
@@ -37,7 +37,8 @@ def token_blocks(tokens: int, most: int) -> list[slice]:
     return [slice(start, start + step) for start in range(0, tokens, step)]
 
 
-def _add_up(rows: Array, weights: Floats | None) -> Floats:
+def add_up(rows: Array, weights: Floats | None) -> Floats:
+    """The sums of one block, not yet rounded. Call it in an `np.errstate` that ignores all."""
     terms = rows.astype(np.float32, order="C")
     # With one column, the terms lie along the innermost axis, where NumPy does not add in order.
     if weights is not None and terms.shape[2] > 1 and _einsum_gives_the_same_bits():
@@ -55,7 +56,7 @@ def _in_one_pass(terms: Floats, weights: Floats) -> Floats:
 
 def _in_two_passes(terms: Floats, weights: Floats | None) -> Floats:
     """It overwrites `terms`."""
-    np.setbufsize(_BUFFER_ELEMENTS)  # until the errstate of `weighted_sum` ends
+    np.setbufsize(_BUFFER_ELEMENTS)  # until the errstate around `add_up` ends
     if weights is not None:
         terms *= weights[..., None]
     total: Floats

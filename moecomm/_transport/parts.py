@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from moecomm._arrays import Array, Floats, Ints
-from moecomm._transport.arithmetic import TERMS_AT_A_TIME, token_blocks, weighted_sum
+from moecomm._transport.arithmetic import TERMS_AT_A_TIME, add_up, token_blocks
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +35,6 @@ class Parts:
             rows = self.rows[alike][is_here[alike]].reshape(-1, terms)
             weights = self.weights[alike][is_here[alike]].reshape(-1, terms)
             for block in token_blocks(len(alike), TERMS_AT_A_TIME // (terms * hidden)):
-                some = np.empty((len(alike[block]), hidden), y.dtype)
-                weighted_sum(y[rows[block]], weights[block], some)
-                sums[alike[block]] = some
+                with np.errstate(all="ignore"):
+                    sums[alike[block]] = add_up(y[rows[block]], weights[block])
         return sums
