@@ -5,6 +5,8 @@ import sys
 
 import torch.distributed as dist
 
+from ranks import attach  # noqa: F401  # loaded once here, and not in each rank
+
 
 def fork_ranks(program, size, *arguments, backend="hccl"):
     """Calls `program(rank, size, *arguments)` in a process group, and exits if a rank fails."""

@@ -5,7 +5,6 @@ import numpy as np
 import pytest
 
 import ranks
-from moecomm._clients.calls import rings
 from moecomm._clients.calls.lanes import Post
 from moecomm._clients.chips import A3, CHIP_VARIABLE
 
@@ -28,7 +27,6 @@ def run_group(program, size, *, chip=A3, ranks_per_node=None, **variables):
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(communicators, "lane_named", lambda name, user: lanes[name])
-        patch.setattr(rings, "_BYTES_A_RANK", 0)  # one process holds all ranks' rings here
         for variable in _HCCL_VARIABLES:
             patch.delenv(variable, raising=False)
         for variable, value in {CHIP_VARIABLE: chip, **variables}.items():

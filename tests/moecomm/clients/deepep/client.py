@@ -1,11 +1,8 @@
-"""A client of deep_ep on two ranks: `python client.py JOB START_METHOD`."""
-
-import sys
+"""A client of deep_ep on two ranks, each of which runs `main`."""
 
 import deep_ep
 import torch
 import torch.distributed as dist
-import torch.multiprocessing as mp
 from deep_ep.utils import EventHandle, EventOverlap
 
 RANKS, EXPERTS, TOP_K, HIDDEN = 2, 4, 2, 2048
@@ -95,18 +92,7 @@ def decoding(rank, buffer):
     assert torch.equal(out, experts(x, ids, weights))
 
 
-def both_modes(rank, buffer):
-    training(rank, buffer)
-    decoding(rank, buffer)
-    print(f"rank {rank} agrees with one process\n", end="")
-
-
-def differing_limits(rank, buffer):
-    x, ids, _, _ = inputs(rank)
-    buffer.low_latency_dispatch(x, ids, 4 + 2 * rank, EXPERTS)  # the mistake
-
-
-def main(rank, job):
+def main(rank):
     dist.init_process_group("nccl", rank=rank, world_size=RANKS)
     torch.cuda.set_device(rank)
     config = deep_ep.Buffer.get_dispatch_config(RANKS)
@@ -117,11 +103,8 @@ def main(rank, job):
         low_latency_mode=True,
         explicitly_destroy=True,
     )
-    globals()[job](rank, buffer)
+    training(rank, buffer)
+    decoding(rank, buffer)
+    print(f"rank {rank} agrees with one process\n", end="", flush=True)
     buffer.destroy()
     dist.destroy_process_group()
-
-
-if __name__ == "__main__":
-    job, start_method = sys.argv[1:]
-    mp.start_processes(main, (job,), RANKS, start_method=start_method)

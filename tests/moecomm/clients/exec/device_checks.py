@@ -1,4 +1,4 @@
-"""Tests that need the fake devices. test_device.py runs them all in one `moecomm exec pytest`."""
+"""Tests that need the fake devices. test_device.py runs them under `moecomm exec pytest`."""
 
 import io
 import multiprocessing
@@ -12,11 +12,13 @@ import numpy as np
 import pytest
 import torch
 import torch.distributed as dist
+import torch.multiprocessing as mp
 from torch.distributed import all_reduce
 
 from moecomm._clients.device import streams
 from moecomm._clients.device.groups import lane_named, lane_of
 from moecomm._clients.device.install import install
+from tests.moecomm.clients.exec import launched
 from tests.moecomm.clients.forking import fork_ranks
 from tests.moecomm.clients.support import free_port
 
@@ -186,8 +188,7 @@ def test_a_call_with_no_group_says_what_to_do():
 
 def in_a_job(size, backend="hccl"):
     def as_a_test(program):
-        def test(monkeypatch):
-            monkeypatch.setenv("MASTER_PORT", str(free_port()))
+        def test():
             fork_ranks(program, size, backend=backend)
 
         return test
@@ -283,6 +284,15 @@ def test_a_forked_child_computes_after_its_parent_has_used_threads():
     assert status == 0
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("way", ["spawn", "forkserver"])
+def test_ranks_meet_however_they_start(way, capfd):
+    mp.set_forkserver_preload([launched.__name__])  # as it would a script's __main__
+    mp.start_processes(launched.main, ("none",), 2, start_method=way)
+    assert sorted(capfd.readouterr().out.splitlines()) == ["rank 0 has 3", "rank 1 has 3"]
+
+
+@pytest.mark.slow
 def test_compile_is_the_identity_and_dynamo_still_imports():
     import torch._dynamo
     from torch.utils.checkpoint import checkpoint

@@ -1,8 +1,7 @@
-"""A client on two ranks that makes the mistake that its argument names.
+"""A client on two ranks that makes the mistakes that its arguments name.
 
-The parent never looks at its children's statuses. With a second argument it waits for their
-results on a queue, as op-plugin's tests do, and so for ever.
-A comment marks each line that a finding must name.
+The parent never looks at its children's statuses. A comment marks each line that a finding must
+name.
 """
 
 import multiprocessing
@@ -10,13 +9,20 @@ import os
 import signal
 import sys
 import time
+from pathlib import Path
 
 import deep_ep
 import torch
 import torch.distributed as dist
 import torch_npu
 
+from moecomm._clients.misuse import FINDING_SUFFIX
+from moecomm._clients.settings import FOLDER_VARIABLE
+from ranks import attach  # noqa: F401  # loaded once here, and not in each rank
+from tests.moecomm.clients.support import free_port
+
 RANKS, EXPERTS, HIDDEN = 2, 4, 2048
+FORKING = multiprocessing.get_context("fork")
 
 
 def tokens(count=4):
@@ -108,23 +114,39 @@ def reads_early(rank):
     rows, _, _, event, _ = send(x, ids, 4, EXPERTS, use_fp8=False, async_finish=True)
     early = rows[0, 0, 0].item()
     event.current_stream_wait()
-    return early, rows[0, 0, 0].item()
+    os.write(2, f"rank {rank} reads {early}, and then {rows[0, 0, 0].item()}\n".encode())
 
 
-def main(rank, mistake, results):
+def main(rank, mistake):
     os.write(1, f"{os.getpid()} {os.environ['TMPDIR']}\n".encode())
     dist.init_process_group("hccl", rank=rank, world_size=RANKS)
-    results.put(globals()[mistake](rank))
+    globals()[mistake](rank)
 
 
-if __name__ == "__main__":
-    context = multiprocessing.get_context("fork")
-    results = context.Queue()
-    mistake, *waits_for_results = sys.argv[1:]
-    ranks = [context.Process(target=main, args=(rank, mistake, results)) for rank in range(RANKS)]
+def run_job(mistake):
+    os.environ |= {"MASTER_PORT": str(free_port()), "PYTEST_CURRENT_TEST": f"{mistake} (call)"}
+    ranks = [FORKING.Process(target=main, args=(rank, mistake)) for rank in range(RANKS)]
     for rank in ranks:
         rank.start()
     for rank in ranks:
         rank.join()
-        if waits_for_results:
-            assert (result := results.get()) is None, result
+
+
+def run_jobs(mistakes):
+    """Holds the findings back to the end, or the supervisor would stop the command at the first."""
+    watched = Path(os.environ[FOLDER_VARIABLE])
+    (held := watched / "held").mkdir()
+    os.environ[FOLDER_VARIABLE] = str(held)
+    for mistake in mistakes:
+        os.write(2, f"job of {mistake}\n".encode())
+        run_job(mistake)
+    for finding in held.glob(f"*{FINDING_SUFFIX}"):
+        finding.rename(watched / finding.name)
+
+
+if __name__ == "__main__":
+    if len(sys.argv) > 2:
+        run_jobs(sys.argv[1:])
+    else:
+        run_job(sys.argv[1])
+        FORKING.Queue().get()  # op-plugin's tests wait so for results that never come

@@ -9,18 +9,27 @@ from tests.moecomm.clients.support import EXEC, ROOT, free_port, needs_torch, ru
 
 pytestmark = needs_torch
 HERE = Path(__file__).parent
+NEEDS_A_DEVICE = "raise ImportError('this one needs a device')"
+NAMESAKES = {
+    "torch_npu/__init__.py": NEEDS_A_DEVICE,
+    "torch_npu/testing/deeper/helper.py": "NAME = 'helper'",
+    "torch_npu/utils/__init__.py": NEEDS_A_DEVICE,
+    "torch_npu/utils/extra.py": "NAME = 'extra'",
+    "deep_ep/__init__.py": NEEDS_A_DEVICE,
+    "deep_ep/utils/__init__.py": NEEDS_A_DEVICE,
+    "deep_ep/utils/testing.py": NEEDS_A_DEVICE,
+    "deep_ep/utils/extra.py": "from deep_ep._C import Config, EventHandle, topk_idx_t",
+}
 
 
-def test_all_device_checks_pass(tmp_path):
-    namesake = tmp_path / "torch_npu"
-    for name in ("testing/deeper/helper.py", "utils/extra.py"):
-        (namesake / name).parent.mkdir(parents=True)
-        (namesake / name).write_text(f"NAME = {Path(name).stem!r}")
-    for name in ("__init__.py", "utils/__init__.py"):
-        (namesake / name).write_text("raise ImportError('this one needs an NPU')")
-    checks = "-m", "pytest", "-q", "-p", "no:cacheprovider", HERE / "device_checks.py"
-    flags = "--chip", "Ascend950"
-    done = run_command(*EXEC, *flags, sys.executable, *checks, PYTHONPATH=f"{ROOT}:{tmp_path}")
+@pytest.mark.parametrize("marks", ["not slow", pytest.param("slow", marks=pytest.mark.slow)])
+def test_the_checks_that_share_a_process_pass(tmp_path, marks):
+    for name, text in NAMESAKES.items():
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text(text)
+    command = *EXEC, "--chip", "Ascend950", sys.executable, "-m", "pytest", "-q", "-m", marks
+    checks = "-p", "no:cacheprovider", HERE / "device_checks.py", HERE / "stand_in_checks.py"
+    done = run_command(*command, *checks, PYTHONPATH=f"{ROOT}:{tmp_path}")
     assert done.status == 0, done.out + done.err
 
 
@@ -44,9 +53,8 @@ def launch(way, mistake):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("way", ["spawn", "forkserver", "torchrun"])
-def test_ranks_meet_however_they_start(way):
-    done = launch(way, "none")
+def test_ranks_meet_under_torchrun():
+    done = launch("torchrun", "none")
     assert done.status == 0, done.err
     assert sorted(done.out.splitlines()) == ["rank 0 has 3", "rank 1 has 3"]
 
