@@ -12,7 +12,7 @@ from moecomm._arrays import Array
 # torch hands NumPy none of these, so they cross as integers of the same width.
 _NARROW_FLOATS: dict[torch.dtype, np.dtype[Any]] = {
     getattr(torch, name): np.dtype(getattr(ml_dtypes, name))
-    for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2", "float8_e8m0fnu")
+    for name in ("bfloat16", "float8_e4m3fn", "float8_e5m2")
 }
 
 

@@ -50,9 +50,28 @@ def _gated(function: str, method: Callable[..., Any]) -> Callable[..., Any]:
     def gated(group: ProcessGroup, *arguments: Any, **keywords: Any) -> Any:
         if is_joined(group):
             lane_of(group, "torch.distributed").start(f"torch.distributed.{function}")()
-        return method(group, *(_for_gloo(function, each) for each in arguments), **keywords)
+        run = _all_to_all if function == "all_to_all" and is_joined(group) else method
+        return run(group, *(_for_gloo(function, each) for each in arguments), **keywords)
 
     return gated
+
+
+def _all_to_all(
+    group: ProcessGroup,
+    output_tensors: list[torch.Tensor],
+    input_tensors: list[torch.Tensor],
+    *options: Any,
+    **named_options: Any,
+) -> Any:
+    """In one piece, since gloo's own takes tensors of one size only, and torch 2.6 has none."""
+    sizes = [[each.numel() for each in side] for side in (output_tensors, input_tensors)]
+    sent = torch.cat([each.detach().flatten() for each in input_tensors])
+    got, gloo = sent.new_empty(sum(sizes[0])), group._get_backend(torch.device("cpu"))
+    work = gloo.alltoall_base(got, sent, *sizes, *options, **named_options)
+    work.wait()
+    for output, part in zip(output_tensors, got.split(sizes[0]), strict=True):
+        output.detach().copy_(part.view_as(output))
+    return work
 
 
 def _for_gloo(function: str, argument: Any) -> Any:

@@ -35,6 +35,8 @@ FP8 = ("float8_e4m3fn", "float8_e5m2")
 FP4 = ("float4_e2m1fn_x2", "float4_e1m2fn_x2")
 MX_SCALE = "float8_e8m0fnu"
 WORDS = (torch.int64, torch.uint64)
+# torch 2.6 has no dtype for MX scales, and its clients pass them as bytes.
+_MX_SCALE_HOLDERS = [getattr(torch, n) for n in ("uint8", "int8", MX_SCALE) if hasattr(torch, n)]
 _LONGEST_ROW = 65535
 
 
@@ -148,7 +150,7 @@ def optional_array(tensor: torch.Tensor | None) -> Array | None:
 
 
 def mx_scale(name: str, scale: torch.Tensor | None, shape: tuple[int, ...]) -> Array:
-    check_tensor(name, scale, (torch.uint8, torch.int8, torch.float8_e8m0fnu), shape)
+    check_tensor(name, scale, _MX_SCALE_HOLDERS, shape)
     assert scale is not None
     return as_array(scale.view(torch.uint8))
 

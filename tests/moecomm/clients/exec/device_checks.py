@@ -213,10 +213,14 @@ def test_collectives(rank, size):
         assert [each.float().tolist() for each in listed] == everyone
         dist.broadcast(first := own.to(dtype, copy=True), 1)
         assert first.float().tolist() == [1, 1]
+    uneven = [torch.empty(source, 2) for source in range(size)]
+    dist.all_to_all(uneven, [torch.full((rank, 2), 10.0 * rank + peer) for peer in range(size)])
+    assert [each.tolist() for each in uneven] == [[], [[10 + rank] * 2], [[20 + rank] * 2] * 2]
     dist.reduce_scatter_tensor(total, torch.tensor(everyone))
     assert total.tolist() == [size * rank] * 2
-    dist.all_reduce(mean := own.float(), dist.ReduceOp.AVG)
-    assert mean.tolist() == [1, 1]
+    if not torch.__version__.startswith("2.6."):  # whose gloo cannot average
+        dist.all_reduce(mean := own.float(), dist.ReduceOp.AVG)
+        assert mean.tolist() == [1, 1]
     dist.all_gather_object(objects := [None] * size, str(rank))
     assert objects == ["0", "1", "2"]
     dist.barrier(device_ids=[rank])
@@ -230,14 +234,14 @@ def test_collectives(rank, size):
 def test_subgroups(rank, size):
     rows = [dist.new_group(np.array(ranks), backend="hccl") for ranks in ([0, 1], [2, 3])]
     columns = [dist.new_group(backend="hccl", ranks=ranks) for ranks in ([0, 2], [1, 3])]
-    row, column = rows[rank // 2], columns[rank % 2]
+    row, column, world = rows[rank // 2], columns[rank % 2], dist.group.WORLD
     names = [
         group._get_backend(torch.device("npu")).get_hccl_comm_name(rank)
-        for group in (row, column, dist.group.WORLD)
+        for group in (row, column, world)
     ]
     assert len(set(names)) == 3
     for name, group in zip(names, (row, column, None), strict=True):
-        lane, members = lane_named(name, "test"), dist.get_process_group_ranks(group)
+        lane, members = lane_named(name, "test"), dist.get_process_group_ranks(group or world)
         assert lane is lane_of(group, "test") and lane.id == dist.get_rank(group)
         assert lane.start("greet", [rank] * lane.size)() == members
         dist.all_reduce(total := torch.tensor(rank), group=group)
