@@ -184,7 +184,7 @@ LINKS = {"HCCL_INTRA_PCIE_ENABLE": 1, "HCCL_INTRA_ROCE_ENABLE": 0}
     ("chip", "server", "common", "variables", "comm_quant_mode"),
     [
         (A2, 8, {"comm_alg": "hierarchy", "hidden": 64}, {}, 2),
-        (A2, 8, {"suffix": "", "hidden": 64}, LINKS, 0),
+        pytest.param(A2, 8, {"suffix": "", "hidden": 64}, LINKS, 0, marks=pytest.mark.slow),
         pytest.param(
             A3, 16, {"comm_alg": "hierarchy"}, {"HCCL_BUFFSIZE": 500}, 0, marks=pytest.mark.slow
         ),

@@ -174,20 +174,19 @@ def test_combine_refuses_an_argument(chip, common, changes, words):
         assert error.startswith("npu_moe_distribute_combine") and words in error
 
 
-@pytest.mark.parametrize(
-    ("changes", "words"),
-    [
-        ({"expand_scales": None}, "expand_scales is None"),
-        ({"ori_x": TOKENS}, "does not support ori_x"),
-        ({"shared_expert_x": TOKENS}, "does not support shared_expert_x"),
-    ],
-)
-def test_a_hierarchical_combine_refuses_an_argument(changes, words):
+def test_a_hierarchical_combine_refuses_some_arguments():
     def program(rank, name):
         me = MoeRank(rank, name, **HIERARCHY)
-        me.combine(me.dispatch(expert_scales=me.weights), **changes)
+        outputs = me.dispatch(expert_scales=me.weights)
+        for changes, words in [
+            ({"expand_scales": None}, "expand_scales is None"),
+            ({"ori_x": TOKENS}, "does not support ori_x"),
+            ({"shared_expert_x": TOKENS}, "does not support shared_expert_x"),
+        ]:
+            with pytest.raises(RuntimeError, match=words):
+                me.combine(outputs, **changes)
 
-    assert all(words in error for error in errors_of(program, 16, HCCL_BUFFSIZE=500))
+    assert errors_of(program, 16, HCCL_BUFFSIZE=500) == [None] * 16
 
 
 LINE = r"\(simulated_group\.py:\d+\)"

@@ -238,6 +238,7 @@ def test_ranks_may_differ_in_top_k_and_a_token_may_name_an_expert_twice():
     assert on_buffers(program) == [([[0, -1, -1, -1]], [1.5]), ([[0, 0, 1, -1]], [10, 20])]
 
 
+@pytest.mark.slow
 def test_sixteen_ranks_may_use_low_latency_mode():
     def program(buffer):
         ids = torch.tensor([[15 - buffer.rank]])
