@@ -1,5 +1,6 @@
 """What keeps a long run small and quick changes no verdict, and does keep it so."""
 
+import gc
 import sys
 import tracemalloc
 
@@ -168,3 +169,23 @@ def test_the_work_grows_with_the_length_of_the_run(program):
         return events.count("call")
 
     assert calls(800) < 5 * calls(200)
+
+
+@pytest.mark.parametrize("exhaustive", [False, True])
+def test_the_records_of_a_finished_run_are_freed_without_a_collection(exhaustive):
+    def program(rank):
+        inbox, ready = rank.window("inbox", 1, int), rank.signal("ready", 1)
+        inbox.put_signal(1 - rank.id, 0, rank.id, ready, 0)
+        ready.wait(0, "==", 1)
+        return [inbox.read(0) for _ in range(2)]  # a proof follows the code of a repeated read
+
+    def operations():  # only young objects, or the whole suite's would be listed
+        return sum(type(each) is Operation for each in gc.get_objects(generation=0))
+
+    gc.disable()
+    try:
+        before = operations()
+        assert ranks.check(program, 2, schedules=4, exhaustive=exhaustive).ok
+        assert operations() == before
+    finally:
+        gc.enable()
