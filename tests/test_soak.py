@@ -49,7 +49,7 @@ class Leaking(Counter):
     kept = ()
 
     def send_dispatch(self, outgoing):
-        self.kept = self.kept, bytes(600)
+        self.kept = self.kept, bytes(1000)
         super().send_dispatch(outgoing)
 
 

@@ -21,6 +21,10 @@ from ranks._trace import chrome
 from ranks._trace.inferred import infer_arrows
 from ranks._trace.timeline import Mark, Timeline
 
+# Between machines, UCX keeps a record of every buffer that a put has left from. By default it keeps
+# them without limit, and ours are temporaries at ever new addresses.
+_UCX_SETTINGS = {"UCX_RCACHE_MAX_REGIONS": "128"}
+
 
 def run(job: Job, trace: str | os.PathLike[str] | None = None) -> list[Any]:
     """Returns each rank's result, or raises ProtocolError or SetupError."""
@@ -74,7 +78,7 @@ def _prepare_to_join(started_by: Launcher) -> None:
         library = find_library()
         library.require_launcher(started_by)
         shared_memory.require_enough_to_start(library.family, local_ranks(), starting=True)
-        for name, value in yield_settings(local_ranks()).items():
+        for name, value in (_UCX_SETTINGS | yield_settings(local_ranks())).items():
             os.environ.setdefault(name, value)
 
 

@@ -5,8 +5,8 @@ import time
 import ranks
 from scripts.soak.rounds import WARM_UP_ROUNDS, run_rounds
 
-# In all, however many rounds there are.
-_MOST_HEAP_BYTES = 128 << 10
+# In all, however many rounds there are. Caches that fill after the warm-up take about half of it.
+_MOST_HEAP_BYTES = 256 << 10
 _MOST_RESIDENT_BYTES = 2 << 20
 
 

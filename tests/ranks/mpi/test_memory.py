@@ -6,7 +6,10 @@ import numpy as np
 import pytest
 
 import ranks
+from ranks._host.launcher import MPICH
+from ranks._host.library import find_library
 from scripts.soak.memory import Memory
+from tests.ranks.mpi_support import two_nodes, under_mpiexec
 
 pytestmark = [
     pytest.mark.mpi,
@@ -48,3 +51,28 @@ def program(rank):
 def test_many_updates_and_waits_take_no_memory():
     for growth in ranks.run(program, 2, backend="mpi"):
         assert max(growth.values()) < 64 << 10, growth
+
+
+def puts_from_new_addresses(rank):
+    window, row = rank.window("window", 1024, np.uint8), np.ones(1024, np.uint8)
+
+    def heap_after_puts():
+        gaps = []  # which keep the puts' copies apart
+        for _ in range(200):
+            window.put(1 - rank.id, slice(None), row)
+            gaps.append(np.empty(1100, np.uint8))
+        rank.barrier()
+        gaps.clear()
+        return Memory.now().heap
+
+    warm = heap_after_puts()
+    growth = heap_after_puts() - warm
+    assert growth < 16 << 10, growth
+
+
+def test_puts_to_another_machine_take_no_memory():
+    if find_library().family != MPICH:
+        pytest.skip("only MPICH takes two loopback addresses for two machines")
+    code = f"import ranks, {__name__} as t; ranks.run(t.puts_from_new_addresses, 2, backend='mpi')"
+    job = under_mpiexec(2, "-c", code, **two_nodes("127.0.0.1,127.0.0.2"))
+    assert job.returncode == 0, job.stderr
