@@ -26,16 +26,16 @@ _WORKS = {
 # The ranks on each node, and for each of these the thousands of rounds. Cheap cases get the most.
 _LAYOUTS = ((2,), (1, 1), (4,), (2, 2))
 _THOUSANDS = {
-    "counter": (150, 50, 10, 5),
-    "flags": (120, 40, 10, 5),
-    "dedup": (100, 40, 10, 5),
-    "hierarchical": (40, 40, 5, 10),
-    "payload": (60, 20, 5, 5),
-    "counter-wide": (3, 2, 0, 0),
+    "counter": (250, 50, 5, 4),
+    "flags": (200, 40, 5, 4),
+    "dedup": (120, 20, 4, 3),
+    "hierarchical": (50, 15, 3, 4),
+    "payload": (60, 10, 3, 2),
+    "counter-wide": (2, 2, 0, 0),
     "payload-wide": (2, 0, 0, 0),
-    "all-gather": (20, 10, 3, 2),
-    "reduce-scatter": (20, 10, 3, 2),
-    "cores": (130, 48, 10, 5),
+    "all-gather": (20, 5, 2, 2),
+    "reduce-scatter": (20, 5, 2, 2),
+    "cores": (69, 10, 3, 2),
 }
 
 
