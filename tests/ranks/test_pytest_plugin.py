@@ -235,7 +235,14 @@ def test_on_mpi_only_an_expected_error_is_run(run):
 
 
 def test_a_time_limit_ends_the_whole_search(run):
-    source = "@pytest.mark.timeout(1)\n@pytest.mark.ranks(2)\ndef test(rank):\n    while True: pass"
+    source = """
+        import ranks._pytest_runner  # now, or a busy machine would spend the limit on it
+
+        @pytest.mark.timeout(1)
+        @pytest.mark.ranks(2)
+        def test(rank):
+            while True: pass
+        """
     result = run(source, isolated=True)
     result.assert_outcomes(failed=1)
     result.stdout.fnmatch_lines(["Timeout*"])

@@ -226,7 +226,12 @@ def test_a_bad_path_is_refused_before_the_run(tmp_path, backend):
 
 LAUNCHED = """
 import sys, time, ranks
-from tests.ranks.trace.test_traces import ring
+def ring(rank):
+    ready = rank.signal("ready", 1)
+    ready.add(1 - rank.id, 0)
+    rank.barrier()
+    time.sleep(0.2)  # on a busy machine, two clocks can differ by more than a signal takes
+    ready.wait(0, "==", 1)
 here = ranks.launcher().rank
 if sys.argv[2] == "2":  # another machine's clock has another origin
     clock = time.perf_counter
