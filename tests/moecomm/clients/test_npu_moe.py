@@ -104,8 +104,10 @@ E4M3 = torch.float8_e4m3fn
             SPECIAL_FIELDS | {"quant": "int8", "combine_quant": "int8"},
         ),
         (A3, 7, SHARED, {"quant_mode": 2}, 0, SHARED_FIELDS | {"quant": "int8"}),
-        (A3, 7, SHARED | {"suffix": ""}, {}, 0, SHARED_FIELDS),
-        (A3, 7, SHARED | SPECIAL, {}, 0, SHARED_FIELDS | SPECIAL_FIELDS),
+        pytest.param(A3, 7, SHARED | {"suffix": ""}, {}, 0, SHARED_FIELDS, marks=pytest.mark.slow),
+        pytest.param(
+            A3, 7, SHARED | SPECIAL, {}, 0, SHARED_FIELDS | SPECIAL_FIELDS, marks=pytest.mark.slow
+        ),
         (A5, 3, {}, {"quant_mode": 2, "y_dtype": E4M3}, 0, {"quant": "fp8-token"}),
         (A5, 3, {"hidden": 1056}, {"quant_mode": 3, "y_dtype": 292}, 0, {"quant": "fp8"}),
         (

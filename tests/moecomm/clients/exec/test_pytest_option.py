@@ -21,6 +21,7 @@ def run(tmp_path):
     return run
 
 
+@pytest.mark.slow
 def test_conftests_see_the_stand_ins_and_the_status_is_the_runs(run, tmp_path):
     option = "def pytest_addoption(parser): parser.addoption('--own')"
     (tmp_path / "conftest.py").write_text(SEES_THE_STAND_IN + option)
