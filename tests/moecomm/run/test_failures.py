@@ -23,6 +23,14 @@ def is_alive(pid):
         return False
 
 
+def lasting(files):
+    """Tests that run beside this one have shared memory too, but theirs goes when they end."""
+    deadline = time.monotonic() + 60
+    while (files := {file for file in files if file.exists()}) and time.monotonic() < deadline:
+        time.sleep(0.1)
+    return files
+
+
 def fail(tmp_path, model, way, half):
     """Returns the status and the message, having checked that nothing is left."""
     marks, output = tmp_path / "marks", tmp_path / "out" / "out.npz"
@@ -49,7 +57,7 @@ def fail(tmp_path, model, way, half):
         message = process.communicate(timeout=5)[1]
     pids = [int(mark.stem) for mark in marks.glob("*.pid")]
     assert len(pids) == 4 and not any(map(is_alive, pids))
-    assert set(Path("/dev/shm").iterdir()) <= shared_before
+    assert not lasting(set(Path("/dev/shm").iterdir()) - shared_before)
     assert list(output.parent.iterdir()) == [output] and output.read_text() == "earlier"
     return process.returncode, message
 
