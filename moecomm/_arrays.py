@@ -1,5 +1,6 @@
 """Array types and index arithmetic used throughout."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -49,5 +50,5 @@ def joined_ranges(starts: Ints, sizes: Ints) -> Ints:
 
 def row_bytes(array: Array) -> Bytes:
     """The bytes of an array, one row of them for each of its rows."""
-    width = int(np.prod(array.shape[1:]))
+    width = math.prod(array.shape[1:])
     return np.ascontiguousarray(array).reshape(len(array), width).view(np.uint8)
