@@ -68,7 +68,7 @@ class TimedMemory(SimMemory):
         copy = self._access("copy_signal" if sources.slots else "copy", site, buffer, part, None)
         copy.sources = sources
         copy.selection = self._packing.selection(region) if self._packing else None
-        copy.is_private &= not sources.slots and all(each.is_scratch for each, _ in sources.parts)
+        copy.is_private &= sources.are_private
         size = self.size_of(region)
         if afar := next((each for each in data.sources if each.peer != copy.rank), None):
             peer, size = afar.peer, 0  # a signal has no bytes

@@ -15,7 +15,7 @@ from ranks._clock.ports import Network
 from ranks._clock.result import Estimate
 from ranks._clock.scheduler import Clock
 from ranks._clock.trace import Tracer
-from ranks._findings import Finding, ProtocolError
+from ranks._findings import ProtocolError
 from ranks._job import Job
 from ranks._rank import Rank
 from ranks._search.attempt import failures
@@ -28,8 +28,7 @@ from ranks._sim.machine import Machine
 def timed_run(
     job: Job, links: Links, drop_opaque: bool, max_filled_bytes: int | None, trace: Path | None
 ) -> Estimate[Any]:
-    nodes = [rank // (job.ranks_per_node or job.size) for rank in range(job.size)]
-    clock, order = Clock(Network(links, nodes, logged=bool(trace))), CoarseOrder()
+    clock, order = Clock(Network(links, job.nodes, logged=bool(trace))), CoarseOrder()
     tracer, heap = Tracer(clock), TimedHeap(drop_opaque, max_filled_bytes)
     machine = Machine(job, clock, order, [clock, order, tracer] if trace else [clock, order])
     machine.agenda = TimedAgenda(clock)
@@ -52,7 +51,7 @@ def timed_run(
         heap.release()
     # No replay token names this schedule. The same call runs it again.
     findings = [
-        fault.early_end or Finding(fault.kind, fault.message(), None, fault.steps())
+        fault.early_end or fault.without_replay()
         for fault in failures(machine, heap, ending).values()
     ]
     path = [] if findings else path_to(last_return)

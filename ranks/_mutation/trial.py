@@ -92,8 +92,7 @@ class Trial:
 
     @property
     def finding(self) -> Finding | None:
-        fault = self._fault
-        return Finding(fault.kind, fault.message(), None, fault.steps()) if fault else None
+        return self._fault.without_replay() if self._fault else None
 
     @property
     def difference(self) -> str | None:

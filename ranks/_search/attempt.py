@@ -45,6 +45,10 @@ class Fault:
     steps: Callable[[], tuple[str, ...]] = tuple
     early_end: EarlyEnd | None = None
 
+    def without_replay(self) -> Finding:
+        """For a run that no token could name, so that the lack of one needs no excuse."""
+        return Finding(self.kind, self.message(), None, self.steps())
+
     def finding(self, token: str | None) -> Finding:
         if self.early_end:
             return self.early_end

@@ -71,11 +71,10 @@ class SimMemory(Memory):
         site, buffer = self._process.enter(), self._buffers[peer]
         sources, copies = bind(data, buffer), []
         verb: Verb = "copy_signal" if sources.slots else "copy"
-        is_private = not sources.slots and all(each.is_scratch for each, _ in sources.parts)
         for part, selection in self._units(region) if buffer.is_flat else [(region, None)]:
             copy = self._access(verb, site, buffer, part, None)
             copy.sources, copy.selection = sources, selection
-            copy.is_private &= is_private
+            copy.is_private &= sources.are_private
             copies.append(copy)
         self._issue(copies, call, queue, then)
 

@@ -137,6 +137,10 @@ class Sources(NamedTuple):
     slots: tuple[Slot, ...]
     evaluate: Callable[[], Array]
 
+    @property
+    def are_private(self) -> bool:
+        return not self.slots and all(buffer.is_scratch for buffer, _ in self.parts)
+
     def remote_rank(self, own: int) -> int | None:
         ranks = [buffer.rank for buffer, _ in self.parts] + [slot.rank for slot in self.slots]
         return next((rank for rank in ranks if rank != own), None)
