@@ -16,7 +16,7 @@ from moecomm._fit.validation import LEFT_OUT, Errors, held_out_us
 from moecomm._plan.fitted_range import outside
 from moecomm._plan.timing import PHASES
 from moecomm._plan.topology import SIZES, FittedRange, Topology
-from moecomm._scenario.figures import _as_json
+from moecomm._scenario.figures import as_json
 from moecomm._units import counted
 
 FEWEST_CASES, MOST_ROWS = 4, 10_000
@@ -56,7 +56,7 @@ class Fit:
 
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints, as a new dict."""
-        return dict(_as_json(self))
+        return dict(as_json(self))
 
 
 def make_fit(

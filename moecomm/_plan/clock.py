@@ -51,7 +51,7 @@ def on_the_clock(
 
     A user's protocol was counted as the nearest built-in one, and keeps that one's fixed costs.
     """
-    require_few_rows(round)
+    require_few_rows(sum(round.rank_load.rows))
     traffic, times, is_own = round.traffic, round.times, not is_built_in(scenario.protocol)
     exchange = TimedExchange(
         spec=traffic.spec,

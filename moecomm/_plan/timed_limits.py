@@ -8,6 +8,7 @@ from moecomm._protocols.lookup import is_built_in, protocol_name
 from moecomm._scenario.scenario import Scenario
 from moecomm._transport.wire import dispatch_wire, plain_wire
 from moecomm._units import in_bytes
+from moecomm._workload.workload import names_a_recording
 
 _MOST_RANKS = 512
 _MOST_ROWS = 1 << 20
@@ -32,10 +33,20 @@ def require_timeable(scenario: Scenario, settings: PlanSettings) -> None:
             f"--layer is 'all', but protocol {protocol_name(scenario.protocol)!r} would need a "
             "timed run for each layer: give one layer, such as the slowest with a built-in protocol"
         )
+    if (is_own or settings.timeline) and scenario.tokens and _sends_every_choice(scenario):
+        terms = scenario.model.top_k + min(scenario.shared_ranks, 1)
+        require_few_rows(scenario.ranks * scenario.tokens * terms)
 
 
-def require_few_rows(round: Round) -> None:
-    if (rows := sum(round.rank_load.rows)) > _MOST_ROWS:
+def _sends_every_choice(scenario: Scenario) -> bool:
+    """Ids that were recorded may be masked, and zero and copy experts get no row."""
+    model, routing = scenario.model, scenario.routing
+    is_made = isinstance(routing, str) and not names_a_recording(routing) and not scenario.input
+    return is_made and not (model.zero_experts or model.copy_experts)
+
+
+def require_few_rows(rows: int) -> None:
+    if rows > _MOST_ROWS:
         raise InputError(
             f"this round has {rows:,} rows on all ranks together, but the clock's limit is "
             f"{_MOST_ROWS:,}: use fewer --tokens or ranks, or a built-in protocol without "

@@ -122,24 +122,24 @@ class Result:
 
     def to_json(self) -> dict[str, Any]:
         """What `--json` prints, as a new dict."""
-        return dict(_as_json(self))
+        return dict(as_json(self))
 
 
 def without_version(result: object) -> dict[str, Any]:
     """A result's JSON as one of a list, which has the version once for all."""
-    return {key: value for key, value in _as_json(result).items() if key != "schema_version"}
+    return {key: value for key, value in as_json(result).items() if key != "schema_version"}
 
 
-def _as_json(value: Any) -> Any:
+def as_json(value: Any) -> Any:
     if dataclasses.is_dataclass(value):
         fields = (f.name for f in dataclasses.fields(value) if f.metadata != NOT_IN_JSON)
         keys = next((keys for kind, keys in _KEYS.items() if isinstance(value, kind)), fields)
-        return {key: _as_json(getattr(value, key)) for key in keys}
+        return {key: as_json(getattr(value, key)) for key in keys}
     if isinstance(value, dict):
-        return {key: _as_json(item) for key, item in value.items()}
+        return {key: as_json(item) for key, item in value.items()}
     if isinstance(value, list | tuple):
         is_plain = bool(value) and type(value[0]) is int  # a matrix has millions of these
-        return list(value if is_plain else map(_as_json, value))
+        return list(value if is_plain else map(as_json, value))
     if isinstance(value, np.generic):
         return value.item()
     return str(value) if isinstance(value, str) else value

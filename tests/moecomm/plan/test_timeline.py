@@ -241,6 +241,16 @@ def test_what_cannot_be_timed_is_refused(keywords, words):
         call("plan", **{"timeline": True, **keywords})
 
 
+def test_too_many_rows_are_refused_before_any_routing_is_made(tmp_path):
+    with pytest.raises(moecomm.InputError, match="1,048,580 rows on all ranks together"):
+        call("plan", timeline=True, tokens=262_145, placement=tmp_path / "never-opened.json")
+
+
+def test_recorded_ids_count_only_where_they_are_not_masked():
+    with pytest.raises(moecomm.InputError, match="1,048,580 rows on all ranks together"):
+        call("plan", timeline=True, tokens=524_290, routing=np.array([[0, -1], [-1, 1]]))
+
+
 def test_in_a_list_only_the_point_that_is_too_large_is_refused(command, tiny_model):
     flags = "plan", "--model", tiny_model, "--tokens", 1, "-n", "2,513"
     small, large = command(*flags, "--timeline", "--json").json["plans"]
