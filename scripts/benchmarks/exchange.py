@@ -10,6 +10,7 @@ import json
 import socket
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from random import Random
 from statistics import median
 from tempfile import TemporaryDirectory
 
@@ -62,15 +63,19 @@ def contest(size, peers, against, repeats):
         rows = {frozenset(ask("prepare", name)) for ask, name in contestants.values()}
         if len(rows - {frozenset([None])}) > 1:
             raise SystemExit("the exchanges deliver different rows")
-        turns = [
-            {label: max(ask("time", name)) for label, (ask, name) in contestants.items()}
-            for _ in range(WARM_UP_TURNS + repeats)
-        ]
+        turns = [turn(contestants, seed) for seed in range(WARM_UP_TURNS + repeats)]
         profiles = {
             name: medians([each for _ in range(PROFILED_ROUNDS) for each in ours("profile", name)])
             for name in PROTOCOLS
         }
     return medians(turns[WARM_UP_TURNS:]), profiles
+
+
+def turn(contestants, seed):
+    """In a shuffled order, since each finds the caches as the one before it left them."""
+    order = Random(seed).sample(list(contestants.items()), len(contestants))
+    seconds = {label: max(ask("time", name)) for label, (ask, name) in order}
+    return {label: seconds[label] for label in contestants}
 
 
 def medians(records):
@@ -102,7 +107,7 @@ def table(first, *numbers):
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--ranks", type=int, nargs="+", default=[2, 8], choices=[1, 2, 4, 8, 16])
-    parser.add_argument("--repeats", type=int, default=21, help="timed turns of each")
+    parser.add_argument("--repeats", type=int, default=41, help="timed turns of each")
     parser.add_argument("--gloo", action=argparse.BooleanOptionalAction, default=True)
     add_against(parser)
     options = parser.parse_args()
