@@ -93,7 +93,8 @@ class UserModules:
         if self not in sys.meta_path:
             sys.meta_path.insert(sys.meta_path.index(PathFinder), self)
         name = _free_name(package, path)
-        module = module_from_spec(ModuleSpec(name, None, origin=str(path)))
+        loader = _FromSource(name, str(path))
+        module = module_from_spec(ModuleSpec(name, loader, origin=str(path)))
         module.__file__ = str(path)
         with self._as_a_script(given, folders):
             if package:
@@ -101,7 +102,7 @@ class UserModules:
             sys.modules[name] = module  # dataclasses and pickle look it up there
             self._remember(name, path, folders)
             try:
-                exec(_FromSource(name, str(path)).get_code(name), vars(module))
+                exec(loader.get_code(name), vars(module))
             except BaseException:
                 sys.modules.pop(name, None)
                 raise
