@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from quant import mx_quant
+from tests.marks import first_quick
 from tests.quant.support import BF16, SIXTEEN_BIT, every_value, normal
 from tests.quant.twins import (
     MX_RULES,
@@ -87,7 +88,9 @@ def test_both_routes_to_fp8_match_the_twin(dtype, format, scale_alg, rounding, s
     assert_mx_matches_twin(q, x, scale_alg, rounding)
 
 
-@pytest.mark.parametrize(("format", "scale_alg", "rounding"), MX_RULES[:5] + MX_RULES[7:8])
+@pytest.mark.parametrize(
+    ("format", "scale_alg", "rounding"), first_quick(MX_RULES[:5] + MX_RULES[7:8], 2)
+)
 @pytest.mark.parametrize("dtype", SIXTEEN_BIT)
 def test_every_block_maximum_matches_the_twin(dtype, format, scale_alg, rounding):
     x = np.zeros((1 << 15, 34), dtype)

@@ -9,6 +9,7 @@ import pytest
 
 from ranks._host.launcher import MPICH
 from ranks._host.library import find_library
+from tests.marks import first_quick
 from tests.ranks.conformance import CASES
 from tests.ranks.conformance.setups import SETUPS, SIZE
 from tests.ranks.mpi_support import environment, two_nodes, under_mpiexec
@@ -46,13 +47,14 @@ def test_sim_splits_nodes_as_mpi_does():
 @pytest.mark.mpi
 @pytest.mark.timeout(300)  # the first case of a set-up waits for all of them
 @pytest.mark.parametrize("case", CASES)
-@pytest.mark.parametrize("setup", ["mpi", "mpi-split", "mpi-two-hosts"])
+@pytest.mark.parametrize("setup", first_quick(["mpi", "mpi-split", "mpi-two-hosts"]))
 def test_mpi(launch, setup, case):
     if setup == "mpi-two-hosts" and (find_library().family != MPICH or sys.platform != "linux"):
         pytest.skip("two hosts on loopback need MPICH's launcher and Linux")
     require_a_pass(case, SIZE, *launch(setup))
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(300)
 @pytest.mark.parametrize("case", CASES)
 def test_attach(launch, case):

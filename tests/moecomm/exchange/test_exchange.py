@@ -8,6 +8,7 @@ import pytest
 
 import moecomm
 import ranks
+from tests.marks import first_quick
 from tests.moecomm.exchange import plain
 
 BF16 = ml_dtypes.bfloat16
@@ -153,13 +154,15 @@ def test_equals_plain_loops(seed, protocol):
 @pytest.mark.mpi
 @pytest.mark.parametrize(
     ("seed", "protocol", "ranks_per_node"),
-    [
-        (5, "counter", None),
-        (5, "flags", 2),
-        (0, "hierarchical", 2),
-        (5, "payload", 2),
-        (0, "dedup", 2),
-    ],
+    first_quick(
+        [
+            (5, "counter", None),
+            (5, "flags", 2),
+            (0, "hierarchical", 2),
+            (5, "payload", 2),
+            (0, "dedup", 2),
+        ]
+    ),
 )
 def test_equals_plain_loops_over_many_rounds_on_mpi(seed, protocol, ranks_per_node):
     case = random_case(seed, rounds=40, protocol=protocol)

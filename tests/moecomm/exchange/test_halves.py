@@ -13,6 +13,7 @@ import quant
 import ranks
 from moecomm._protocols.counter import Counter
 from moecomm._protocols.lookup import PROTOCOLS
+from tests.marks import first_quick
 from tests.moecomm.exchange.test_exchange import (
     BY_PARTS,
     assert_combined,
@@ -104,7 +105,7 @@ def assert_overlap_equals_plain_loops(case, per_node, **options):
 
 
 @pytest.mark.parametrize("protocol", [*PROTOCOLS, Late])
-@pytest.mark.parametrize("seed", range(20))
+@pytest.mark.parametrize("seed", first_quick(range(20), 8))
 def test_an_overlapped_pair_equals_plain_loops(seed, protocol):
     case = random_case(seed, rounds=7, protocol=protocol)
     assert_overlap_equals_plain_loops(case, 1 + seed % 4, seed=seed)
@@ -113,13 +114,15 @@ def test_an_overlapped_pair_equals_plain_loops(seed, protocol):
 @pytest.mark.mpi
 @pytest.mark.parametrize(
     ("seed", "protocol", "per_node"),
-    [
-        (5, "counter", 8),
-        (5, "flags", 2),
-        (0, "hierarchical", 2),
-        (0, "payload", 8),
-        (5, "dedup", 8),
-    ],
+    first_quick(
+        [
+            (5, "counter", 8),
+            (5, "flags", 2),
+            (0, "hierarchical", 2),
+            (0, "payload", 8),
+            (5, "dedup", 8),
+        ]
+    ),
 )
 def test_an_overlapped_pair_equals_plain_loops_on_mpi(seed, protocol, per_node):
     case = random_case(seed, rounds=30, protocol=protocol)
@@ -177,7 +180,7 @@ def test_a_start_that_did_wait_would_be_seen(half):
 
 
 @pytest.mark.mpi
-@pytest.mark.parametrize("protocol", PROTOCOLS)
+@pytest.mark.parametrize("protocol", first_quick(PROTOCOLS))
 def test_a_start_waits_for_no_other_rank_across_nodes_on_mpi(protocol):
     results = ranks.run(starts_alone, 3, args=(protocol, 0), backend="mpi", ranks_per_node=2)
     assert results == [X.tolist()] * 3

@@ -8,6 +8,7 @@ import moecomm
 import ranks
 from moecomm._exchange.trial import trial
 from moecomm._protocols.lookup import PROTOCOLS
+from tests.marks import first_quick
 from tests.moecomm.exchange.test_exchange import bits, expert_function, random_case
 from tests.moecomm.exchange.test_halves import BACKENDS, assert_rounds
 
@@ -49,7 +50,7 @@ def assert_teams_equal_plain_loops(seed, protocol, per_node, rounds, **options):
 
 
 @pytest.mark.parametrize("protocol", PROTOCOLS)
-@pytest.mark.parametrize("seed", range(15))
+@pytest.mark.parametrize("seed", first_quick(range(15), 6))
 def test_two_teams_equal_plain_loops(seed, protocol):
     assert_teams_equal_plain_loops(seed, protocol, 1 + seed % 4, rounds=4)
 
@@ -57,7 +58,7 @@ def test_two_teams_equal_plain_loops(seed, protocol):
 @pytest.mark.mpi
 @pytest.mark.parametrize(
     ("protocol", "per_node"),
-    [("counter", 8), ("flags", 2), ("hierarchical", 2), ("payload", 2), ("dedup", 2)],
+    first_quick([("counter", 8), ("flags", 2), ("hierarchical", 2), ("payload", 2), ("dedup", 2)]),
 )
 def test_two_teams_equal_plain_loops_on_mpi(protocol, per_node):
     first, second = assert_teams_equal_plain_loops(5, protocol, per_node, 12, backend="mpi")

@@ -10,6 +10,7 @@ import moecomm
 import quant
 import ranks
 from examples.pull_protocol import Pull
+from tests.marks import first_quick
 from tests.moecomm.exchange import plain
 from tests.moecomm.exchange.test_exchange import (
     BF16,
@@ -179,7 +180,7 @@ def assert_equals_plain_loops(case, *, ranks_per_node=None, **options):
 
 
 @pytest.mark.parametrize("protocol", SERVING_ALL)
-@pytest.mark.parametrize("seed", range(30))
+@pytest.mark.parametrize("seed", first_quick(range(30), 15))
 def test_equals_plain_loops(seed, protocol):
     assert_equals_plain_loops(random_case(seed, protocol=protocol), seed=seed)
 
@@ -193,7 +194,9 @@ def test_a_sum_by_parts_quantises_each_part(seed, protocol):
 
 
 @pytest.mark.mpi
-@pytest.mark.parametrize(("seed", "protocol"), [(1, "counter"), (6, "flags"), (3, "payload")])
+@pytest.mark.parametrize(
+    ("seed", "protocol"), first_quick([(1, "counter"), (6, "flags"), (3, "payload")])
+)
 def test_equals_plain_loops_on_mpi(seed, protocol):
     every = {"shared_experts": 2, "shared_ranks": 2, "zero_experts": 1, "copy_experts": 2}
     case = random_case(seed, rounds=20, protocol=protocol, **every)

@@ -10,6 +10,7 @@ from safetensors.numpy import load_file, save_file
 
 from moecomm._model.loading import load_model, load_weights
 from moecomm._workload.tensors import read_input
+from tests.marks import first_quick
 from tests.moecomm.model.tiny import HIDDEN, LAYER, save_with_tokenizer
 
 SCRIPT = Path(__file__).parents[3] / "scripts" / "record_layer.py"
@@ -37,7 +38,9 @@ def test_a_scale_outside_the_router_is_in_the_recorded_weights(record, tmp_path)
     assert_agrees_with_the_weights(batch, batch.hidden_states.astype(float), weights)
 
 
-@pytest.mark.parametrize("family", ["gpt_oss", "qwen2_moe", "qwen3_5_moe_text", "longcat_flash"])
+@pytest.mark.parametrize(
+    "family", first_quick(["gpt_oss", "qwen2_moe", "qwen3_5_moe_text", "longcat_flash"])
+)
 def test_a_run_repeats_a_recording_of_other_kinds_of_expert(command, record, tmp_path, family):
     save_with_tokenizer(family, tmp_path)
     batch = record()

@@ -66,6 +66,7 @@ def test_a_run_matches_the_block(command, tmp_path, family, saving):
     assert_run_matches(command, model, tmp_path)
 
 
+@pytest.mark.slow
 @pytest.mark.timeout(120)
 @pytest.mark.parametrize("family", ["deepseek_v3", "gpt_oss", "longcat_flash"])
 def test_so_does_a_run_on_mpi(command, tmp_path, family):

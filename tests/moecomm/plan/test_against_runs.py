@@ -45,6 +45,7 @@ def test_a_plan_equals_a_simulated_run(command, run_tiny, tiny_model, flags):
     assert_same(plans, run_tiny(*flags).json["runs"])
 
 
+@pytest.mark.slow
 @pytest.mark.mpi
 def test_a_plan_equals_a_run_on_mpi_with_a_recording_and_an_expert_map(
     command, tiny_model, tmp_path

@@ -295,6 +295,7 @@ def test_a_lane_starts_after_setup_and_counts_nothing_twice(version, tid):
     assert lane.waits == "M500.00 0v1h250.00v-1z"
 
 
+@pytest.mark.slow
 def test_the_libraries_load_only_for_a_report():
     code = "import sys, moecomm._cli.run, moecomm._cli.plan; print(*sys.modules)"
     loaded = spawn(sys.executable, "-c", code).out.split()

@@ -80,6 +80,7 @@ def test_ctrl_c(tmp_path, tiny_model):
     assert fail(tmp_path, tiny_model, "lingers", "send_combine") == (130, "error: interrupted\n")
 
 
+@pytest.mark.slow
 def test_dockers_64_mb_hold_the_default_run_and_refuse_a_larger_one():
     assert in_small_shared_memory(BIN / "moecomm", "run").stdout.startswith("Verified")
     larger = in_small_shared_memory(BIN / "moecomm", "run", "--tokens", "512")

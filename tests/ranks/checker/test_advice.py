@@ -507,6 +507,7 @@ def races(lines):
     }
 
 
+@pytest.mark.slow
 def test_a_fence_or_quiet_that_is_advised_cures_random_programs():
     applied = 0
     for seed in range(60):

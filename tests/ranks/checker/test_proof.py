@@ -7,6 +7,7 @@ import pytest
 import ranks
 from ranks._job import Job
 from ranks._search.exhaustive import Exploration
+from tests.marks import first_quick
 from tests.ranks.checker.tiny import core_programs
 from tests.ranks.checker.tiny.enumeration import TooLarge, enumerate_runs
 from tests.ranks.checker.tiny.language import words
@@ -120,13 +121,15 @@ def assert_predicted_on_mpi(predicted, size, ranks_per_node):
 
 
 @pytest.mark.mpi
-@pytest.mark.parametrize(("size", "ranks_per_node"), [(2, None), (3, 2)])
+@pytest.mark.parametrize(("size", "ranks_per_node"), first_quick([(2, None), (3, 2)]))
 def test_proved_programs_give_a_predicted_result_on_mpi(size, ranks_per_node):
     assert_predicted_on_mpi(predictions(random_code, range(60 * size)), size, ranks_per_node)
 
 
 @pytest.mark.mpi
-@pytest.mark.parametrize(("size", "ranks_per_node"), [(1, None), (2, None), (2, 1), (3, 2)])
+@pytest.mark.parametrize(
+    ("size", "ranks_per_node"), first_quick([(1, None), (2, None), (2, 1), (3, 2)])
+)
 def test_proved_programs_with_cores_give_a_predicted_result_on_mpi(size, ranks_per_node):
     generators, seeds = core_programs.GENERATORS, range(24 if size == 3 else 11)
     predicted = [each for generate in generators for each in predictions(generate, seeds)]

@@ -51,6 +51,7 @@ def test_files_in_the_current_folder_do_not_shadow_packages(tmp_path, monkeypatc
     assert run(lambda rank: (rank.size, Path.cwd()), 1) == [(1, tmp_path)]
 
 
+@pytest.mark.slow
 def test_sixteen_ranks_share_few_cores():
     def program(rank):
         seen = rank.signal("seen", 1)

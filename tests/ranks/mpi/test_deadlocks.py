@@ -3,6 +3,7 @@
 import pytest
 
 import ranks
+from tests.marks import first_quick
 
 pytestmark = pytest.mark.mpi
 
@@ -54,11 +55,19 @@ def passed_and_erased(rank):
 
 @pytest.mark.parametrize(
     ("program", "phrases"),
-    [
-        (absentees, ["sync or barrier for ranks 1, 2 and 3", "allocation for ranks 0, 2 and 3"]),
-        (dropped_in_the_second_round, ["by ranks 1 and 3, last by rank 3", "rank 2 finished with"]),
-        (passed_and_erased, ["it passed 1: rank 0's compare_swap", "erased: rank 3's write"]),
-    ],
+    first_quick(
+        [
+            (
+                absentees,
+                ["sync or barrier for ranks 1, 2 and 3", "allocation for ranks 0, 2 and 3"],
+            ),
+            (
+                dropped_in_the_second_round,
+                ["by ranks 1 and 3, last by rank 3", "rank 2 finished with"],
+            ),
+            (passed_and_erased, ["it passed 1: rank 0's compare_swap", "erased: rank 3's write"]),
+        ]
+    ),
 )
 def test_the_report_is_the_simulators(program, phrases):
     message = report(program, "mpi")

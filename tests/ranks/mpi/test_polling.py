@@ -34,6 +34,7 @@ def test_writers_to_one_unit_never_mix_their_values(ranks_per_node):
     assert values > 1  # so the polls did run beside the puts
 
 
+@pytest.mark.slow
 @layouts
 def test_long_puts_without_a_pause_do_not_starve_a_poller(ranks_per_node):
     def program(rank):
