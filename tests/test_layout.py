@@ -21,8 +21,9 @@ FORMATS["fp8-64"] = _block_fp8("e4m3", block=64, worst_error=16 / 448, gross_err
 
 @pytest.fixture
 def copy(tmp_path):
+    half_written = shutil.ignore_patterns("*.pyc.*")  # by other processes, and soon renamed
     for package in ("moecomm", "quant", "ranks"):
-        shutil.copytree(ROOT / package, tmp_path / package)
+        shutil.copytree(ROOT / package, tmp_path / package, ignore=half_written)
     shutil.copy(ROOT / "pyproject.toml", tmp_path)
     return tmp_path
 

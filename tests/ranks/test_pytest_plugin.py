@@ -29,8 +29,10 @@ def ring(rank, fence=True):
 def run(pytester):
     def run(source, *flags, isolated=False):
         pytester.makepyfile(test_it=RING + textwrap.dedent(source))
-        runner = pytester.runpytest_subprocess if isolated else pytester.runpytest_inprocess
-        return runner("--strict-markers", "-rs", *flags)
+        flags = "--strict-markers", "-rs", *flags
+        if isolated:  # only this limit kills the child
+            return pytester.runpytest_subprocess(*flags, timeout=60)
+        return pytester.runpytest_inprocess(*flags)
 
     return run
 

@@ -15,9 +15,11 @@ def test_writers_to_one_unit_never_mix_their_values(ranks_per_node):
     def program(rank):
         window = rank.window("window", (2, 1 << 17), np.int32, fill=0, atomic_bytes=1 << 19)
         done, values, torn = rank.signal("done", 1), set(), 0
+        watched, turn = rank.signal("watched", 1), 0
         if rank.id:
-            for turn in range(20):
+            while turn < 20 or not watched.read(0):  # on busy cores the poller may start late
                 window.put(0, ALL, 4 * turn + rank.id)
+                turn += 1
             rank.fence()
             done.add(0, 0)
             return None
@@ -26,6 +28,9 @@ def test_writers_to_one_unit_never_mix_their_values(ranks_per_node):
             is_last = done.read(0) == 3
             seen = window.poll((ALL, slice(0, None, 1023)))
             torn += int((seen != seen[:, :1]).any())
+            if len(values) == 1 and seen[0, 0] not in values:
+                for peer in (1, 2, 3):
+                    watched.set(peer, 0, 1)
             values.add(int(seen[0, 0]))
         return torn, len(values)
 
