@@ -1,10 +1,20 @@
 """Plain helpers that share no code with the package."""
 
+from pathlib import Path
+
 import ml_dtypes
 import numpy as np
 
 BF16 = ml_dtypes.bfloat16
 SIXTEEN_BIT = [BF16, np.float16]
+VECTORS = Path(__file__).parent / "vectors"
+
+
+def load_vectors(path):
+    """16-bit floats are stored as their bits, and the file's name gives their type."""
+    dtype = BF16 if "bf16" in path.name else np.float16
+    with np.load(path) as archive:
+        return {k: v.view(dtype) if v.dtype == np.uint16 else v for k, v in archive.items()}
 
 
 def integer_codes(q):

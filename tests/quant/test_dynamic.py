@@ -1,5 +1,3 @@
-from pathlib import Path
-
 import numpy as np
 import pytest
 
@@ -7,9 +5,11 @@ from quant import Quantized, dynamic_quant, grouped_matmul, quant_matmul
 from tests.quant.support import (
     BF16,
     SIXTEEN_BIT,
+    VECTORS,
     assert_same_bits,
     every_value,
     integer_codes,
+    load_vectors,
     normal,
     wide_ranging,
 )
@@ -56,10 +56,9 @@ def assert_matches_twin(q, x, factors=1):
 
 
 @each_integer_mode
-@pytest.mark.parametrize(("file", "dtype"), [("dq_bf16.npz", BF16), ("dq_fp16.npz", np.float16)])
-def test_matches_the_vendor_references(file, dtype, format, symmetric):
-    with np.load(Path(__file__).parent / "vectors" / file) as archive:
-        data = {k: v.view(dtype) if v.dtype == np.uint16 else v for k, v in archive.items()}
+@pytest.mark.parametrize("file", ["dq_bf16.npz", "dq_fp16.npz"])
+def test_matches_the_vendor_references(file, format, symmetric):
+    data = load_vectors(VECTORS / file)
     ties = [{"int8": "c3", "int4": "c4"}[format]] if symmetric else []
     for case in ("c0", "c1", "c2", *ties):
         q = dynamic_quant(
@@ -177,10 +176,10 @@ def test_rows_of_any_size_match_the_twin(seed, dtype, format, symmetric):
 
 
 @pytest.mark.parametrize("format", ["int8", "int4"])
-@pytest.mark.parametrize(("file", "dtype"), [("dq_bf16.npz", BF16), ("dq_fp16.npz", np.float16)])
-def test_float32_input_gives_the_bits_of_the_vendor_reference(file, dtype, format):
-    with np.load(Path(__file__).parent / "vectors" / file) as archive:
-        data = {k: f32(v.view(dtype)) if v.dtype == np.uint16 else v for k, v in archive.items()}
+@pytest.mark.parametrize("file", ["dq_bf16.npz", "dq_fp16.npz"])
+def test_float32_input_gives_the_bits_of_the_vendor_reference(file, format):
+    stored = load_vectors(VECTORS / file)
+    data = {k: f32(v) if v.dtype in SIXTEEN_BIT else v for k, v in stored.items()}
     for case in ("c0", "c1", "c2"):
         smoothing = {name: data.get(f"{case}_{name}") for name in ("smooth", "group_index")}
         q = dynamic_quant(data[f"{case}_x"], format=format, **smoothing)

@@ -9,12 +9,13 @@ from threadpoolctl import threadpool_limits
 
 from quant import Quantized, dynamic_quant, grouped_matmul
 from tests.quant.support import assert_same_bits, normal
+from tests.quant.twins import MAGNITUDES
 
 f32 = np.float32
 COUNTS = [0, 3, 0, 1, 2]
 GROUP_OF_ROW = np.repeat(range(5), COUNTS)
 FP8 = {"e4m3": ml_dtypes.float8_e4m3fn, "e5m2": ml_dtypes.float8_e5m2}
-FP4 = {"e2m1": [0, 0.5, 1, 1.5, 2, 3, 4, 6], "e1m2": [0, 0.25, 0.5, 0.75, 1, 1.25, 1.5, 1.75]}
+FP4 = {name: MAGNITUDES[name] for name in ("e2m1", "e1m2")}
 
 
 def operand(seed, shape, format, block="mx"):

@@ -1,26 +1,16 @@
 """Expected values from outside code. vectors/README.md names the producers."""
 
-from pathlib import Path
-
 import numpy as np
 import pytest
 
 from quant import add_rms_norm_mx_quant, mx_quant
-from tests.quant.support import BF16
-
-VECTORS = Path(__file__).parent / "vectors"
+from tests.quant.support import VECTORS, load_vectors
 
 
 def each_file(pattern):
     paths = sorted(VECTORS.glob(pattern))
     assert paths
     return pytest.mark.parametrize("path", paths, ids=lambda path: path.stem)
-
-
-def load(path):
-    dtype = BF16 if "bf16" in path.name else np.float16
-    with np.load(path) as archive:
-        return {k: v.view(dtype) if v.dtype == np.uint16 else v for k, v in archive.items()}
 
 
 def options(name):
@@ -34,7 +24,7 @@ def assert_bytes(q, codes, scale, label):
 
 @each_file("mx_*.npz")
 def test_mx_quant(path):
-    data = load(path)
+    data = load_vectors(path)
     names = [key.removesuffix("_y") for key in data if key.endswith("_y")]
     assert len(names) >= 5
     for name in names:
@@ -44,7 +34,7 @@ def test_mx_quant(path):
 
 @each_file("fused_*.npz")
 def test_fused_norm(path):
-    data = load(path)
+    data = load_vectors(path)
     inputs = [data.get(name) for name in ("x1", "x2", "gamma", "beta")]
     got = add_rms_norm_mx_quant(*inputs, epsilon=data["epsilon"], **options(path.stem))
     assert_bytes(got.y, data["y"], data["mxscale"], path.stem)

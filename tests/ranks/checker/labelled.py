@@ -12,7 +12,7 @@ class Cases:
     """A module's programs. `verdicts` maps each choice to the kinds to be found, and no others."""
 
     def __init__(self):
-        self._cases = []
+        self.params = []
 
     def program(self, size, **verdicts):
         """Registers `program(rank, choice)`."""
@@ -34,10 +34,10 @@ class Cases:
     def _add(self, name, program, size, verdicts):
         for choice, kinds in verdicts.items():
             values = program, size, choice, set(kinds.split())
-            self._cases.append(pytest.param(*values, id=f"{name}-{choice}"))
+            self.params.append(pytest.param(*values, id=f"{name}-{choice}"))
 
     def as_test(self):
-        @pytest.mark.parametrize(("program", "size", "choice", "kinds"), self._cases)
+        @pytest.mark.parametrize(("program", "size", "choice", "kinds"), self.params)
         @pytest.mark.parametrize("exhaustive", [False, True], ids=["sampled", "exhaustive"])
         def test(program, size, choice, kinds, exhaustive):
             how = {"exhaustive": True} if exhaustive else {"schedules": 24}

@@ -4,26 +4,16 @@ import numpy as np
 import pytest
 
 import ranks
+from tests.ranks.checker.labelled import Cases
 
-CASES = []
-
-
-def case(size, **verdicts):
-    """`verdicts` maps each choice to the kinds that must be found, and no others."""
-
-    def register(program):
-        for choice, kinds in verdicts.items():
-            name = f"{program.__name__}-{choice}"
-            CASES.append(pytest.param(program, size, choice, set(kinds.split()), id=name))
-
-    return register
+cases = Cases()
 
 
 def allocate(rank, shape=(4, 4)):
     return rank.window("w", shape, np.int32, fill=0), rank.signal("s", 4)
 
 
-@case(3, halves="", strides="", overlap="race", strides_meet="race")
+@cases.program(3, halves="", strides="", overlap="race", strides_meet="race")
 def columns_of_one_row(rank, choice):
     window, _ = allocate(rank, (2, 12))
     parts = {
@@ -36,13 +26,13 @@ def columns_of_one_row(rank, choice):
         window.put(0, (1, parts[rank.id - 1]), 7)
 
 
-@case(2, apart="", together="race")
+@cases.program(2, apart="", together="race")
 def third_axis(rank, choice):
     window, _ = allocate(rank, (2, 3, 4))
     window.put(0, ([1, 0], slice(rank.id, 3), rank.id if choice == "apart" else 2), 1)
 
 
-@case(3, quiet="", fence="race", relayed="")
+@cases.program(3, quiet="", fence="race", relayed="")
 def through_a_third_rank(rank, choice):
     window, signal = allocate(rank)
     if rank.id == 0 and choice == "relayed":
@@ -59,7 +49,7 @@ def through_a_third_rank(rank, choice):
         window.get(2, 0)
 
 
-@case(3, fetch_add="", read_then_add="race")
+@cases.program(3, fetch_add="", read_then_add="race")
 def claiming_rows(rank, choice):
     window, signal = allocate(rank)
     row = signal.fetch_add(0, 0, int(choice == "fetch_add"))
@@ -70,7 +60,7 @@ def claiming_rows(rank, choice):
         window.read(slice(3))
 
 
-@case(3, quiet="", fence="error race")
+@cases.program(3, quiet="", fence="error race")
 def lock(rank, choice):
     window, signal = allocate(rank)
     while signal.compare_swap(0, 0, 0, 1):
@@ -82,7 +72,7 @@ def lock(rank, choice):
     assert window.get(0, (0, 0)) == 3
 
 
-@case(2, read="", remote="", any="", heartbeat="", payload="race", never="deadlock")
+@cases.program(2, read="", remote="", any="", heartbeat="", payload="race", never="deadlock")
 def polling(rank, choice):
     window, signal = allocate(rank)
     if rank.id == 0:
@@ -101,7 +91,7 @@ def polling(rank, choice):
     window.read(0)
 
 
-@case(2, few="error", forever="")
+@cases.program(2, few="error", forever="")
 def giving_up_on_a_poll(rank, choice):
     _, signal = allocate(rank)
     signal.add(1 - rank.id, 0)
@@ -111,7 +101,7 @@ def giving_up_on_a_poll(rank, choice):
         assert tries < 20
 
 
-@case(2, acknowledged="", unacknowledged="race", early="race")
+@cases.program(2, acknowledged="", unacknowledged="race", early="race")
 def reusing_a_row(rank, choice):
     window, signal = allocate(rank)
     for n in range(1, 4):
@@ -125,7 +115,7 @@ def reusing_a_row(rank, choice):
         signal.add(0, 1, int(choice != "early"))
 
 
-@case(2, after="", inside="race error")
+@cases.program(2, after="", inside="race error")
 def acknowledging_a_borrowed_row(rank, choice):
     window, signal = allocate(rank)
     if rank.id == 0:
@@ -137,7 +127,7 @@ def acknowledging_a_borrowed_row(rank, choice):
     signal.add(0, 0, int(choice == "after"))
 
 
-@case(2, fence="", nothing="race", queues="race", barrier="", sync="race")
+@cases.program(2, fence="", nothing="race", queues="race", barrier="", sync="race")
 def two_puts(rank, choice):
     window, _ = allocate(rank)
     if rank.id == 0:
@@ -148,7 +138,7 @@ def two_puts(rank, choice):
         window.put(1, 0, 2, queue=int(choice == "queues"))
 
 
-@case(1, quiet="", fence="race")
+@cases.program(1, quiet="", fence="race")
 def put_to_self(rank, choice):
     window, _ = allocate(rank)
     window.put(0, 0, 1)
@@ -156,7 +146,7 @@ def put_to_self(rank, choice):
     window.read(0)
 
 
-@case(3, same="", different="signal-race", add="signal-race", add_of_zero="")
+@cases.program(3, same="", different="signal-race", add="signal-race", add_of_zero="")
 def two_setters(rank, choice):
     _, signal = allocate(rank)
     if rank.id == 1:
@@ -167,7 +157,7 @@ def two_setters(rank, choice):
         signal.set(0, 0, 1 + (choice == "different"))
 
 
-@case(2, failed_swap="signal-race", zero="signal-race", other_slot="")
+@cases.program(2, failed_swap="signal-race", zero="signal-race", other_slot="")
 def write_against_a_load(rank, choice):
     _, signal = allocate(rank)
     if rank.id == 0:
@@ -178,7 +168,7 @@ def write_against_a_load(rank, choice):
         signal.compare_swap(0, int(choice == "other_slot"), 5, 6)
 
 
-@case(3, add="", set="race")
+@cases.program(3, add="", set="race")
 def a_set_hides_what_came_before(rank, choice):
     window, signal = allocate(rank)
     if rank.id == 1:
@@ -192,7 +182,7 @@ def a_set_hides_what_came_before(rank, choice):
         window.read(0)
 
 
-@case(3, returned="", both="race")
+@cases.program(3, returned="", both="race")
 def wait_any_observes_only_what_it_returns(rank, choice):
     window, signal = allocate(rank)
     if rank.id:
@@ -202,7 +192,7 @@ def wait_any_observes_only_what_it_returns(rank, choice):
         window.read(ready if choice == "returned" else [1, 2])
 
 
-@case(2, same_slot="", other_slot="deadlock")
+@cases.program(2, same_slot="", other_slot="deadlock")
 def slots_land_on_their_own(rank, choice):
     _, signal = allocate(rank)
     if rank.id == 0:
@@ -212,7 +202,7 @@ def slots_land_on_their_own(rank, choice):
         signal.wait(2, "==", 1 - signal.read(int(choice == "other_slot")))
 
 
-@case(1, pieces="", gap="uninitialized")
+@cases.program(1, pieces="", gap="uninitialized")
 def written_in_pieces(rank, choice):
     window = rank.window("w", (2, 4), np.int32)
     window.write((slice(2), slice(0, 4, 2)), 1)
@@ -221,7 +211,7 @@ def written_in_pieces(rank, choice):
     window.read(1)
 
 
-@case(2, ordered="", unordered="overflow")
+@cases.program(2, ordered="", unordered="overflow")
 def down_and_up(rank, choice):
     signal = rank.signal("s", 1, np.uint8)
     signal.add(0, 0, 1)
@@ -230,7 +220,7 @@ def down_and_up(rank, choice):
     signal.add(0, 0, -1)
 
 
-@case(2, barrier="", allocation="race")
+@cases.program(2, barrier="", allocation="race")
 def allocation_orders_nothing(rank, choice):
     window, _ = allocate(rank)
     window.write(0, 1)
@@ -238,7 +228,7 @@ def allocation_orders_nothing(rank, choice):
     window.get(1 - rank.id, 0)
 
 
-@case(2, raises="error", returns="deadlock")
+@cases.program(2, raises="error", returns="deadlock")
 def a_peer_leaves(rank, choice):
     _, signal = allocate(rank)
     if rank.id:
@@ -268,7 +258,7 @@ def test_a_thousand_loads_in_a_row_are_a_deadlock(call, times, ok):
     assert kinds == ([] if ok else ["deadlock"])
 
 
-@pytest.mark.parametrize(("program", "size", "choice", "kinds"), CASES)
+@pytest.mark.parametrize(("program", "size", "choice", "kinds"), cases.params)
 @pytest.mark.parametrize("exhaustive", [False, True], ids=["sampled", "exhaustive"])
 def test_verdict(program, size, choice, kinds, exhaustive):
     report = ranks.check(program, size, args=(choice,), exhaustive=exhaustive, schedules=48)
