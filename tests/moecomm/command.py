@@ -7,10 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from moecomm._cli.main import main
+from tests.ranks.mpi_support import ROOT, under_mpiexec
 
 BIN = Path(sys.executable).parent
-EXAMPLES = Path(__file__).parents[2] / "examples"
-SHARED_DATA = Path(__file__).parents[3] / "shared" / "data"
+EXAMPLES = ROOT / "examples"
+SHARED_DATA = ROOT.parent / "shared" / "data"
 TINY_CONFIG = {
     "model_type": "granitemoe",
     "hidden_size": 64,
@@ -49,3 +50,8 @@ def spawn(*command, **options):
         [str(part) for part in command], capture_output=True, text=True, timeout=100, **options
     )
     return Done(done.returncode, done.stdout, done.stderr)
+
+
+def launched(size, *python_arguments, **options):
+    job = under_mpiexec(size, *python_arguments, **options)
+    return Done(job.returncode, job.stdout, job.stderr)

@@ -1,5 +1,6 @@
 """A tiny Granite checkpoint, and ways to damage a file."""
 
+import io
 import json
 import re
 
@@ -46,6 +47,11 @@ def save_checkpoint(folder, *, sharded=False, dtype=BF16):
     else:
         save_file(tensors, folder / "model.safetensors")
     return tensors
+
+
+def npy(array, version=None):
+    np.lib.format.write_array(file := io.BytesIO(), array, version)
+    return file.getvalue()
 
 
 def read_recording(path, model, layer):

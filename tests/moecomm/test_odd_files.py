@@ -1,4 +1,4 @@
-"""Files that once crashed a parser, drew a warning from it or took it far too long."""
+"""Files that could crash a parser, draw a warning from it or take it far too long."""
 
 import base64
 import cProfile
@@ -15,7 +15,7 @@ import moecomm
 from moecomm._plan.topology_file import load_topology
 from moecomm._workload.counts import read_counts
 from moecomm._workload.tensors import read_input
-from tests.moecomm.files_support import read_expert_map, read_recording, refused
+from tests.moecomm.files_support import npy, read_expert_map, read_recording, refused
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -46,11 +46,6 @@ def npz(**arrays):
 
 def topology(file):
     return load_topology(str(file))
-
-
-def npy(array, version=None):
-    np.lib.format.write_array(file := io.BytesIO(), array, version)
-    return file.getvalue()
 
 
 def header(dtype, shape):

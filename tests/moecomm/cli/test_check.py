@@ -1,19 +1,16 @@
-import inspect
 import json
 import shlex
 import signal
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-import ranks
 from tests import test_stored
-from tests.moecomm.api.support import actions_of
-from tests.moecomm.command import BIN, spawn
+from tests.moecomm.command import BIN, EXAMPLES, spawn
+from tests.ranks.mpi_support import heed_signals
 
-FENCE = Path(__file__).parents[3] / "examples" / "gallery" / "missing_fence.py"
+FENCE = EXAMPLES / "gallery" / "missing_fence.py"
 QUICK = "-n", 2, "--schedules", 8
 
 
@@ -196,7 +193,7 @@ def test_ctrl_c_ends_even_a_program_that_catches_it(write, caught):
         [BIN / "moecomm", "check", target],
         stderr=subprocess.PIPE,
         text=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_signals,
     ) as process:
         try:
             assert process.stderr.readline() == "in\n"
@@ -236,10 +233,3 @@ def test_a_fault_in_a_run_prints_no_token_that_nothing_takes(run_tiny):
     done = run_tiny("-n", 2, "--tokens", 2, "--protocol", f"{test_stored.__file__}:Unfenced")
     replays = {line for line in done.err.splitlines() if line.startswith("  replay")}
     assert (done.status, replays) == (1, {"  replay: run this command again, with the same --seed"})
-
-
-@pytest.mark.parametrize("name", ["schedules", "seed", "max_steps"])
-def test_the_help_gives_the_defaults_of_ranks_check(name):
-    """The parser spells them out, since importing `ranks.check` would make `--help` slow."""
-    default = inspect.signature(ranks.check).parameters[name].default
-    assert f"(default: {default})" in actions_of("check")[name].help

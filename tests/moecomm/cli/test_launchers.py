@@ -8,8 +8,7 @@ import pytest
 
 from ranks._host.launcher import MPICH, OPEN_MPI
 from ranks._host.library import find_library
-from tests.moecomm.command import BIN, Done, spawn
-from tests.ranks.mpi_support import under_mpiexec
+from tests.moecomm.command import BIN, launched, spawn
 
 FAMILY = find_library().family
 only_mpich = pytest.mark.skipif(FAMILY != MPICH, reason="needs MPICH's launcher")
@@ -26,11 +25,6 @@ WITHOUT_MPI = [
     ("run", "--model", "{model}", "--backend", "sim", "--tokens", "2"),
     ("check", "counter", "-n", "2", "--schedules", "1"),
 ]
-
-
-def launched(size, *arguments, **how):
-    job = under_mpiexec(size, *arguments, **how)
-    return Done(job.returncode, job.stdout, job.stderr)
 
 
 def inherit(monkeypatch, kind):

@@ -1,10 +1,10 @@
 import json
 import sys
-from pathlib import Path
 
 import pytest
 
-EXAMPLES = Path(__file__).parents[3] / "examples"
+from tests.moecomm.command import EXAMPLES
+
 QUICK = "-n", 2, "--schedules", 4, "--mutate"
 RING = """\
 def main(rank, rounds=1):

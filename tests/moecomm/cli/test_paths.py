@@ -7,10 +7,10 @@ import numpy as np
 import pytest
 from safetensors.numpy import save_file
 
-from tests.moecomm.command import BIN, spawn
+from tests.moecomm.command import BIN, EXAMPLES, spawn
 from tests.moecomm.files_support import INDEX, save_checkpoint
 
-PULL = Path(__file__).parents[3] / "examples" / "pull_protocol.py"
+PULL = EXAMPLES / "pull_protocol.py"
 
 
 @pytest.fixture

@@ -1,17 +1,16 @@
-"""Runs a client's script under `moecomm exec`, as a user would."""
+"""Runs commands in the surroundings that a client of `moecomm exec` needs."""
 
 import os
 import socket
 import subprocess
 import sys
 from importlib.util import find_spec
-from pathlib import Path
 
 import pytest
 
 from tests.moecomm.command import Done
+from tests.ranks.mpi_support import ROOT
 
-ROOT = Path(__file__).parents[3]
 EXEC = sys.executable, "-m", "moecomm", "exec"
 needs_torch = pytest.mark.skipif(not find_spec("torch"), reason="needs the torch extra")
 
@@ -46,9 +45,3 @@ def run_command(*command, seconds=100, stdin="", cwd=None, **variables):
         finally:
             process.terminate()
     return Done(process.returncode, out, err)
-
-
-def run_client(script, *arguments, chip=None, **options):
-    """Runs `python script arguments`. Keywords in capitals are environment variables."""
-    flags = ["--chip", chip] if chip else []
-    return run_command(*EXEC, *flags, sys.executable, script, *arguments, **options)

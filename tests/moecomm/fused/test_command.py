@@ -8,8 +8,8 @@ from moecomm._fused.all_gather import AllGatherMatmul
 from moecomm._fused.inbox import Inbox
 from moecomm._fused.names import OPERAND_FORMATS, OPERATORS
 from moecomm._fused.reduce_scatter import MatmulReduceScatter
-from tests.moecomm.command import Done
-from tests.ranks.mpi_support import two_nodes, under_mpiexec
+from tests.moecomm.command import launched
+from tests.ranks.mpi_support import two_nodes
 from tests.ranks.trace.reader import Trace
 
 both = pytest.mark.parametrize("operator", OPERATORS)
@@ -21,11 +21,6 @@ A_PAIR = {"all-gather": 6 * (66 + 4), "reduce-scatter": 6 * 5 * 4}  # bytes, in 
 @pytest.fixture
 def simulate(command):
     return partial(command, "matmul", "--backend", "sim", "-n", 2, *SMALL)
-
-
-def launched(size, *flags, **options):
-    done = under_mpiexec(size, "-m", "moecomm", "matmul", *SMALL, *flags, **options)
-    return Done(done.returncode, done.stdout, done.stderr)
 
 
 @both
@@ -65,7 +60,8 @@ def test_it_starts_its_own_ranks_and_writes_a_trace(command, operator, tmp_path)
 )
 def test_under_a_launcher_on_two_nodes(operator, tmp_path):
     path, hosts = tmp_path / "trace.json", two_nodes("127.0.0.1:2,127.0.0.2:1")
-    run = launched(3, operator, "--json", "--trace", path, **hosts).json
+    command = "-m", "moecomm", "matmul", *SMALL, operator
+    run = launched(3, *command, "--json", "--trace", path, **hosts).json
     assert (run["verified"], run["node_of_rank"]) == (True, [0, 0, 1])
     assert run["traffic"]["bytes_between_nodes"] == 4 * A_PAIR[operator]
     assert Trace(path).metadata["ranks"] == 3

@@ -3,23 +3,21 @@
 import itertools
 import json
 import sys
-from pathlib import Path
 
 import numpy as np
 import pytest
 
 from moecomm._transport.formats import FORMATS
-from tests.moecomm.command import TINY_CONFIG, Done
-from tests.ranks.mpi_support import two_nodes, under_mpiexec
+from tests.moecomm.command import EXAMPLES, TINY_CONFIG, launched
+from tests.ranks.mpi_support import two_nodes
 
-PULL = Path(__file__).parents[3] / "examples" / "pull_protocol.py"
+PULL = EXAMPLES / "pull_protocol.py"
 PROTOCOLS = "counter", "flags", "hierarchical", "payload", "dedup"
 EVERYTHING = "--protocol", ",".join(PROTOCOLS), "--quant", ",".join(FORMATS)
 
 
-def launched(size, *flags, **options):
-    done = under_mpiexec(size, "-m", "moecomm", "run", "--json", *flags, timeout=280, **options)
-    return Done(done.returncode, done.stdout, done.stderr).json
+def launched_run(size, *flags, **options):
+    return launched(size, "-m", "moecomm", "run", "--json", *flags, timeout=280, **options).json
 
 
 @pytest.mark.mpi
@@ -32,7 +30,7 @@ def test_every_protocol_and_format_on_mpi(tiny_model, size):
     # The size that always runs has every format. The slow ones skip two whose layout others have.
     alike = () if size == 3 else ("int4-asym", "fp8-token")
     formats = [name for name in FORMATS if name not in alike]
-    runs = launched(size, *flags, *EVERYTHING[:3], ",".join(formats))["runs"]
+    runs = launched_run(size, *flags, *EVERYTHING[:3], ",".join(formats))["runs"]
     count = len(PROTOCOLS) * len(formats)
     assert [(run["verified"], run["nodes"]) for run in runs] == [(True, (size + 1) // 2)] * count
 
@@ -43,7 +41,7 @@ def test_every_protocol_and_format_on_mpi(tiny_model, size):
 @pytest.mark.parametrize("size", range(1, 9))
 def test_payload_and_dedup_on_one_node_with_rows_of_several_blocks(size):
     flags = "--model", "granite-1b", "--exchange-only", "--tokens", 5, "--rounds", 3
-    runs = launched(size, *flags, "--protocol", "payload,dedup")["runs"]
+    runs = launched_run(size, *flags, "--protocol", "payload,dedup")["runs"]
     assert [(run["verified"], run["nodes"]) for run in runs] == [(True, 1)] * 2
 
 
@@ -54,7 +52,7 @@ def test_payload_and_dedup_on_one_node_with_rows_of_several_blocks(size):
 )
 def test_two_unequal_nodes_on_loopback(tiny_model, flags):
     hosts = two_nodes("127.0.0.1:2,127.0.0.2:1")
-    runs = launched(3, "--model", tiny_model, "--rounds", 3, *flags, **hosts)["runs"]
+    runs = launched_run(3, "--model", tiny_model, "--rounds", 3, *flags, **hosts)["runs"]
     for run in runs:
         assert (run["verified"], run["node_of_rank"]) == (True, [0, 0, 1])
         assert run["dispatch"]["bytes_between_nodes"] > 0

@@ -1,19 +1,22 @@
 """However a run ends, it says why and leaves nothing behind."""
 
 import os
+import shutil
 import signal
 import subprocess
+import tempfile
 import time
 from pathlib import Path
 
 import pytest
 
-from tests.moecomm.command import BIN
-from tests.ranks.mpi_support import in_small_shared_memory
+from tests.moecomm.command import BIN, spawn
+from tests.ranks.mpi_support import heed_signals, in_small_shared_memory
 
 pytestmark = pytest.mark.mpi
 HALVES = ("send_dispatch", "receive_dispatch", "send_combine", "receive_combine")
 WAYS = ("raises", "exits", "vanishes", "is_killed")
+SHARED_MEMORY = Path("/dev/shm")
 
 
 def is_alive(pid):
@@ -24,14 +27,27 @@ def is_alive(pid):
 
 
 def lasting(files):
-    """Tests that run beside this one have shared memory too, but theirs goes when they end."""
+    """In the real /dev/shm, other tests have files too, but theirs go when they end."""
     deadline = time.monotonic() + 60
     while (files := {file for file in files if file.exists()}) and time.monotonic() < deadline:
         time.sleep(0.1)
     return files
 
 
-def fail(tmp_path, model, way, half):
+@pytest.fixture
+def shared_memory():
+    """Words to put before a command, and the folder that is then its /dev/shm.
+
+    Where nothing can be mounted, that is the real one.
+    """
+    with tempfile.TemporaryDirectory(dir=SHARED_MEMORY) as own:
+        mount = f'mount --bind "$0" {SHARED_MEMORY} && exec "$@"'
+        words = "unshare", "--map-root-user", "--mount", "sh", "-c", mount, own
+        works = shutil.which("unshare") and spawn(*words, "true").status == 0
+        yield (words, Path(own)) if works else ((), SHARED_MEMORY)
+
+
+def fail(tmp_path, model, shared_memory, way, half):
     """Returns the status and the message, having checked that nothing is left."""
     marks, output = tmp_path / "marks", tmp_path / "out" / "out.npz"
     marks.mkdir()
@@ -39,25 +55,28 @@ def fail(tmp_path, model, way, half):
     output.write_text("earlier")
     protocol = f"{Path(__file__).with_name('failing.py')}:Failing"
     flags = "--model", model, "--rounds", "3", "--protocol", protocol, "--output", output
-    shared_before = set(Path("/dev/shm").iterdir())
+    wrapper, shared = shared_memory
+    shared_before = set(shared.iterdir())
     variables = {"FAILURE": f"{way},{half},{marks}", "TMPDIR": str(output.parent)}
     with subprocess.Popen(
-        [BIN / "moecomm", "run", *flags],
+        [*wrapper, BIN / "moecomm", "run", *flags],
         env=os.environ | variables,
         stderr=subprocess.PIPE,
         text=True,
         start_new_session=True,
-        # A background job, as CI may be, passes on that Ctrl-C is ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        preexec_fn=heed_signals,
     ) as process:
-        while not (marks / "failed").exists() and process.poll() is None:
-            time.sleep(0.02)
-        if way == "lingers":
-            os.killpg(process.pid, signal.SIGINT)  # as a terminal does
-        message = process.communicate(timeout=5)[1]
+        try:
+            while not (marks / "failed").exists() and process.poll() is None:
+                time.sleep(0.02)
+            if way == "lingers":
+                os.killpg(process.pid, signal.SIGINT)  # as a terminal does
+            message = process.communicate(timeout=5)[1]
+        finally:
+            process.kill()
     pids = [int(mark.stem) for mark in marks.glob("*.pid")]
     assert len(pids) == 4 and not any(map(is_alive, pids))
-    assert not lasting(set(Path("/dev/shm").iterdir()) - shared_before)
+    assert not lasting(set(shared.iterdir()) - shared_before)
     assert list(output.parent.iterdir()) == [output] and output.read_text() == "earlier"
     return process.returncode, message
 
@@ -70,14 +89,15 @@ def fail(tmp_path, model, way, half):
         for column, half in enumerate(HALVES)
     ],
 )
-def test_a_rank_that_fails_is_named(tmp_path, tiny_model, way, half):
-    status, message = fail(tmp_path, tiny_model, way, half)
+def test_a_rank_that_fails_is_named(tmp_path, tiny_model, shared_memory, way, half):
+    status, message = fail(tmp_path, tiny_model, shared_memory, way, half)
     assert status == 1
     assert "rank 2" in message.splitlines()[0]
 
 
-def test_ctrl_c(tmp_path, tiny_model):
-    assert fail(tmp_path, tiny_model, "lingers", "send_combine") == (130, "error: interrupted\n")
+def test_ctrl_c(tmp_path, tiny_model, shared_memory):
+    ending = fail(tmp_path, tiny_model, shared_memory, "lingers", "send_combine")
+    assert ending == (130, "error: interrupted\n")
 
 
 @pytest.mark.slow

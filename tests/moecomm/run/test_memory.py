@@ -32,13 +32,15 @@ def bytes_in_use(pid):
 
 
 def peak_of(*flags):
-    peak, deadline = 0, time.monotonic() + 300
+    peak = 0
     with subprocess.Popen([BIN / "moecomm", "run", *flags], stdout=subprocess.DEVNULL) as run:
-        while run.poll() is None and time.monotonic() < deadline:
-            with contextlib.suppress(OSError):  # a process has just ended
-                peak = max(peak, bytes_in_use(run.pid))
-            time.sleep(0.02)
-        run.terminate()
+        try:
+            while run.poll() is None:
+                with contextlib.suppress(OSError):  # a process has just ended
+                    peak = max(peak, bytes_in_use(run.pid))
+                time.sleep(0.02)
+        finally:  # at the test's time limit, leaving the block would wait for the run
+            run.terminate()
     assert run.returncode == 0
     return peak
 

@@ -1,6 +1,5 @@
 """However counts were saved, they read the same, or get one line with the place and the cause."""
 
-import io
 import json
 import pickle
 from dataclasses import replace
@@ -10,18 +9,13 @@ import pytest
 
 from moecomm._model.model import Model
 from moecomm._workload.counts import counts_source, read_counts
-from tests.moecomm.files_support import assert_survives_damage, refused
+from tests.moecomm.files_support import assert_survives_damage, npy, refused
 
 MODEL = Model(name="m", hidden=8, num_experts=4, top_k=2, width=8, layers=4, moe_layers=(2, 3))
 COUNTS = np.array([[1200, 30, 0, 700], [5, 2500, 900, 60]])
 STEPS = np.stack([COUNTS // 5, 0 * COUNTS, COUNTS - COUNTS // 5])
 PLAIN = "1200,30,0,700\n5,2500,900,60\n"
 PAIRS = "2,0,1200\n2,1,30\n2,3,700\n3,0,5\n3,1,2500\n3,2,900\n3,3,60\n"
-
-
-def npy(array):
-    np.save(stream := io.BytesIO(), array)
-    return stream.getvalue()
 
 
 def labelled(header, first, second):

@@ -1,5 +1,4 @@
 import base64
-import io
 import json
 import os
 import pickle
@@ -9,16 +8,11 @@ import numpy as np
 import pytest
 
 from moecomm._model.model import Model
-from tests.moecomm.files_support import assert_survives_damage, read_recording, refused
+from tests.moecomm.files_support import assert_survives_damage, npy, read_recording, refused
 
 MODEL = Model(name="m", hidden=8, num_experts=256, top_k=2, width=8, layers=4, moe_layers=(1, 3))
 IDS = np.array([[[1, 2], [255, 0]], [[3, 4], [7, 5]], [[5, 6], [9, 8]], [[7, 8], [0, 1]]])
 WITH_DENSE = np.insert(IDS, [0, 1], 0, axis=1)
-
-
-def npy(array):
-    np.save(stream := io.BytesIO(), array)
-    return stream.getvalue()
 
 
 def b64(data):

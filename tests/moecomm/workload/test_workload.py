@@ -1,6 +1,5 @@
 import tracemalloc
 from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -9,11 +8,12 @@ from moecomm._model.model import Model
 from moecomm._workload.expert_map import write_expert_map
 from moecomm._workload.placing import rank_imbalance
 from moecomm._workload.workload import build_workload
+from tests.moecomm.command import EXAMPLES
 from tests.moecomm.files_support import refused
 
 SMALL = Model(name="small", hidden=8, num_experts=4, top_k=1, width=8, layers=1)
 GRANITE = replace(SMALL, num_experts=32, top_k=8, layers=24, moe_layers=())
-RECORDING = str(Path(__file__).parents[3] / "examples" / "granite-routing.npy")
+RECORDING = str(EXAMPLES / "granite-routing.npy")
 
 
 def build(routing, model=GRANITE, **options):

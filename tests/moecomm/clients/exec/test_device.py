@@ -5,7 +5,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.moecomm.clients.support import EXEC, ROOT, free_port, needs_torch, run_command
+from tests.moecomm.clients.support import EXEC, free_port, needs_torch, run_command
+from tests.ranks.mpi_support import ROOT
 
 pytestmark = needs_torch
 HERE = Path(__file__).parent

@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 
-from tests.moecomm.clients.support import EXEC, ROOT, needs_torch, run_command
+from tests.moecomm.clients.support import EXEC, needs_torch, run_command
+from tests.ranks.mpi_support import ROOT, heed_signals
 
 pytestmark = needs_torch
 
@@ -91,14 +92,14 @@ def test_a_finding_ends_a_command_that_would_wait_for_ever():
 def test_a_signal_ends_everything(number):
     command = *EXEC, sys.executable, "-c", f"{FAMILY}time.sleep(100)"
     with subprocess.Popen(
-        command,
-        stdout=subprocess.PIPE,
-        text=True,
-        preexec_fn=lambda: signal.signal(number, signal.SIG_DFL),  # a background job ignores SIGINT
+        command, stdout=subprocess.PIPE, text=True, preexec_fn=heed_signals
     ) as process:
-        line = process.stdout.readline()
-        process.send_signal(number)
-        assert process.wait(30) == 128 + number
+        try:
+            line = process.stdout.readline()
+            process.send_signal(number)
+            assert process.wait(30) == 128 + number
+        finally:
+            process.terminate()
     assert_all_gone(line)
 
 
