@@ -6,6 +6,7 @@ from rich.console import Console, RenderableType
 from rich.table import Table
 from rich.text import Text
 
+from moecomm._report.remarks import after_a_label
 from moecomm._scenario.figures import Result
 from moecomm._units import counted, in_bytes
 
@@ -27,7 +28,7 @@ def print_once_each(
 ) -> None:
     """`label` is a word and its style."""
     for remark in dict.fromkeys(remarks):
-        console.print(Text.assemble(label, f": {remark}"), soft_wrap=True)
+        console.print(Text.assemble(label, f": {after_a_label(remark)}"), soft_wrap=True)
 
 
 def print_columns(console: Console, left: Text, right: Text) -> None:

@@ -95,7 +95,7 @@ class Result:
         dispatch_row_bytes: One row's elements and scales.
         dispatch, combine: The bytes that each phase moves in one round.
         rank_load, expert_load: The rows that each rank, and each expert, receives in one round.
-        notes: What you should know about this result, each with no capital and no full stop.
+        notes: What you should know about this result.
     """
 
     schema_version: int = SCHEMA_VERSION

@@ -130,7 +130,7 @@ class _CountTable:
             if is_sure or (not header and self._is_only_numbered(rows[0])):
                 header, rows = rows[0], rows[1:]
                 if not is_sure:
-                    self.notes = (f"line {header.line} of the counts is taken for column numbers",)
+                    self.notes = (f"Line {header.line} of the counts is taken for column numbers.",)
         return header, self._body(rows, header)
 
     def _has_counts(self, row: Row, usual: int) -> bool:

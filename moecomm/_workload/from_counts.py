@@ -12,8 +12,8 @@ _MOST_DISTINCT_TOKENS = 3 << 14
 _SHORTEST_BLOCK = 32
 _MISSED_SHARE = 0.01  # of the rows, from which the user is told
 _MADE_UP = (
-    "the traffic is made from counts, which cannot tell which experts a token chose together: "
-    "each expert's load follows them, and the tokens are made up"
+    "The traffic is made from counts, which cannot tell which experts a token chose together: "
+    "each expert's load follows them, and the tokens are made up."
 )
 
 
@@ -42,14 +42,14 @@ class FromCounts:
         counts, notes = self._counts, []
         if (share := counts.max() / counts.sum()) * self._top_k > 1 + _MISSED_SHARE:
             notes.append(
-                f"expert {counts.argmax()} has {share:.1%} of the counts, but at top-{self._top_k} "
-                f"none can have over {1 / self._top_k:.1%} of the rows, so the others get the rest"
+                f"Expert {counts.argmax()} has {share:.1%} of the counts, but at top-{self._top_k} "
+                f"none can have over {1 / self._top_k:.1%} of the rows, so the others get the rest."
             )
         loads = np.bincount(pool.ravel(), minlength=len(counts))
         moved = (loads - self._supply.wanted(len(pool))).clip(0)
         if moved[moved > 1].sum() > _MISSED_SHARE * pool.size:  # one row more is only rounding
             notes.append(
                 f"{moved.sum() / pool.size:.0%} of the rows go to other experts than the counts "
-                "say, to keep each token within the model's group limit: --no-group-limit lifts it"
+                "say, to keep each token within the model's group limit: --no-group-limit lifts it."
             )
         return notes

@@ -15,11 +15,11 @@ from moecomm._workload.balancer import Placement, balanced_placement, node_place
 
 BALANCERS = ("global", "node")
 _TWO_IMBALANCES = (
-    "the balancer is fitted on half of the tokens and judged on the held-out half; "
-    "rows per rank count all tokens, so their max/mean differs"
+    "The balancer is fitted on half of the tokens and judged on the held-out half; "
+    "rows per rank count all tokens, so their max/mean differs."
 )
 _NONE_HELD_OUT = (
-    "the balancer is judged on the counts that it is fitted on, so later load will be less even"
+    "The balancer is judged on the counts that it is fitted on, so later load will be less even."
 )
 
 
@@ -101,7 +101,7 @@ class Placer:
         notes.append(_TWO_IMBALANCES if held_out else _NONE_HELD_OUT)
         if figures.after > figures.before:
             whose = "held-out tokens' " if held_out else ""
-            notes.append(f"on {self.ranks:,} ranks, balancing made the {whose}load less even")
+            notes.append(f"On {self.ranks:,} ranks, balancing made the {whose}load less even.")
         return Placed(placement, figures, tuple(notes))
 
     def _place(self, loads: Array) -> tuple[Placement, str, list[str]]:
@@ -116,7 +116,7 @@ class Placer:
                     loads, ranks=ranks, spare=spare, groups=groups, nodes=nodes
                 )
                 return placement, "node", []
-            notes.append(f"on {self.ranks:,} ranks the global balancer is used, since {obstacle}")
+            notes.append(f"On {self.ranks:,} ranks the global balancer is used, since {obstacle}.")
         return balanced_placement(loads, ranks=ranks, spare=spare), "global", notes
 
     def _obstacle(self, sizes: list[int]) -> str | None:

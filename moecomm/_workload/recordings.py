@@ -123,9 +123,9 @@ def _from_json(
         raise InputError(f"{str(file)!r}: there are no tokens: record it again")
     notes = []
     if len(parts) < filled:
-        notes.append("some events repeat their request's earlier tokens, which count once")
+        notes.append("Some events repeat their request's earlier tokens, which count once.")
     if unread:
-        notes.append(f"this looks like routing, and is not read: {listing}")
+        notes.append(f"This looks like routing, and is not read: {listing}.")
     return partial(_joined, file, parts, notes, model)
 
 
@@ -173,7 +173,7 @@ def _part(file: Path, place: str, value: Any, model: Model) -> _Part:
         ) from None
     if data.startswith(NPY):
         return _Part(place, embedded_npy(file, data, _SHAPE))
-    note = "the recording has no header, and is read as int32 [tokens, layers, top_k]"
+    note = "The recording has no header, and is read as int32 [tokens, layers, top_k]."
     return _Part(place, _shaped(file, place, data, model), (note,))
 
 
@@ -225,7 +225,7 @@ def _one_layer(file: Path, place: str, array: Array, model: Model, layer: int) -
     if len(blank):
         ids[blank] = np.arange(model.top_k)  # passes the checks, which keep the file's numbering
     _require_ids(where, ids, model.num_ids)
-    notes = (f"tokens left out as not recorded: {len(blank):,}",) if len(blank) else ()
+    notes = (f"Tokens left out as not recorded: {len(blank):,}.",) if len(blank) else ()
     return Recording(np.delete(ids, blank, 0).astype(np.int64), layer if layered else None, notes)
 
 

@@ -76,7 +76,7 @@ class RouteLog:
         if not is_layered:
             [layer] = self._layers
             if layer >= 0 and len(self._model.moe_layers) > 1:
-                notes.append(f"the log holds only layer {layer}, which stands for any")
+                notes.append(f"The log holds only layer {layer}, which stands for any.")
         elif layer not in self._layers:
             held = [each for each in self._layers if each in self._model.moe_layers]
             raise InputError(
@@ -86,9 +86,9 @@ class RouteLog:
         rows = np.frombuffer(self._layers[layer], np.int64).reshape(-1, 1 + self._model.top_k)
         is_warm_up = _in_long_runs(rows[:, 1:])
         if is_warm_up.all():
-            notes.append("the log has only long runs of identical rows, and may be all warm-up")
+            notes.append("The log has only long runs of identical rows, and may be all warm-up.")
         elif count := int(is_warm_up.sum()):
-            notes.append(f"identical rows left out as warm-up: {count:,} of {len(rows):,}")
+            notes.append(f"Identical rows left out as warm-up: {count:,} of {len(rows):,}.")
             rows = rows[~is_warm_up]
         if bad := first_bad_token(rows[:, 1:], self._model.num_ids):
             raise self._error(rows[bad[0], 0], f"this token {bad[1]}")
@@ -138,7 +138,7 @@ class RouteLog:
         theirs, model = settings.get("num_experts"), self._model
         if type(theirs) is int and theirs not in (model.num_experts, model.num_ids):
             self._notes = [
-                f"the log's settings give {theirs} experts, but the model has {model.num_experts}"
+                f"The log's settings give {theirs} experts, but the model has {model.num_experts}."
             ]
 
     def _gathered(self, rows: Iterator[_Row]) -> "dict[int, array[int]]":

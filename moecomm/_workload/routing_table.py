@@ -79,7 +79,9 @@ def _check_names(table: Table, columns: list[int]) -> None:
         all(len(name) == 1 for name in names) and "".join(names) in ascii_lowercase
     ):
         refuse_named_pairs(table, columns)
-        table.notes += (f"the table's columns {table.quoted(columns)} are taken for a token's ids",)
+        table.notes += (
+            f"The table's columns {table.quoted(columns)} are taken for a token's ids.",
+        )
 
 
 def _note_possible_layers(table: Table, ids: list[int]) -> None:
@@ -89,7 +91,9 @@ def _note_possible_layers(table: Table, ids: list[int]) -> None:
         held = set() if column in known else set(table.numbers(column))
         if 1 < len(held) < len(table.rows) and held <= layers:
             name = table.quoted([column])
-            table.notes += (f"the column {name} is not read: if it gives the layer, name it layer",)
+            table.notes += (
+                f"The column {name} is not read: if it gives the layer, name it layer.",
+            )
 
 
 def _refuse_index_as_ids(table: Table, columns: list[int]) -> None:

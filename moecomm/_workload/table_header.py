@@ -55,7 +55,7 @@ def read_body(path: Path, rows: list[Row], separator: str, model: Model) -> Body
             header = rows.pop(0).cells
         elif not header and len(rows) > 1 and len(trimmed(rows[0].cells)) == model.top_k:
             _refuse_plausible_token(path, rows, model)
-            notes = (f"line {rows[0].line} of the table is taken for column numbers",)
+            notes = (f"Line {rows[0].line} of the table is taken for column numbers.",)
             header = rows.pop(0).cells
     if not _numbers(header):  # files that were joined repeat it
         rows = [row for row in rows if row.cells != header]

@@ -178,7 +178,7 @@ def _made(
     reached = max_over_mean(expert_loads(model, ids))
     why = "too few tokens, or too few groups for each," if limit else "too few tokens"
     missed = tokens and abs(reached / wanted - 1) > 0.02
-    notes = (f"the skew is {reached:.2f}: {why} to reach {wanted:g}",) if missed else ()
+    notes = (f"The skew is {reached:.2f}: {why} to reach {wanted:g}.",) if missed else ()
     return _of_ids(ids, ranks, f"skew:{wanted:g}", notes)
 
 
@@ -221,7 +221,7 @@ def _recorded(
         recording = once("recording", partial(open_recording, source, model))(layer)
     ids, notes = recording.expert_ids[:tokens], recording.notes
     if len(ids) < (recorded := len(recording.expert_ids)):
-        notes += (f"only the first {len(ids):,} of the {recorded:,} recorded tokens are used",)
+        notes += (f"Only the first {len(ids):,} of the {recorded:,} recorded tokens are used.",)
     return _of_ids(ids, ranks, _label(source, recording.layer), notes)
 
 
@@ -238,7 +238,7 @@ def _of_ids(ids: Ints, ranks: int, label: str, notes: tuple[str, ...] = ()) -> W
 def _repeated(workload: Workload, tokens: int | None) -> Workload:
     if workload.choices is None or tokens is None or tokens == workload.tokens:
         return workload
-    note = f"the {workload.tokens:,} recorded tokens are repeated to make {tokens:,}"
+    note = f"The {workload.tokens:,} recorded tokens are repeated to make {tokens:,}."
     choices = replace(workload.choices, tokens=tokens)
     return replace(workload, tokens=tokens, choices=choices, notes=(*workload.notes, note))
 

@@ -22,6 +22,7 @@ from moecomm._report.html.heat import heat_map
 from moecomm._report.html.timeline import timeline
 from moecomm._report.lanes import lanes
 from moecomm._report.lists import name_of, varied_in
+from moecomm._report.remarks import after_a_label
 from moecomm._report.verdict import (
     error_scope,
     is_far_from_input,
@@ -99,6 +100,7 @@ def _environment() -> jinja2.Environment:
         buffer_mib=plan_words.buffer_mib,
         prefill_note=plan_words.prefill_note,
         counted=units.counted,
+        after_a_label=after_a_label,
         grouped="{:,}".format,
         percent=lambda share: f"{100 * share:.5g}%",
     )

@@ -65,7 +65,7 @@ def test_the_tokens_obey_the_group_limit(limited):
     [
         (
             [50, *[5] * 10, 0],
-            "expert 0 has 50.0% of the counts, but at top-3 none can have over 33",
+            "Expert 0 has 50.0% of the counts, but at top-3 none can have over 33",
         ),
         ([1, 0, 0] * 4, "33% of the rows go to other experts than the counts say"),
     ],

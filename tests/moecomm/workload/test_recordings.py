@@ -162,7 +162,7 @@ def test_routing_that_is_not_read_is_named(read):
     found = read(json.dumps(stray | {"routed_experts": ids, "draft_routed_experts": ids}))
     assert len(found.expert_ids) == 4
     assert found.notes == (
-        "this looks like routing, and is not read: 'choices[0].message.routed_experts' and 1 more",
+        "This looks like routing, and is not read: 'choices[0].message.routed_experts' and 1 more.",
     )
     assert not any("not read" in note for form in FORMS.values() for note in read(form).notes)
 
@@ -174,7 +174,7 @@ def test_layers_go_by_the_models_numbers(read):
 def test_tokens_that_were_not_recorded_are_left_out(read):
     recording = read(npy(np.insert(IDS, 0, 0, axis=0).astype("u1")))
     assert np.array_equal(recording.expert_ids, IDS[:, 1])
-    assert recording.notes == ("tokens left out as not recorded: 1",)
+    assert recording.notes == ("Tokens left out as not recorded: 1.",)
 
 
 BAD = {

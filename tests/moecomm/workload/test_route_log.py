@@ -81,7 +81,7 @@ def test_warm_up_is_left_out_wherever_it_lies_but_a_short_run_is_not(read, form)
     warm_up = [RECORDS[0] | {"topk_ids": [0, 0]}] * 2000
     found = read(form([*warm_up, *RECORDS, *warm_up, *[RECORDS[0]] * 7]))
     assert found.expert_ids.tolist() == IDS[1] + IDS[1][:1] * 7
-    assert found.notes == ("identical rows left out as warm-up: 4,000 of 4,010",)
+    assert found.notes == ("Identical rows left out as warm-up: 4,000 of 4,010.",)
 
 
 def test_a_log_of_nothing_but_one_row_is_kept_with_a_note(read):

@@ -87,10 +87,10 @@ def test_a_layer_column_by_its_cells(read, header):
 @pytest.mark.parametrize(
     ("header", "note"),
     [
-        ("stage,e0,e1", "the column 'stage' is not read: if it gives the layer, name it layer"),
+        ("stage,e0,e1", "The column 'stage' is not read: if it gives the layer, name it layer."),
         ("token_id,expert_a,expert_b", None),
         ("batch,first_expert,second_expert", None),
-        ("prob,best,next", "the table's columns 'best', 'next' are taken for a token's ids"),
+        ("prob,best,next", "The table's columns 'best', 'next' are taken for a token's ids."),
     ],
 )
 def test_a_guess_about_a_column_gets_a_note(tmp_path, header, note):

@@ -153,7 +153,7 @@ def test_the_balancer_lowers_granites_held_out_imbalance(spare):
         before.append(np.bincount(held_out.ravel() // 4).max() / 128)
         after.append(max(rows) / 128)
         assert (workload.balance.before, workload.balance.after) == (before[-1], after[-1])
-        worse = "on 8 ranks, balancing made the held-out tokens' load less even"
+        worse = "On 8 ranks, balancing made the held-out tokens' load less even."
         assert (worse in workload.notes) == (after[-1] > before[-1])
     assert np.mean(after) < 0.85 * np.mean(before)
 
