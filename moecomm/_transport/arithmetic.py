@@ -40,12 +40,17 @@ def token_blocks(tokens: int, most: int) -> list[slice]:
 def add_up(rows: Array, weights: Floats | None) -> Floats:
     """The sums of one block, not yet rounded. Call it in an `np.errstate` that ignores all."""
     terms = rows.astype(np.float32, order="C")
-    # With one column, the terms lie along the innermost axis, where NumPy does not add in order.
-    if weights is not None and terms.shape[2] > 1 and _einsum_gives_the_same_bits():
+    if weights is not None and _suits_einsum(terms, weights):
         total = _in_one_pass(terms, weights)
         if not _has_nan(total):  # of two NaNs, einsum may keep the one that add drops
             return total
     return _in_two_passes(terms, weights)
+
+
+def _suits_einsum(terms: Floats, weights: Floats) -> bool:
+    # With one column, the terms lie along the innermost axis, where NumPy does not add in order.
+    # A user's protocol may bring float64 weights, which einsum refuses.
+    return terms.shape[2] > 1 and weights.dtype == np.float32 and _einsum_gives_the_same_bits()
 
 
 def _in_one_pass(terms: Floats, weights: Floats) -> Floats:

@@ -87,3 +87,9 @@ def test_parts_of_every_length_are_summed_in_several_blocks(dtype):
     sums = Parts(*np.zeros((3, len(rows)), int), rows, weights).sum(np.tile(y, hidden // 32))
     for found, here, chosen, factors in zip(sums, is_here, rows, weights, strict=True):
         assert_is_rounded(found[-32:], added_in_turn(factors[here], y[chosen[here]]), "rint")
+
+
+def test_a_protocol_may_sum_with_float64_weights():
+    rows, out = np.arange(8, dtype=np.float16).reshape(1, 2, 4), np.empty((1, 4), np.float16)
+    arithmetic.weighted_sum(rows, np.array([[2.0, 0.5]]), out)
+    assert out.tolist() == [[2, 4.5, 7, 9.5]]
