@@ -21,6 +21,9 @@ _K_NAME = re.compile(rf"k{NUMBER_SUFFIX}")
 _ORDER_NAME = re.compile(
     rf"((expert|top_?k)[\W_]*)?(k|top_?k|slot|rank|choice|order){NUMBER_SUFFIX}"
 )
+_NEXT_CHOICE_NAME = re.compile(
+    rf"(second(ary)?|next|backup|fallback|alt(ernat(e|ive))?|runner[\W_]*up){NUMBER_SUFFIX}"
+)
 _HOW = "name the columns token, k and expert, or give a token a row, under expert_0, expert_1, ..."
 
 
@@ -31,12 +34,20 @@ def is_long_form(table: Table) -> bool:
         return False
     if set(table.named_as_ids()) - {*experts, *orders}:
         return False
+    if _has_only_next_choices(table, experts[0]):
+        return False
     if table.model.top_k > 1:
         return True
     # At top-1 the two forms are one, unless the table is another model's.
     tokens = table.named(_TOKEN_NAME)
     again = bool(tokens) and all(len(set(table.cells(column)[:2])) == 1 for column in tokens)
     return any(len(set(table.cells(c))) > 1 for c in (orders if again else table.named(_K_NAME)))
+
+
+def _has_only_next_choices(table: Table, expert: int) -> bool:
+    """As under "expert,backup", where a row has all of a token's ids."""
+    others = set(table.may_hold_ids()) - {expert}
+    return 0 < len(others) == table.model.top_k - 1 and others <= {*table.named(_NEXT_CHOICE_NAME)}
 
 
 def read_pairs(table: Table) -> Ints:

@@ -256,3 +256,9 @@ def test_damage(read, tmp_path, encoding):
     read('title\n,"a",b,c\n' + "".join(f"{n},{n},17,30\n" for n in range(9)), encoding)
     path = tmp_path / "r.csv"
     assert_survives_damage(path, lambda: read_recording(path, MODEL, 0), trials=400)
+
+
+@pytest.mark.parametrize("other", ["second", "backup", "Runner-up", "fallback_id"])
+def test_a_column_for_the_next_choice_makes_a_row_one_token(read, other):
+    assert read(f"token,expert,{other}\n0,7,3\n1,2,5\n", top_k=2) == [[7, 3], [2, 5]]
+    assert read(f"expert,{other}\n7,3\n2,5\n", top_k=2) == [[7, 3], [2, 5]]
