@@ -1,8 +1,7 @@
 """Puts a counted round on the clock, with the topology's links and fixed costs."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
 
@@ -10,7 +9,6 @@ import numpy as np
 
 import ranks
 from moecomm._arrays import Ints
-from moecomm._errors import InputError
 from moecomm._plan.round import Round, TimedTraffic
 from moecomm._plan.timed_exchange import TimedExchange
 from moecomm._plan.timed_limits import require_few_rows, require_memory
@@ -61,31 +59,14 @@ def on_the_clock(
         expert_ids=scenario.expert_ids,
         fixed_us={phase: [t.fixed_us + t.rows_us for t in times[phase]] for phase in PHASES},
     )
-    with _blaming_the_topology(topology):
-        windows = exchange.allocate() if is_own else None
-        require_memory(round, windows.kept_bytes if windows else 0)
-        timeline, moved = exchange.run(trace)
+    windows = exchange.allocate() if is_own else None
+    require_memory(round, windows.kept_bytes if windows else 0)
+    timeline, moved = exchange.run(trace)
     if not windows:
         return replace(round, timeline=timeline)
     counted = {field.name: getattr(round, field.name) for field in fields(round)}
     counted.update(timeline=timeline, own_window_bytes=windows.allocated_bytes)
     return _OwnRound(**counted, moved=moved, topology=topology)
-
-
-@contextmanager
-def _blaming_the_topology(topology: Topology) -> Iterator[None]:
-    """The clock asks for a missing rate in `ranks.Links`, which a plan makes from its topology."""
-    try:
-        yield
-    except ranks.ProtocolError as error:
-        for argument, rate in (("flops", "tflops"), ("bytes", "memory_gb_per_s")):
-            if getattr(topology, rate) is None and f"Links({rate}=" in str(error.__cause__):
-                raise InputError(
-                    f"the protocol calls compute({argument}=...), but the topology "
-                    f"{topology.name!r} has no {rate} to time that by: add {rate} to its file, "
-                    "or declare the work as us="
-                ) from None
-        raise
 
 
 def _links(topology: Topology, nodes: Sequence[int], times: Sequence[PhaseTime]) -> ranks.Links:

@@ -67,6 +67,7 @@ def _at_rate(argument: str, count: float, field: str, rate: float | None) -> flo
     if rate is None:
         raise ValueError(
             f"compute has {argument}={count:g}, but the links have no {field} to time that by: "
-            f"pass ranks.Links({field}=...), or declare the work as us="
+            f"pass ranks.Links({field}=...), add {field} to the topology that they were made "
+            "from, or declare the work as us="
         )
     return count / rate

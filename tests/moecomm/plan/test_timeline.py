@@ -161,7 +161,7 @@ def test_work_that_the_topology_cannot_time_names_the_key_to_add(topology, work,
         def send_combine(self, y, incoming):
             self.rank.compute(**{work: 7})
 
-    with pytest.raises(moecomm.InputError, match=f"'topology' has no {rate} .* add {rate} to its"):
+    with pytest.raises(ranks.ProtocolError, match=f"add {rate} to the topology"):
         call("plan", protocol=Busy, topology=topology())
 
 
