@@ -90,8 +90,8 @@ class Model:
     notes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
-        # The other sizes are checked before a run or a plan, but the layers are listed here.
-        require_size("layers", self.layers, 1, MAX_LAYERS)
+        if not self.moe_layers:  # sizes are checked before a run, but this one is listed here
+            require_size("layers", self.layers, 0, MAX_LAYERS)
         object.__setattr__(self, "moe_layers", tuple(self.moe_layers or range(self.layers)))
 
     @property

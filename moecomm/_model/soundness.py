@@ -6,7 +6,7 @@ from typing import get_args, get_type_hints
 
 from moecomm._errors import InputError, require_choice, require_count, shown
 from moecomm._model import config
-from moecomm._model.model import Gating, Model, SwiGlu, require_size
+from moecomm._model.model import MAX_LAYERS, Gating, Model, SwiGlu, require_size
 
 # A config's limits. Arrays of these sizes are made before the memory guard can count them.
 _SIZES = {
@@ -17,6 +17,7 @@ _SIZES = {
     "top_k": (1, config.MAX_TOP_K),
     "width": (1, config.MAX_WIDTH),
     "shared_width": (0, config.MAX_WIDTH),
+    "layers": (1, MAX_LAYERS),
 }
 
 

@@ -1,4 +1,7 @@
-"""Notes come from many places. After their label they all read as an error's line does."""
+"""After their label, all notes read as an error's line does.
+
+At their source some are whole sentences, which programs read from the JSON as they were released.
+"""
 
 import re
 
