@@ -42,7 +42,7 @@ def inputs(size, rounds=ROUNDS):
     [
         pytest.param(2 * ROUNDS, id="never"),
         pytest.param(2, id="dispatch"),
-        pytest.param(3, id="combine"),
+        pytest.param(3, id="combine", marks=pytest.mark.slow),
     ],
 )
 def test_the_sums_leave_out_only_a_silent_ranks_experts(backend, silent_from):

@@ -79,7 +79,9 @@ def tiles_in(trace, rank, core):
 
 
 @both
-@pytest.mark.parametrize("backend", ["sim", pytest.param("mpi", marks=pytest.mark.mpi)])
+@pytest.mark.parametrize(
+    "backend", ["sim", pytest.param("mpi", marks=[pytest.mark.mpi, pytest.mark.slow])]
+)
 def test_each_core_takes_the_tiles_of_the_plan_in_order(operator, backend, tmp_path):
     trace = traced(operator, tmp_path / "trace.json", backend=backend)
     platform, gathers = quant.Platform(cores=CORES), operator == "all-gather"

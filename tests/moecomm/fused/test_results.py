@@ -47,6 +47,7 @@ def verify_on_mpi(size, step=1):
     return results[0][1]
 
 
+@pytest.mark.slow
 @pytest.mark.mpi
 def test_every_mode_on_mpi():
     verify_on_mpi(3)

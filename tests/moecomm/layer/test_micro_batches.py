@@ -25,7 +25,9 @@ def whole_and_in_halves(rank, spec):
     return rounds(rank, spec, 1), rounds(rank, spec, 2)
 
 
-@pytest.mark.parametrize("backend", ["sim", pytest.param("mpi", marks=pytest.mark.mpi)])
+@pytest.mark.parametrize(
+    "backend", ["sim", pytest.param("mpi", marks=[pytest.mark.mpi, pytest.mark.slow])]
+)
 @pytest.mark.parametrize(
     "fields",
     [

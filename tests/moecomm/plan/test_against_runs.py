@@ -30,7 +30,10 @@ def assert_same(plans, runs):
 @pytest.mark.parametrize(
     "flags",
     [
-        ("-n", 5, "--ranks-per-node", 3, "--routing", "uniform", *EVERYTHING),
+        pytest.param(
+            ("-n", 5, "--ranks-per-node", 3, "--routing", "uniform", *EVERYTHING),
+            marks=pytest.mark.slow,
+        ),
         ("-n", 1, "--ranks-per-node", 1, "--routing", "uniform"),
         ("-n", 7, "--ranks-per-node", 2, "--routing", "model", "--seed", 3),
         ("-n", 3, "--ranks-per-node", 1, "--routing", "skew:2", "--dtype", "float16"),

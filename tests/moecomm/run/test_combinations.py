@@ -48,7 +48,11 @@ def drawn(seed):
     ("seed", "backend"),
     [
         *((seed, "sim") for seed in range(40)),
-        *(pytest.param(seed, "mpi", marks=pytest.mark.mpi) for seed in range(40, 44)),
+        pytest.param(40, "mpi", marks=pytest.mark.mpi),
+        *(
+            pytest.param(seed, "mpi", marks=[pytest.mark.mpi, pytest.mark.slow])
+            for seed in (41, 42, 43)
+        ),
     ],
 )
 def test_a_run_is_verified_and_its_plan_is_exact(seed, backend):

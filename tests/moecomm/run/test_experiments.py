@@ -20,14 +20,13 @@ def launched_run(size, *flags, **options):
     return launched(size, "-m", "moecomm", "run", "--json", *flags, timeout=280, **options).json
 
 
+@pytest.mark.slow
 @pytest.mark.mpi
 @pytest.mark.timeout(300)
-@pytest.mark.parametrize(
-    "size", [3, *(pytest.param(size, marks=pytest.mark.slow) for size in (1, 2, 5, 8, 16))]
-)
+@pytest.mark.parametrize("size", [1, 2, 3, 5, 8, 16])
 def test_every_protocol_and_format_on_mpi(tiny_model, size):
     flags = "--model", tiny_model, "--tokens", 5, "--rounds", 3, "--ranks-per-node", 2
-    # The size that always runs has every format. The slow ones skip two whose layout others have.
+    # One size has every format. The other sizes skip two whose layout others have.
     alike = () if size == 3 else ("int4-asym", "fp8-token")
     formats = [name for name in FORMATS if name not in alike]
     runs = launched_run(size, *flags, *EVERYTHING[:3], ",".join(formats))["runs"]

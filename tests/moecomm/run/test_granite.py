@@ -12,6 +12,9 @@ from tests.moecomm.command import SHARED_DATA
 GRANITE = "ibm-granite/granite-3.1-1b-a400m-instruct"
 RECORDING = SHARED_DATA / "granite-layer10.safetensors"
 
+# The first of these to run may have to download 2.5 GB.
+pytestmark = [pytest.mark.slow, pytest.mark.timeout(1200)]
+
 
 @pytest.fixture(scope="module")
 def granite():
@@ -27,13 +30,7 @@ def granite():
 @pytest.mark.mpi
 @pytest.mark.parametrize(
     ("quant", "bound"),
-    [
-        ("none", 0.006),
-        ("int8", 0.05),
-        pytest.param("fp8", 0.08, marks=pytest.mark.slow),
-        pytest.param("mxfp8", 0.08, marks=pytest.mark.slow),
-        pytest.param("mxfp4", 0.32, marks=pytest.mark.slow),
-    ],
+    [("none", 0.006), ("int8", 0.05), ("fp8", 0.08), ("mxfp8", 0.08), ("mxfp4", 0.32)],
 )
 def test_matches_transformers(granite, command, tmp_path, quant, bound):
     flags = "-n", 3, "--model", GRANITE, "--layer", 10, "--input", RECORDING, "--quant", quant
@@ -49,8 +46,8 @@ def test_matches_transformers(granite, command, tmp_path, quant, bound):
     ("quant", "expected"),
     [
         ("int8", 0.0313),  # what rint(x / scale) * scale costs experts in float32
-        pytest.param("fp8", 0.029, marks=pytest.mark.slow),
-        pytest.param("mxfp4", 0.17, marks=pytest.mark.slow),
+        ("fp8", 0.029),
+        ("mxfp4", 0.17),
     ],
 )
 def test_the_wires_error_alone(granite, quant, expected):

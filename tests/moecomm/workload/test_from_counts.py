@@ -12,6 +12,7 @@ from moecomm._model.model import Gating, Model
 from moecomm._workload import counts as counts_module
 from moecomm._workload.choices import Choices
 from moecomm._workload.workload import build_workload
+from tests.marks import first_quick
 from tests.moecomm.files_support import refused
 
 COUNTS = np.random.default_rng(0).lognormal(8, 0.7, (58, 256)).astype(np.int64)
@@ -132,7 +133,7 @@ def test_distinct_tokens_stand_for_all_tokens():
 
 @pytest.mark.parametrize("protocol", ["counter", "hierarchical", "dedup"])
 @pytest.mark.parametrize(("micro_batches", "tokens"), [(1, 135), (2, 135), (2, 140)])  # or alike
-@pytest.mark.parametrize("source", ["load", "routing"])
+@pytest.mark.parametrize("source", first_quick(["load", "routing"]))
 def test_repeated_tokens_are_planned_as_run(monkeypatch, source, protocol, micro_batches, tokens):
     monkeypatch.setattr("moecomm._workload.from_counts._MOST_DISTINCT_TOKENS", 200)
     given = SMALL_COUNTS if source == "load" else np.arange(21).reshape(7, 3) * 5 % 12

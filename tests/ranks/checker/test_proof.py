@@ -58,6 +58,7 @@ def assert_same_as_brute_force(generate, seeds, slow=False):
     return verdicts
 
 
+@pytest.mark.slow
 def test_same_faults_and_results_as_brute_force():
     kinds = set(assert_same_as_brute_force(random_code, range(200)))
     assert kinds == {"clean", "race", "signal-race", "deadlock", "uninitialized", "overflow"}

@@ -249,6 +249,7 @@ def test_a_race_after_many_clean_rounds_is_still_found():
     assert [finding.kind for finding in report.findings] == ["race"]
 
 
+@pytest.mark.slow
 def test_memory_does_not_grow_with_rounds():
     held = {}
 

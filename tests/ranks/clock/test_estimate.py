@@ -16,6 +16,7 @@ class Timed(Setup):
         return timed(program, SIZE, args=args, ranks_per_node=self.ranks_per_node).results
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_it_conforms_as_a_backend(case):
     CASES[case](Timed("sim", 3, (0, 0, 0, 1)))
