@@ -1,4 +1,5 @@
 import shlex
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -28,6 +29,8 @@ def ring(rank, fence=True):
 @pytest.fixture
 def run(pytester):
     def run(source, *flags, isolated=False):
+        # Bytecode would pass for a new source of the same length, written in the same second.
+        shutil.rmtree(pytester.path / "__pycache__", ignore_errors=True)
         pytester.makepyfile(test_it=RING + textwrap.dedent(source))
         flags = "--strict-markers", "-rs", *flags
         if isolated:  # only this limit kills the child
