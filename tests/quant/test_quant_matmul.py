@@ -164,7 +164,7 @@ def test_tile_by_tile_equals_the_whole(kind):
 
 
 def test_products_match_torch():
-    torch = pytest.importorskip("torch")
+    torch = pytest.importorskip("torch", minversion="2.13")  # 2.6 has no _scaled_mm for the CPU
     left, right = torch.tensor(A), torch.tensor(B)
     assert_same_bits(quant_matmul(A, B, dtype=f32), torch._int_mm(left, right).float().numpy())
     left, right = left.to(torch.float8_e4m3fn), right.to(torch.float8_e4m3fn)
