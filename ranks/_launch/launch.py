@@ -15,15 +15,11 @@ from ranks._host.cores import yield_settings
 from ranks._host.launcher import Launcher, launcher, local_ranks, unconnected_launcher
 from ranks._host.library import find_library
 from ranks._job import Job
-from ranks._launch import spawn
+from ranks._launch import spawn, ucx
 from ranks._launch.outcome import Outcome, conclude
 from ranks._trace import chrome
 from ranks._trace.inferred import infer_arrows
 from ranks._trace.timeline import Mark, Timeline
-
-# Between machines, UCX keeps a record of every buffer that a put has left from. By default it keeps
-# them without limit, and ours are temporaries at ever new addresses.
-_UCX_SETTINGS = {"UCX_RCACHE_MAX_REGIONS": "128"}
 
 
 def run(job: Job, trace: str | os.PathLike[str] | None = None) -> list[Any]:
@@ -78,7 +74,7 @@ def _prepare_to_join(started_by: Launcher) -> None:
         library = find_library()
         library.require_launcher(started_by)
         shared_memory.require_enough_to_start(library.family, local_ranks(), starting=True)
-        for name, value in (_UCX_SETTINGS | yield_settings(local_ranks())).items():
+        for name, value in (ucx.CACHE_LIMITS | yield_settings(local_ranks())).items():
             os.environ.setdefault(name, value)
 
 

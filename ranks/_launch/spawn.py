@@ -17,7 +17,7 @@ from ranks._host.cores import thread_limits, yield_settings
 from ranks._host.launcher import OPEN_MPI, RANK_VARIABLES, outside_any_job
 from ranks._host.library import Library
 from ranks._job import Job
-from ranks._launch import keeper
+from ranks._launch import keeper, ucx
 from ranks._launch.folder import LOG, STREAMS, Folder, temporary_folder
 from ranks._launch.outcome import Outcome
 
@@ -86,7 +86,7 @@ def _command(library: Library, size: int, folder: Folder) -> list[str]:
 @contextlib.contextmanager
 def _running(library: Library, size: int, folder: Folder) -> Iterator[subprocess.Popen[bytes]]:
     # Open MPI's UCX component prints an error for each window where there is no such network.
-    defaults = {"OMPI_MCA_osc": "^ucx", **yield_settings(size)}
+    defaults = {"OMPI_MCA_osc": "^ucx", **ucx.CACHE_LIMITS, **yield_settings(size)}
     with (
         (folder.path / keeper.LIFELINE).open() as lifeline,
         (folder.path / keeper.PRESENCE).open() as presence,

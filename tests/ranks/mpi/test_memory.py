@@ -1,5 +1,6 @@
 """A rank's memory stays flat, however long a program goes on."""
 
+import mmap
 import platform
 
 import numpy as np
@@ -75,4 +76,22 @@ def test_puts_to_another_machine_take_no_memory():
         pytest.skip("only MPICH takes two loopback addresses for two machines")
     code = f"import ranks, {__name__} as t; ranks.run(t.puts_from_new_addresses, 2, backend='mpi')"
     job = under_mpiexec(2, "-c", code, **two_nodes("127.0.0.1,127.0.0.2"))
+    assert job.returncode == 0, job.stderr
+
+
+def unmaps(rank):
+    def resident_after_unmaps(count):
+        for _ in range(count):
+            mmap.mmap(-1, 1 << 16).close()
+        return Memory.now().resident
+
+    warm = resident_after_unmaps(1000)
+    growth = resident_after_unmaps(100_000) - warm  # UCX's notes of these would take 14 MB
+    assert growth < 4 << 20, growth
+
+
+def test_unmapped_memory_leaves_no_trace():
+    ranks.run(unmaps, 1, backend="mpi")
+    code = f"import ranks, {__name__} as t; ranks.run(t.unmaps, 1, backend='mpi')"
+    job = under_mpiexec(1, "-c", code)
     assert job.returncode == 0, job.stderr
