@@ -10,6 +10,7 @@ from typing import Any
 
 import jinja2
 
+import ranks
 from moecomm import __version__
 from moecomm import _units as units
 from moecomm._io.atomic import replacing
@@ -78,6 +79,7 @@ def write_report(
         notes=[*notes_beside_verdicts(runs), *plan_notes],
         timeline=timeline(trace) if trace else None,
         command=origin if isinstance(origin, str) else shlex.join(command),
+        launcher=ranks.launcher(),
         data=data,
     )
     with replacing(path) as temporary:

@@ -26,10 +26,11 @@ def test_with_no_arguments():
 
 
 @pytest.mark.mpi
-def test_under_the_users_launcher(tiny_model):
+def test_under_the_users_launcher(tiny_model, tmp_path):
     command = BIN / "mpiexec", "-n", 3, BIN / "moecomm", "run", "--model", tiny_model
-    run = spawn(*command, "--json").json
+    run = spawn(*command, "--json", "--report", tmp_path / "report.html").json
     assert (run["verified"], run["ranks"], run["nodes"], run["backend"]) == (True, 3, 1, "mpi")
+    assert "mpiexec -n 3" in (tmp_path / "report.html").read_text()
     assert "-n is 2, but the launcher started 3 ranks" in spawn(*command, "-n", 2).refusal()
 
 
