@@ -163,11 +163,15 @@ def test_tile_by_tile_equals_the_whole(kind):
     assert_same_bits(out, product(slice(None), slice(None)))
 
 
-def test_products_match_torch():
-    torch = pytest.importorskip("torch", minversion="2.13")  # 2.6 has no _scaled_mm for the CPU
+def test_int8_products_match_torch():
+    torch = pytest.importorskip("torch")
     left, right = torch.tensor(A), torch.tensor(B)
     assert_same_bits(quant_matmul(A, B, dtype=f32), torch._int_mm(left, right).float().numpy())
-    left, right = left.to(torch.float8_e4m3fn), right.to(torch.float8_e4m3fn)
+
+
+def test_float8_products_match_torch():
+    torch = pytest.importorskip("torch", minversion="2.13")  # 2.6 has no _scaled_mm for the CPU
+    left, right = (torch.tensor(each).to(torch.float8_e4m3fn) for each in (A, B))
     # Powers of two, which the cut leaves alone: torch has no cut.
     scales = torch.tensor(0.25), torch.tensor(0.5)
     expected = torch._scaled_mm(left, right, *scales, out_dtype=torch.float32).numpy()
