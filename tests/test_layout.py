@@ -88,6 +88,7 @@ def test_a_new_wire_format_touches_one_file(copy):
     assert "fp8-64" in spawn_in(copy, *moecomm, "run", "--help").out
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(not (BIN / "lint-imports").exists(), reason="needs the lint extra")
 @pytest.mark.parametrize(
     ("file", "imported", "contract"),

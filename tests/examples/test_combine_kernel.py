@@ -83,6 +83,7 @@ def test_it_is_clean(args):
     assert ranks.check(load("combine").main, 2, args=args, schedules=12).findings == []
 
 
+@pytest.mark.slow
 def test_it_is_proved_on_two_ranks_of_two_cores():
     assert_proved(load("combine").main, 2)
 

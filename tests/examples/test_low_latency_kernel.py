@@ -41,7 +41,7 @@ def inputs(size, rounds=ROUNDS):
     "silent_from",
     [
         pytest.param(2 * ROUNDS, id="never"),
-        pytest.param(2, id="dispatch"),
+        pytest.param(2, id="dispatch", marks=pytest.mark.slow),
         pytest.param(3, id="combine", marks=pytest.mark.slow),
     ],
 )
@@ -81,6 +81,7 @@ def test_it_is_clean_when_all_ranks_answer():
     assert check_two_ranks(load("low_latency")).findings == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("call", ["rank.fence(", "core.sync(", "issued.wait("])
 def test_each_point_of_order_is_needed(call):
     [line] = lines_with("low_latency", call)

@@ -18,6 +18,7 @@ def test_it_is_proved(name):
     assert_proved(runpy.run_path(str(FOLDER / name))["main"], 2, 3)
 
 
+@pytest.mark.slow
 @pytest.mark.mpi
 @pytest.mark.parametrize("name", SHAPES)
 def test_it_runs_as_a_script(name):

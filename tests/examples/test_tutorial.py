@@ -62,6 +62,7 @@ def test_the_port_gives_the_right_values_on_mpi_in_spite_of_its_race():
     assert f"`{printed.strip()}`" in (ROOT / "docs/porting.md").read_text()
 
 
+@pytest.mark.slow
 def test_its_own_tests_pass():
     done = spawn(sys.executable, "-m", "pytest", COMBINE.parent, "-p", "no:cacheprovider")
     assert (done.status, "6 passed" in done.out) == (0, True), done.out

@@ -40,6 +40,7 @@ def quality(flags, capsys, monkeypatch, tmp_path):
     return quality
 
 
+@pytest.mark.slow
 def test_the_figures_are_those_of_plain_loops(quality, monkeypatch):
     monkeypatch.setattr("scripts.model_quality.passes._TOKENS_A_PASS", 20)  # 4, 4 and 1 windows
     data = quality("--formats", "int4, none/mxfp8,int4/none", "--json").json

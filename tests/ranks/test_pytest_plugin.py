@@ -84,7 +84,9 @@ def test_a_finding_is_the_failure_and_its_command_replays_it(run):
 
 
 @pytest.mark.parametrize(
-    "flags", [(), pytest.param(("--ranks-mpi",), marks=pytest.mark.mpi)], ids=["sim", "mpi"]
+    "flags",
+    [(), pytest.param(("--ranks-mpi",), marks=[pytest.mark.mpi, pytest.mark.slow])],
+    ids=["sim", "mpi"],
 )
 def test_asserts_skips_and_xfails_behave(run, flags):
     result = run(
@@ -215,6 +217,7 @@ def test_an_expected_fault_is_shown_on_request_and_replays(run):
     other.stdout.fnmatch_lines(["*'flag', but found only 'race'", "replayed"])
 
 
+@pytest.mark.slow
 @pytest.mark.mpi
 def test_on_mpi_only_an_expected_error_is_run(run):
     result = run(

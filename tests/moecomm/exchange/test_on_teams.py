@@ -87,6 +87,7 @@ def layer_rounds(rank, protocol):
     return [(bits(each.output), each.counts.tolist()) for each in outputs]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", BACKENDS)
 def test_a_layer_on_a_team_equals_one_on_a_job_of_that_shape(backend):
     teams = {(3, 2, 0): 2, (1, 3): 1}  # with the ranks in a node of that job

@@ -19,6 +19,7 @@ def closed_form(row, machine):
     return Work.of([Case(*(row[name] for name in Case._fields))]).times_us(topology).item()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("once_per", ["expert", "rank", "node"])
 @pytest.mark.parametrize(
     "sizes",

@@ -10,6 +10,7 @@ import pytest
 
 import moecomm
 from moecomm._plan.topology_file import load_topology
+from tests.marks import first_quick
 from tests.moecomm.command import spawn
 from tests.moecomm.fit import twin
 from tests.test_promises import flags_of
@@ -18,7 +19,7 @@ NODE = {"dispatch_fixed_us": 25, "combine_fixed_us": 9, "within_node_gb_per_s": 
 TOKENS, HIDDEN = [1, 16, 256], [1024, 8192]
 
 
-@pytest.mark.parametrize("slower", [1, 30, 1000])
+@pytest.mark.parametrize("slower", first_quick([1, 30, 1000]))
 def test_a_cluster_is_recovered_however_far_from_the_start(table, cluster_rows, slower):
     fit = moecomm.fit(table([row | {"time_us": row["time_us"] * slower} for row in cluster_rows]))
     scaled = {k: v * slower if k.endswith("_us") else v / slower for k, v in twin.CLUSTER.items()}

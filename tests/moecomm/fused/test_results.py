@@ -61,6 +61,7 @@ def test_other_sizes_on_mpi(size):
     verify_on_mpi(size, step=3)
 
 
+@pytest.mark.slow
 @pytest.mark.mpi
 def test_two_unequal_nodes_on_loopback():
     code = f"import {__name__} as tests; assert tests.verify_on_mpi(3, step=4) == (0, 0, 1)"

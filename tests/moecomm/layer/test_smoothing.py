@@ -60,6 +60,7 @@ def test_it_lowers_the_error_of_tokens_with_an_outlying_column(tmp_path, flags):
     assert smoothed.relative_error.float32 < plain.relative_error.float32 / 2
 
 
+@pytest.mark.slow
 def test_a_rank_may_smooth_for_more_experts_than_one_call_of_the_quantiser_takes():
     model = moecomm.Model(name="many", hidden=8, num_experts=1030, top_k=10, width=2, layers=1)
     routing = np.r_[1029:-1:-1, 1020:1030].reshape(-1, 10)

@@ -172,6 +172,7 @@ def test_kinds_of_expert(read, keys, fields):
     assert model.unsupported is None
 
 
+@pytest.mark.slow
 def test_a_config_with_longcats_keys_sends_two_thirds_of_its_choices(read, command):
     sizes = {"hidden_size": 6144, "expert_ffn_hidden_size": 2048, "num_layers": 28}
     routing = {"n_routed_experts": 512, "moe_topk": 12, "routed_scaling_factor": 6.0}

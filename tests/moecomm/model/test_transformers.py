@@ -7,6 +7,7 @@ import pytest
 
 from moecomm._layer.router import Router
 from moecomm._model.loading import load_model, load_weights
+from tests.marks import first_quick
 from tests.moecomm.files_support import INDEX, refused
 from tests.moecomm.model.tiny import FAMILIES, HIDDEN, LAYER, build
 
@@ -56,7 +57,7 @@ def assert_run_matches(command, model, folder, backend="sim"):
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize(
     "saving",
-    [{}, {"max_shard_size": "100KB"}, {"save_original_format": False}],
+    first_quick([{}, {"max_shard_size": "100KB"}, {"save_original_format": False}]),
     ids=["single", "sharded", "fused"],
 )
 def test_a_run_matches_the_block(command, tmp_path, family, saving):

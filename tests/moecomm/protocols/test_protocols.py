@@ -49,6 +49,7 @@ def test_each_fence_wait_clear_and_the_second_half_has_a_mutant(name, fences, wa
     assert len(list(mutants(name))) == fences + 2 * waits + 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("name", "source"), [m for name in PROTOCOLS for m in mutants(name)])
 def test_every_mutant_is_caught(name, source, monkeypatch):
     namespace = {}

@@ -7,6 +7,7 @@ import pytest
 import moecomm
 import quant
 import ranks
+from tests.marks import first_quick
 from tests.moecomm.exchange.test_exchange import (
     PROTOCOLS,
     TWINS,
@@ -43,11 +44,7 @@ def test_equals_plain_loops(seed, name, protocol):
 @pytest.mark.mpi
 @pytest.mark.parametrize(
     ("name", "protocol"),
-    [
-        pytest.param(name, protocol, marks=[] if i % 3 == j else [pytest.mark.slow])
-        for i, name in enumerate(TWINS)
-        for j, protocol in enumerate(PROTOCOLS)
-    ],
+    first_quick((name, protocol) for name in TWINS for protocol in PROTOCOLS),
 )
 def test_equals_plain_loops_on_mpi(name, protocol):
     case = random_case(5, protocol=protocol, quant=name, hidden=38)

@@ -96,6 +96,7 @@ def test_a_rank_that_never_comes_is_named(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_a_busy_rank_is_named_and_told_when_it_comes_back(tmp_path):
     gave_up = FORK.Event()
 
@@ -114,6 +115,7 @@ def test_a_busy_rank_is_named_and_told_when_it_comes_back(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
+@pytest.mark.slow
 def test_each_update_starts_the_timeout_anew(tmp_path):
     def crawl(flag):
         for _ in range(20):

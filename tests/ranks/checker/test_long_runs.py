@@ -37,6 +37,7 @@ def tidy_up_at_every_step(monkeypatch):
     monkeypatch.setattr(windows, "_LONGEST_HISTORY", 0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "generate",
     [core_programs.shared_queues, core_programs.copies_from_signals, core_programs.anything],

@@ -65,6 +65,7 @@ def test_same_faults_and_results_as_brute_force():
     assert_same_as_brute_force(crowded_code, range(80))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("generate", core_programs.GENERATORS)
 def test_same_as_brute_force_inside_a_rank(generate):
     assert 5 <= assert_same_as_brute_force(generate, range(24))["clean"] < 24

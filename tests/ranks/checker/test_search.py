@@ -243,6 +243,7 @@ def ping_pong(rank, rounds, fenced_until, on_round=lambda number: None):
         on_round(n)
 
 
+@pytest.mark.slow
 def test_a_race_after_many_clean_rounds_is_still_found():
     assert ranks.check(ping_pong, 2, args=(300, 300), schedules=4).ok
     report = ranks.check(ping_pong, 2, args=(300, 299), schedules=4)

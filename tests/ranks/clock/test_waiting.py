@@ -120,6 +120,7 @@ def test_a_loop_that_cannot_end_is_the_deadlock_that_a_run_reports(wait, links):
     assert (found.kind, found.message, found.replay) == ("deadlock", expected.message, None)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("wait", [count_turns, under_a_lock, by_timeouts])
 def test_a_loop_that_keeps_busy_for_ever_is_a_deadlock_too(wait):
     with pytest.raises(ranks.ProtocolError, match=r"^deadlock"):

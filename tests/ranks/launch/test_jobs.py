@@ -102,6 +102,7 @@ def test_what_cannot_be_pickled_is_named():
         run(print, args=(threading.Lock(),))
 
 
+@pytest.mark.slow
 def test_an_error_ends_a_rank_that_is_busy_elsewhere():
     with pytest.raises(ranks.ProtocolError, match="rank 1 raised ZeroDivisionError"):
         run(lambda rank: 1 / 0 if rank.id else time.sleep(600))
@@ -127,6 +128,7 @@ except ranks.ProtocolError as error:
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 @pytest.mark.parametrize(
     ("ending", "status", "said"),

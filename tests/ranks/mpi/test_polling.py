@@ -10,6 +10,7 @@ layouts = pytest.mark.parametrize("ranks_per_node", [None, 2], ids=["one node", 
 ALL = slice(None)
 
 
+@pytest.mark.slow
 @layouts
 def test_writers_to_one_unit_never_mix_their_values(ranks_per_node):
     def program(rank):

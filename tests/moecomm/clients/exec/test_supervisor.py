@@ -88,6 +88,7 @@ def test_a_finding_ends_a_command_that_would_wait_for_ever():
     assert_all_gone(done.out)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_ends_everything(number):
     command = *EXEC, sys.executable, "-c", f"{FAMILY}time.sleep(100)"
@@ -103,6 +104,7 @@ def test_a_signal_ends_everything(number):
     assert_all_gone(line)
 
 
+@pytest.mark.slow
 def test_semaphores_of_ended_processes_are_removed():
     program = (
         "import multiprocessing, os, signal, time; lock = multiprocessing.get_context('spawn')"
