@@ -17,7 +17,7 @@ _MOST_ROWS = 1 << 20
 _BYTES_A_PAIR_OF_RANKS = 6_000  # their puts and signals in flight, and the pages that those touch
 _BYTES_A_ROW = 1_300  # its signal
 _COPIES_OF_BLOCKS = 1.4  # rows that arrive in blocks are copied out of them
-_SUMMING_COPIES, _MOST_SUMMING_BYTES = 4, 7 << 20  # of a rank's results, a part at a time
+_SUMMING_COPIES, _MOST_SUMMING_BYTES = 4, 4 << 20  # of a rank's results, a part at a time
 
 
 def require_timeable(scenario: Scenario, settings: PlanSettings) -> None:
