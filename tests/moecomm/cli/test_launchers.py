@@ -122,10 +122,12 @@ def test_a_launcher_that_tells_its_size_only_to_mpi(tiny_model, tmp_path, launch
         command = BIN / program, *options, "-n", 3, BIN / name, *arguments
         return spawn(*command, cwd=tmp_path, env=variables)
 
-    trace = tmp_path / "trace.json"
-    run = launch("moecomm", "run", "--model", tiny_model, "--json", "--trace", trace).json
+    trace, report = tmp_path / "trace.json", tmp_path / "report.html"
+    files = "--trace", trace, "--report", report
+    run = launch("moecomm", "run", "--model", tiny_model, "--json", *files).json
     assert (run["verified"], run["ranks"]) == (True, 3)
     assert json.loads(trace.read_text())["metadata"]["ranks"] == 3
+    assert "It ran under a launcher.</p>" in report.read_text()
     assert launch("moecomm", "plan", "--json").json["ranks"] == 8
     assert launch("moecomm", "doctor", "--json").json["checks"][-1]["detail"].startswith("3 ranks")
     (tmp_path / "test_sized.py").write_text(SIZED_TESTS)
