@@ -8,14 +8,12 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, NamedTuple, Protocol
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ranks._findings import MismatchError
 from ranks._region import Payload, Region
-from ranks._site import user_traceback
 from ranks._threads import Flag, Pipe, Queue, Thread
 
 Array = NDArray[Any]
@@ -80,53 +78,6 @@ class Allocation:
         return f"{self.kind}({', '.join(arguments)})"
 
 
-class Request(Protocol):
-    """An allocation, or as much of one as another process has told. Its `str` is the call."""
-
-    @property
-    def name(self) -> str: ...
-
-    @property
-    def identity(self) -> object: ...
-
-
-def require_agreement(team: Team, requests: Sequence[Request]) -> None:
-    """Raises unless every member, in order, asked for the same thing."""
-    for rank, request in zip(team.members, requests, strict=True):
-        if request.identity != requests[0].identity:
-            raise MismatchError(
-                f"rank {team.members[0]} calls {requests[0]} but rank {rank} calls {request}: "
-                "every rank must make the same allocations, in the same order",
-                [each.name for each in requests],
-            )
-
-
-def require_one_order(orders: dict[int, tuple[int, ...]]) -> None:
-    """Raises unless all who make a team listed its members alike. `orders` is by rank."""
-    (first, expected), *others = sorted(orders.items())
-    for rank, members in others:
-        if members != expected:
-            raise MismatchError(
-                f"rank {first} makes a team of ranks {list(expected)} but rank {rank} of ranks "
-                f"{list(members)}: list the members in the same order on each of them"
-            )
-
-
-def syncs_overlap(rank: int, first: int | None, second: int | None) -> RuntimeError:
-    return RuntimeError(
-        f"cores {first} and {second} of rank {rank} both call sync or barrier on one team, and "
-        "neither call comes before the other: let one core call it, between two core.sync()"
-    )
-
-
-def origin_of(error: BaseException) -> str:
-    """Errors of one origin are one finding."""
-    if isinstance(error, MismatchError):
-        return "mismatch"  # one fault, though each rank raises it at a line of its own
-    lines = [(frame.filename, frame.lineno) for frame in user_traceback(error)[-1:]]
-    return f"{type(error).__qualname__} at {lines}"
-
-
 class Area(NamedTuple):
     """Part of a window on one rank."""
 
@@ -182,13 +133,6 @@ class Loan:
 
     def break_off(self) -> None:
         """An exception or a closed generator has left the block. This neither waits nor raises."""
-
-
-def changed_on_loan(window: str) -> RuntimeError:
-    return RuntimeError(
-        f"rows of window {window!r} changed while they were borrowed: "
-        "use read() for a copy, or leave the block before they are written"
-    )
 
 
 class Memory(ABC):

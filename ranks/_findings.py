@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from ranks._site import user_traceback
 from ranks._wording import counted
 
 Kind = Literal["race", "signal-race", "deadlock", "uninitialized", "overflow", "flag", "error"]
@@ -137,3 +138,11 @@ class ReplayError(ValueError):
 
 class SetupError(Exception):
     """This machine cannot run the job, for example for a wrong launcher or too little memory."""
+
+
+def origin_of(error: BaseException) -> str:
+    """Errors of one origin are one finding."""
+    if isinstance(error, MismatchError):
+        return "mismatch"  # one fault, though each rank raises it at a line of its own
+    lines = [(frame.filename, frame.lineno) for frame in user_traceback(error)[-1:]]
+    return f"{type(error).__qualname__} at {lines}"

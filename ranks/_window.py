@@ -19,8 +19,9 @@ from ranks._arguments import (
     seconds,
     typed_data,
 )
-from ranks._backend import Allocation, Area, Array, Memory, Update, changed_on_loan
+from ranks._backend import Allocation, Area, Array, Memory, Update
 from ranks._findings import Timeout
+from ranks._misuse import changed_on_loan
 from ranks._place import Place, issue_copy, require_local
 from ranks._region import Payload, Region
 from ranks._scope import Scope

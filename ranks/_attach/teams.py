@@ -10,9 +10,10 @@ import numpy as np
 from ranks._attach.atomics import LockedAtomics
 from ranks._attach.files import Files
 from ranks._attach.link import FileLink
-from ranks._backend import Allocation, Array, Team, require_agreement, require_one_order
+from ranks._backend import Allocation, Array, Team
 from ranks._findings import SetupError
 from ranks._host.shared_memory import amount
+from ranks._misuse import require_agreement, require_one_order
 from ranks._process.gates import Gate, SyncGate, waiting_in
 from ranks._process.stuck import Wait
 from ranks._threads import Thread

@@ -9,8 +9,7 @@ from typing import Any
 
 import cloudpickle
 
-from ranks._backend import origin_of
-from ranks._findings import Finding, ProtocolError, SetupError, early_end_of
+from ranks._findings import Finding, ProtocolError, SetupError, early_end_of, origin_of
 from ranks._trace.timeline import Track
 from ranks._wording import raised
 

@@ -7,7 +7,8 @@ from collections import Counter
 
 from mpi4py import MPI
 
-from ranks._backend import Allocation, Team, require_agreement, require_one_order
+from ranks._backend import Allocation, Team
+from ranks._misuse import require_agreement, require_one_order
 from ranks._mpi.atomics import MpiAtomics
 from ranks._mpi.group import Group, Placement
 from ranks._mpi.link import MpiLink

@@ -4,7 +4,8 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from ranks._backend import Team, syncs_overlap
+from ranks._backend import Team
+from ranks._misuse import syncs_overlap
 from ranks._process.atomics import Atomics
 from ranks._process.link import Link
 from ranks._process.stuck import Wait

@@ -7,11 +7,11 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from ranks._backend import Backend, origin_of
+from ranks._backend import Backend
 from ranks._checker.checker import Checker
 from ranks._checker.messages import message
 from ranks._checker.story import story_of, tell
-from ranks._findings import EarlyEnd, Finding, Kind, early_end_of
+from ranks._findings import EarlyEnd, Finding, Kind, early_end_of, origin_of
 from ranks._job import Job
 from ranks._rank import Rank
 from ranks._search.digest import Digest

@@ -6,15 +6,8 @@ from collections.abc import Callable, Hashable
 from functools import partial
 from typing import Any
 
-from ranks._backend import (
-    Allocation,
-    Backend,
-    Counters,
-    Memory,
-    Team,
-    require_agreement,
-    require_one_order,
-)
+from ranks._backend import Allocation, Backend, Counters, Memory, Team
+from ranks._misuse import require_agreement, require_one_order
 from ranks._sim.actor import Actor
 from ranks._sim.heap import Heap, new_buffers
 from ranks._sim.launch import Launch

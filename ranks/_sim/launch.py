@@ -7,7 +7,8 @@ from functools import partial
 from itertools import pairwise
 from typing import Any, NamedTuple
 
-from ranks._backend import Team, syncs_overlap
+from ranks._backend import Team
+from ranks._misuse import syncs_overlap
 from ranks._region import Region
 from ranks._sim.actor import Actor
 from ranks._sim.machine import NOT_THE_PROGRAMS, Machine

@@ -1,6 +1,7 @@
 """A borrowed row is read for as long as its block lasts, however that ends."""
 
-from ranks._backend import Array, Loan, changed_on_loan
+from ranks._backend import Array, Loan
+from ranks._misuse import changed_on_loan
 from ranks._region import Region
 from ranks._sim.actor import Actor
 from ranks._sim.machine import Machine
