@@ -87,8 +87,7 @@ def _text(path: Path) -> str:
                 f"{str(path)!r} is above a topology's limit of {_MAX_BYTES >> 10} KiB; "
                 "check that it is the right file"
             )
-        text = as_text(path.read_bytes())
-    return re.sub(r"\r\n?", "\n", text).replace("\N{NO-BREAK SPACE}", " ")
+        return as_text(path.read_bytes()).replace("\N{NO-BREAK SPACE}", " ")
 
 
 def _first_problem(values: dict[str, Any]) -> tuple[str, str] | None:
