@@ -38,8 +38,7 @@ def mutants(name):
         else:
             continue
         source = "\n".join([*lines[:number], changed, *lines[number + 1 :]])
-        label, marks = f"{name}:{number + 1}:{line.strip()}", pytest.mark.slow
-        yield pytest.param(name, source, id=label, marks=() if name == "counter" else marks)
+        yield pytest.param(name, source, id=f"{name}:{number + 1}:{line.strip()}")
 
 
 @pytest.mark.parametrize(
