@@ -7,11 +7,10 @@ import pytest
 
 import ranks
 from tests.examples.transcripts import ROOT
+from tests.marks import BACKENDS
 
 KERNELS = ROOT / "examples" / "kernels"
-on_both_backends = pytest.mark.parametrize(
-    "backend", ["sim", pytest.param("mpi", marks=pytest.mark.mpi)]
-)
+on_both_backends = pytest.mark.parametrize("backend", BACKENDS)
 
 
 def load(name):

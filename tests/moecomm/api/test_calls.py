@@ -14,15 +14,14 @@ import pytest
 
 import moecomm
 import ranks
+from tests.marks import BACKENDS
 from tests.moecomm.api.support import TINY, actions_of, call, untimed
 from tests.moecomm.command import spawn
 from tests.ranks.mpi_support import ROOT, under_mpiexec
 
 PULL_FILE = ROOT / "examples" / "pull_protocol.py"
 both_calls = pytest.mark.parametrize("name", ["run", "plan"])
-both_backends = pytest.mark.parametrize(
-    "backend", ["sim", pytest.param("mpi", marks=pytest.mark.mpi)]
-)
+both_backends = pytest.mark.parametrize("backend", BACKENDS)
 
 
 @both_calls

@@ -14,11 +14,11 @@ from rich.table import Table
 from rich.text import Text
 
 from moecomm._cli import output, progress
+from tests.marks import BACKENDS_WITH_SLOW_MPI
 from tests.moecomm.command import BIN, TINY_CONFIG, spawn
 from tests.ranks.mpi_support import heed_signals, in_small_folder, processes_naming
 
 slow = pytest.mark.slow
-BACKENDS = ["sim", pytest.param("mpi", marks=[pytest.mark.mpi, slow])]
 PROTOCOL = """
 import os, pathlib, sys, time, threadpoolctl
 from moecomm._protocols.lookup import PROTOCOLS
@@ -43,7 +43,7 @@ def run_doing(tmp_path, tiny_model):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="sets the affinity")
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", BACKENDS_WITH_SLOW_MPI)
 @pytest.mark.parametrize(
     ("variable", "threads", "size", "cores", "expected"),
     [
@@ -123,7 +123,7 @@ def test_a_deleted_working_folder_is_named_where_it_matters(
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
-@pytest.mark.parametrize("backend", BACKENDS)
+@pytest.mark.parametrize("backend", BACKENDS_WITH_SLOW_MPI)
 @pytest.mark.parametrize(
     ("ending", "flags"),
     [

@@ -8,13 +8,12 @@ import pytest
 
 import moecomm
 import ranks
-from tests.marks import first_quick
+from tests.marks import BACKENDS_WITH_SLOW_MPI, first_quick
 from tests.moecomm.exchange import plain
 
 BF16 = ml_dtypes.bfloat16
 PROTOCOLS = ("counter", "flags", "hierarchical", "payload", "dedup")
 BY_PARTS = ("hierarchical", "dedup")
-ON_MPI_AND_SLOW = pytest.mark.mpi, pytest.mark.slow
 
 TWINS = {
     "int8-asym": lambda row: plain.asymmetric_values(row, 127),
@@ -175,7 +174,7 @@ def test_equals_plain_loops_over_many_rounds_on_mpi(seed, protocol, ranks_per_no
     ("quant", "hidden"),
     [("none", 1), ("none", 208), ("none", 241), ("int8", 417), ("int8-asym", 896), ("nvfp4", 800)],
 )
-@pytest.mark.parametrize("backend", ["sim", pytest.param("mpi", marks=ON_MPI_AND_SLOW)])
+@pytest.mark.parametrize("backend", BACKENDS_WITH_SLOW_MPI)
 def test_rows_that_end_anywhere_in_a_block(backend, quant, hidden, protocol):
     case = random_case(5, rounds=3, protocol=protocol, quant=quant, hidden=hidden, max_tokens=2)
     assert_equals_plain_loops(case, backend=backend, ranks_per_node=2)

@@ -13,7 +13,7 @@ import quant
 import ranks
 from moecomm._protocols.counter import Counter
 from moecomm._protocols.lookup import PROTOCOLS
-from tests.marks import first_quick
+from tests.marks import BACKENDS, first_quick
 from tests.moecomm.exchange.test_exchange import (
     BY_PARTS,
     assert_combined,
@@ -28,7 +28,6 @@ SIZES = {"num_experts": 4, "hidden": 4, "top_k": 2, "max_tokens": 3}
 X = np.arange(1, 13).reshape(3, 4).astype(BF16)
 IDS = np.array([[0, 1], [2, 3], [3, 0]])
 WEIGHTS = np.full((3, 2), 0.5, np.float32)
-BACKENDS = ["sim", pytest.param("mpi", marks=pytest.mark.mpi)]
 
 
 class Late(Counter):

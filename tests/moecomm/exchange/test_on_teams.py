@@ -8,9 +8,9 @@ import moecomm
 import ranks
 from moecomm._exchange.trial import trial
 from moecomm._protocols.lookup import PROTOCOLS
-from tests.marks import first_quick
+from tests.marks import BACKENDS, first_quick
 from tests.moecomm.exchange.test_exchange import bits, expert_function, random_case
-from tests.moecomm.exchange.test_halves import BACKENDS, assert_rounds
+from tests.moecomm.exchange.test_halves import assert_rounds
 
 MODEL = moecomm.Model(name="small", hidden=32, num_experts=6, top_k=2, width=32, layers=1)
 

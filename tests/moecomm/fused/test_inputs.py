@@ -7,6 +7,7 @@ from ml_dtypes import bfloat16, float8_e4m3fn
 import quant
 import ranks
 from moecomm import AllGatherMatmul, InputError, MatmulReduceScatter, Tiling
+from tests.marks import BACKENDS
 from tests.moecomm.fused.cases import OPERATORS, sent
 
 both = pytest.mark.parametrize("operator", OPERATORS)
@@ -89,7 +90,7 @@ def disagree(rank):
         assert_usable(matmul)
 
 
-@pytest.mark.parametrize("backend", ["sim", pytest.param("mpi", marks=pytest.mark.mpi)])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_ranks_that_disagree_are_all_told(backend):
     ranks.run(disagree, 2, backend=backend)
 

@@ -10,6 +10,7 @@ import moecomm
 import quant
 import ranks
 from moecomm._fused import inbox
+from tests.marks import BACKENDS_WITH_SLOW_MPI
 from tests.moecomm.fused.cases import OPERATORS
 from tests.ranks.trace.reader import Trace
 
@@ -79,9 +80,7 @@ def tiles_in(trace, rank, core):
 
 
 @both
-@pytest.mark.parametrize(
-    "backend", ["sim", pytest.param("mpi", marks=[pytest.mark.mpi, pytest.mark.slow])]
-)
+@pytest.mark.parametrize("backend", BACKENDS_WITH_SLOW_MPI)
 def test_each_core_takes_the_tiles_of_the_plan_in_order(operator, backend, tmp_path):
     trace = traced(operator, tmp_path / "trace.json", backend=backend)
     platform, gathers = quant.Platform(cores=CORES), operator == "all-gather"

@@ -7,6 +7,7 @@ import pytest
 
 import moecomm
 import ranks
+from tests.marks import BACKENDS_WITH_SLOW_MPI
 from tests.moecomm.layer.support import MODEL, SMALL, batch, layer_of, spec_of
 
 SIZES = [[5, 0, 1], [0, 0, 0], [2, 5, 4], [3, 1, 0]]  # by round and rank
@@ -25,9 +26,7 @@ def whole_and_in_halves(rank, spec):
     return rounds(rank, spec, 1), rounds(rank, spec, 2)
 
 
-@pytest.mark.parametrize(
-    "backend", ["sim", pytest.param("mpi", marks=[pytest.mark.mpi, pytest.mark.slow])]
-)
+@pytest.mark.parametrize("backend", BACKENDS_WITH_SLOW_MPI)
 @pytest.mark.parametrize(
     "fields",
     [

@@ -8,6 +8,7 @@ import pytest
 
 import moecomm
 from moecomm._layer.experts import Experts
+from tests.marks import BACKENDS
 from tests.moecomm.files_support import BF16, assert_survives_damage, refused
 from tests.moecomm.model.test_transformers import assert_run_matches, tokens
 from tests.moecomm.model.tiny import HIDDEN, LAYER, build
@@ -143,7 +144,7 @@ def test_int8_experts_multiply_the_checkpoints_own_codes(tmp_path):
     assert run.verified and (run.output == np.array(expected)).all(axis=1).mean() > 0.75
 
 
-@pytest.mark.parametrize("backend", ["sim", pytest.param("mpi", marks=pytest.mark.mpi)])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_mxfp4_matches_transformers(command, tmp_path, backend):
     assert_run_matches(command, in_mxfp4(tmp_path)[1], tmp_path, backend)
 

@@ -9,6 +9,7 @@ from safetensors.numpy import load_file, save_file
 
 import moecomm
 from moecomm._protocols.counter import Counter
+from tests.marks import BACKENDS
 from tests.moecomm.command import BIN, spawn
 from tests.moecomm.files_support import save_checkpoint, tensor_name
 
@@ -101,7 +102,7 @@ def test_bad_flags(run_tiny, arguments, message):
     assert message in run_tiny(*arguments).refusal()
 
 
-@pytest.mark.parametrize("backend", ["sim", pytest.param("mpi", marks=pytest.mark.mpi)])
+@pytest.mark.parametrize("backend", BACKENDS)
 def test_nan_router_row_names_rank_and_token(run_tiny, tmp_path, backend):
     tensors = save_checkpoint(tmp_path)
     tensors[tensor_name(0, "router.layer")][:] = np.nan

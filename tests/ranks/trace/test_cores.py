@@ -9,9 +9,9 @@ import ranks
 from ranks._backend import Team
 from ranks._trace.inferred import infer_arrows
 from ranks._trace.timeline import Access, SignalKey, Span, Track
+from tests.marks import BACKENDS
 from tests.ranks.trace import kernels
 from tests.ranks.trace.reader import Trace, nanoseconds
-from tests.ranks.trace.test_traces import BACKENDS
 
 SCHEDULES = [*(("sim", seed) for seed in range(6)), pytest.param("mpi", 0, marks=pytest.mark.mpi)]
 

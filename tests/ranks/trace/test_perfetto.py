@@ -11,10 +11,11 @@ import pytest
 
 import ranks
 from ranks._findings import Kind
+from tests.marks import BACKENDS
 from tests.ranks.trace import kernels
 from tests.ranks.trace.perfetto import running_perfetto
 from tests.ranks.trace.reader import Trace, nanoseconds
-from tests.ranks.trace.test_traces import BACKENDS, ring, rounds
+from tests.ranks.trace.test_traces import ring, rounds
 
 pytestmark = pytest.mark.slow
 

@@ -7,10 +7,9 @@ from ranks._host.launcher import MPICH
 from ranks._host.library import find_library
 from ranks._trace.handles import RecordedCounters, RecordedMemory
 from ranks._trace.recorder import Recorder
+from tests.marks import BACKENDS
 from tests.ranks.mpi_support import under_mpiexec
 from tests.ranks.trace.reader import Trace
-
-BACKENDS = ["sim", pytest.param("mpi", marks=pytest.mark.mpi)]
 
 
 @pytest.fixture
