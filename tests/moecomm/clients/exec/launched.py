@@ -24,6 +24,7 @@ def main(rank, mistake):
         raise ValueError("the client's own error")
     dist.group.WORLD.barrier().wait()
     os.write(1, f"rank {rank} has {total}\n".encode())
+    dist.destroy_process_group()  # or gloo's threads may abort the process as Python shuts down
 
 
 if __name__ == "__main__":
