@@ -22,6 +22,19 @@ pytestmark = [
 SLOTS = 256
 
 
+def receive_an_early_message(peer):
+    """MPI makes a pool when a message first comes before its receive, as a waiting peer's may.
+
+    That takes 1 MiB within a machine and 24 KiB between machines, once, and is no growth.
+    """
+    from mpi4py import MPI  # starts MPI, so only in a rank
+
+    sending = MPI.COMM_WORLD.Isend(bytes(4), peer)
+    MPI.COMM_WORLD.Probe(peer)
+    MPI.COMM_WORLD.Recv(bytearray(4), peer)
+    sending.Wait()
+
+
 def heap_growth(step, steps):
     for _ in range(600):  # fills the journal
         step()
@@ -46,6 +59,7 @@ def program(rank):
         ones.wait(places, "==", 1)
         cells.wait(places, "==", 1)
 
+    receive_an_early_message(peer)
     return {"updates": heap_growth(update, 1000), "waits": heap_growth(wait, 300)}
 
 
@@ -66,6 +80,7 @@ def puts_from_new_addresses(rank):
         gaps.clear()
         return Memory.now().heap
 
+    receive_an_early_message(1 - rank.id)
     warm = heap_after_puts()
     growth = heap_after_puts() - warm
     assert growth < 16 << 10, growth
